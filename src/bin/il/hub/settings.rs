@@ -1,0 +1,60 @@
+//! The environment variables that `huggingface_hub` documents, with its defaults and its order of precedence.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use ureq::Proxy;
+
+pub struct Settings {
+    /// Without a final slash.
+    pub endpoint: String,
+    pub cache: PathBuf,
+    pub token: Option<String>,
+    pub offline: bool,
+    pub proxy: Option<Proxy>,
+    /// How long a connection may stay silent. A download as a whole has no time limit.
+    pub timeout: Duration,
+    /// The pause before the first retry.
+    pub retry_pause: Duration,
+}
+
+impl Settings {
+    pub fn from_env() -> Self {
+        let home = env::home_dir().unwrap_or_else(env::temp_dir);
+        Self { proxy: Proxy::try_from_env(), ..Self::from_variables(&home, |name| env::var_os(name)) }
+    }
+
+    pub fn from_variables(home: &Path, variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let text = |name| trimmed(variable(name)?.to_str()?);
+        let path = |name| {
+            let path = PathBuf::from(variable(name).filter(|value| !value.is_empty())?);
+            Some(path.strip_prefix("~").map(|rest| home.join(rest)).unwrap_or(path))
+        };
+
+        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| home.join(".cache"));
+        let hf_home = path("HF_HOME").unwrap_or_else(|| user_cache.join("huggingface"));
+        let token_file = path("HF_TOKEN_PATH").unwrap_or_else(|| hf_home.join("token"));
+        let timeout = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
+        Self {
+            endpoint: text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
+            cache: path("HF_HUB_CACHE")
+                .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+                .unwrap_or_else(|| hf_home.join("hub")),
+            token: text("HF_TOKEN").or_else(|| trimmed(&fs::read_to_string(token_file).ok()?)),
+            offline: text("HF_HUB_OFFLINE").is_some_and(|value| is_true(&value)),
+            proxy: None,
+            timeout: Duration::from_secs(timeout.filter(|&seconds| seconds > 0).unwrap_or(10).into()),
+            retry_pause: Duration::from_millis(500),
+        }
+    }
+}
+
+fn trimmed(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn is_true(value: &str) -> bool {
+    ["1", "on", "true", "yes"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
