@@ -1,0 +1,138 @@
+// Attention of one head over the cache, for a tile of rows of one sequence.
+//
+// The sequence is walked in spans, with a running softmax. For a span's scores each thread takes one position. For
+// its weighted values the threads form parts, each of which covers a whole value and takes some of the positions.
+//
+// With SPLIT, several workgroups take turns at the spans, and each leaves a partial for attention_merge.wgsl.
+//
+// Constants: those of lib/heads.wgsl; TILE_ROWS, at most 8; SCALE; CAUSAL; SPLIT.
+// Grid: (tiles, HEADS, splits).
+
+const THREADS = 128u;
+const SPAN = THREADS;
+const PARTS = THREADS / HEAD_QUADS;
+const PEAK_FINDERS = 16u;
+const HIDDEN = -1e30;
+
+@group(0) @binding(1) var<storage, read_write> output: array<f32>;
+@group(0) @binding(3) var<storage, read> cache: array<CacheQuad>;
+
+var<workgroup> queries: array<array<vec4<f32>, HEAD_QUADS>, TILE_ROWS>;
+// Scores, then weights.
+var<workgroup> span_weights: array<array<f32, SPAN>, TILE_ROWS>;
+var<workgroup> span_peaks: array<array<f32, PEAK_FINDERS>, TILE_ROWS>;
+var<workgroup> part_sums: array<vec4<f32>, THREADS>;
+var<workgroup> part_totals: array<f32, THREADS>;
+
+// How many positions row `offset` of the tile sees. Rows past the tile's end repeat its last.
+fn visible(first: Row, tile: Rows, offset: u32) -> u32 {
+    return select(first.end, first.position + min(offset, tile.count - 1u) + 1u, CAUSAL);
+}
+
+fn write_quad(start: u32, quad: u32, values: vec4<f32>) {
+    for (var i = 0u; i < 4u && 4u * quad + i < DIM; i++) {
+        output[start + 4u * quad + i] = values[i];
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let tile = rows_at(batch.tiles, workgroup.x);
+    let first = token_row(tile.first);
+    let head = workgroup.y;
+    let kv_head = head / (HEADS / KV_HEADS);
+    let end = visible(first, tile, TILE_ROWS);
+    let part = thread / HEAD_QUADS;
+    let quad = thread % HEAD_QUADS;
+
+    for (var i = thread; i < TILE_ROWS * HEAD_QUADS; i += THREADS) {
+        let row = tile.first + min(i / HEAD_QUADS, tile.count - 1u);
+        queries[i / HEAD_QUADS][i % HEAD_QUADS] = head_quad(row, head, i % HEAD_QUADS) * SCALE;
+    }
+    workgroupBarrier();
+
+    var peaks: array<f32, TILE_ROWS>;
+    var totals: array<f32, TILE_ROWS>;
+    var sums: array<vec4<f32>, TILE_ROWS>;
+    for (var row = 0u; row < TILE_ROWS; row++) {
+        peaks[row] = HIDDEN;
+    }
+    for (var span = workgroup.z * SPAN; span < end; span += batch.splits * SPAN) {
+        // Zeroed by hand: a declaration inside a loop needn't be run again.
+        var scores = array<f32, TILE_ROWS>();
+        let position = min(span + thread, end - 1u);
+        let keys = cached_head(first, kv_head, position);
+        for (var i = 0u; i < HEAD_QUADS; i++) {
+            let key = from_cache(cache[key_index(keys, position, i)]);
+            for (var row = 0u; row < TILE_ROWS; row++) {
+                scores[row] += dot(key, queries[row][i]);
+            }
+        }
+        for (var row = 0u; row < TILE_ROWS; row++) {
+            scores[row] = select(HIDDEN, scores[row], span + thread < visible(first, tile, row));
+            span_weights[row][thread] = scores[row];
+        }
+        workgroupBarrier();
+
+        if thread < TILE_ROWS * PEAK_FINDERS {
+            var peak = HIDDEN;
+            for (var i = 0u; i < SPAN; i += PEAK_FINDERS) {
+                peak = max(peak, span_weights[thread / PEAK_FINDERS][i + thread % PEAK_FINDERS]);
+            }
+            span_peaks[thread / PEAK_FINDERS][thread % PEAK_FINDERS] = peak;
+        }
+        workgroupBarrier();
+
+        for (var row = 0u; row < TILE_ROWS; row++) {
+            var peak = peaks[row];
+            for (var i = 0u; i < PEAK_FINDERS; i++) {
+                peak = max(peak, span_peaks[row][i]);
+            }
+            let shrink = exp(peaks[row] - peak);
+            peaks[row] = peak;
+            totals[row] *= shrink;
+            sums[row] *= shrink;
+            span_weights[row][thread] = exp(scores[row] - peak);
+        }
+        workgroupBarrier();
+
+        // Positions past the end weigh nothing, and repeat the last so that their value is a number.
+        for (var turn = 0u; turn < (SPAN + PARTS - 1u) / PARTS; turn++) {
+            let i = turn * PARTS + part;
+            let position = min(span + i, end - 1u);
+            let value = from_cache(cache[value_index(cached_head(first, kv_head, position), position, quad)]);
+            for (var row = 0u; row < TILE_ROWS; row++) {
+                let weight = select(0.0, span_weights[row][i % SPAN], i < SPAN);
+                totals[row] += weight;
+                sums[row] += weight * value;
+            }
+        }
+        workgroupBarrier();
+    }
+
+    for (var row = 0u; row < TILE_ROWS; row++) {
+        part_sums[thread] = sums[row];
+        part_totals[thread] = totals[row];
+        workgroupBarrier();
+        if part == 0u && row < tile.count {
+            var sum = vec4(0.0);
+            var total = 0.0;
+            for (var i = 0u; i < PARTS; i++) {
+                sum += part_sums[i * HEAD_QUADS + quad];
+                total += part_totals[i * HEAD_QUADS + quad];
+            }
+            let index = (tile.first + row) * HEADS + head;
+            if SPLIT {
+                let start = (index * batch.splits + workgroup.z) * (DIM + 2u);
+                write_quad(start, quad, sum);
+                if quad == 0u {
+                    output[start + DIM] = peaks[row];
+                    output[start + DIM + 1u] = total;
+                }
+            } else {
+                write_quad(index * DIM, quad, sum / total);
+            }
+        }
+        workgroupBarrier();
+    }
+}

@@ -1,0 +1,34 @@
+// Rows of a table: stores each token's row, or adds each position's.
+//
+// Constants: COLS; FIRST_ENTRY and PART_ENTRIES, the rows that the bound part of the table holds; BY_POSITION.
+// Grid: (COLS / THREADS rounded up, token rows).
+
+const THREADS = 128u;
+const QUADS = (COLS + 31u) / 32u * 8u;
+
+@group(0) @binding(1) var<storage, read_write> output: array<f32>;
+
+fn table_element(entry: u32, column: u32) -> f32 {
+    let index = entry / 4u * QUADS + column / 4u;
+    var tile = weight_tile(index);
+    return (tile[column % 4u] * tile_scales(index))[entry % 4u];
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+    let column = id.x;
+    if column >= COLS {
+        return;
+    }
+    let row = token_row(id.y);
+    let index = id.y * COLS + column;
+    // Entries before this part wrap round, and fail the same test as those after it.
+    let entry = select(row.token, row.position, BY_POSITION) - FIRST_ENTRY;
+    if entry < PART_ENTRIES && BY_POSITION {
+        output[index] += table_element(entry, column);
+    } else if entry < PART_ENTRIES {
+        output[index] = table_element(entry, column);
+    } else if row.token >= EMBEDDED && !BY_POSITION {
+        output[index] = step_float(batch.embedded + (row.token - EMBEDDED) * COLS + column);
+    }
+}

@@ -1,0 +1,191 @@
+//! x86-64 with AVX2, FMA and F16C: Haswell, Zen and later. A vector is a pair of registers.
+
+// SAFETY of every block here: an `Avx2` exists only where the features do, and loads read whole arrays.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{LANES, Line, Simd};
+
+type Floats = [__m256; 2];
+type Ints = [__m256i; 2];
+
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let found =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        found.then_some(Self(()))
+    }
+}
+
+/// The pair of an expression's values for the register indices 0 and 1.
+macro_rules! pair {
+    ($half:ident => $value:expr) => {
+        unsafe {
+            [
+                {
+                    let $half = 0;
+                    $value
+                },
+                {
+                    let $half = 1;
+                    $value
+                },
+            ]
+        }
+    };
+}
+
+macro_rules! binary {
+    ($($name:ident => $intrinsic:ident),+) => {$(
+        #[inline(always)]
+        fn $name(self, left: Floats, right: Floats) -> Floats {
+            pair!(half => $intrinsic(left[half], right[half]))
+        }
+    )+};
+}
+
+macro_rules! reduce {
+    ($name:ident => $wide:ident, $narrow:ident) => {
+        #[inline(always)]
+        fn $name(self, values: Floats) -> f32 {
+            unsafe {
+                let eight = $wide(values[0], values[1]);
+                let four = $narrow(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+                let two = $narrow(four, _mm_movehl_ps(four, four));
+                _mm_cvtss_f32($narrow(two, _mm_movehdup_ps(two)))
+            }
+        }
+    };
+}
+
+impl Simd for Avx2 {
+    const NAME: &'static str = "avx2";
+    const FLOAT_SUMS: usize = 6;
+    const INT_SUMS: usize = 4;
+
+    type Floats = Floats;
+    type Ints = Ints;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn with_features<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        unsafe { with_features(work) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Floats {
+        unsafe { [_mm256_set1_ps(value); 2] }
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Floats {
+        pair!(half => _mm256_loadu_ps(values.as_ptr().add(8 * half)))
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &[f16; LANES]) -> Floats {
+        pair!(half => _mm256_cvtph_ps(_mm_loadu_si128(values.as_ptr().add(8 * half).cast())))
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, values: &[bf16; LANES]) -> Floats {
+        pair!(half => {
+            let bits = _mm256_cvtepu16_epi32(_mm_loadu_si128(values.as_ptr().add(8 * half).cast()));
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(bits))
+        })
+    }
+
+    #[inline(always)]
+    fn to_array(self, values: Floats) -> [f32; LANES] {
+        cast(values)
+    }
+
+    #[inline(always)]
+    fn to_f16(self, values: Floats) -> [f16; LANES] {
+        cast(pair!(half => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values[half])))
+    }
+
+    #[inline(always)]
+    fn to_i8(self, values: Floats) -> [i8; LANES] {
+        let [low, high] = pair!(half => _mm256_cvtps_epi32(values[half]));
+        unsafe {
+            // Packing works within 128-bit halves, so put the quarters back in order.
+            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low, high));
+            cast(_mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words)))
+        }
+    }
+
+    binary!(add => _mm256_add_ps, sub => _mm256_sub_ps, mul => _mm256_mul_ps, div => _mm256_div_ps);
+    binary!(min => _mm256_min_ps, max => _mm256_max_ps);
+    reduce!(reduce_sum => _mm256_add_ps, _mm_add_ps);
+    reduce!(reduce_max => _mm256_max_ps, _mm_max_ps);
+
+    #[inline(always)]
+    fn mul_add(self, left: Floats, right: Floats, addend: Floats) -> Floats {
+        pair!(half => _mm256_fmadd_ps(left[half], right[half], addend[half]))
+    }
+
+    #[inline(always)]
+    fn low_bits_to_exponent(self, values: Floats) -> Floats {
+        pair!(half => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(values[half]))))
+    }
+
+    #[inline(always)]
+    fn load_line(self, line: &Line) -> Ints {
+        pair!(half => _mm256_loadu_si256(line.as_ptr().add(32 * half).cast()))
+    }
+
+    #[inline(always)]
+    fn split_nibbles(self, bytes: Ints) -> [Ints; 2] {
+        [
+            pair!(half => _mm256_and_si256(bytes[half], _mm256_set1_epi8(15))),
+            pair!(half => _mm256_and_si256(_mm256_srli_epi16::<4>(bytes[half]), _mm256_set1_epi8(15))),
+        ]
+    }
+
+    #[inline(always)]
+    fn dot_start(self, _: u32, _: i32) -> Ints {
+        unsafe { [_mm256_setzero_si256(); 2] }
+    }
+
+    #[inline(always)]
+    fn dot(self, bits: u32, sums: Ints, weights: Ints, inputs: [i8; 4]) -> Ints {
+        let inputs = unsafe { _mm256_set1_epi32(cast(inputs)) };
+        if bits == 4 {
+            // A whole block fits 16-bit sums: 16 × 15 × 127 < 2¹⁵.
+            return pair!(half => _mm256_add_epi16(sums[half], _mm256_maddubs_epi16(weights[half], inputs)));
+        }
+        // Whole bytes would saturate `maddubs`, so multiply magnitudes and give the inputs the weights' signs.
+        pair!(half => {
+            let signed = _mm256_xor_si256(weights[half], _mm256_set1_epi8(i8::MIN));
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(signed), _mm256_sign_epi8(inputs, signed));
+            _mm256_add_epi32(sums[half], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        })
+    }
+
+    #[inline(always)]
+    fn dot_finish(self, bits: u32, sums: Ints, offset: i32) -> Floats {
+        if bits == 4 {
+            return pair!(half => {
+                let sums = _mm256_madd_epi16(sums[half], _mm256_set1_epi16(1));
+                _mm256_cvtepi32_ps(_mm256_add_epi32(sums, _mm256_set1_epi32(offset)))
+            });
+        }
+        pair!(half => _mm256_cvtepi32_ps(sums[half]))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+}

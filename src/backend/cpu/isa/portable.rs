@@ -1,0 +1,140 @@
+//! Plain arrays, which the compiler vectorises with whatever every CPU of the architecture has.
+
+use std::array::from_fn;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{LANES, Line, Simd};
+
+type Floats = [f32; LANES];
+type Ints = [i32; LANES];
+
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+macro_rules! binary {
+    ($($name:ident => $operation:expr),+) => {$(
+        #[inline(always)]
+        fn $name(self, left: Floats, right: Floats) -> Floats {
+            from_fn(|lane| $operation(left[lane], right[lane]))
+        }
+    )+};
+}
+
+impl Simd for Portable {
+    const NAME: &'static str = "portable";
+    const FLOAT_SUMS: usize = if cfg!(target_arch = "aarch64") { 6 } else { 2 };
+    const INT_SUMS: usize = 2;
+
+    type Floats = Floats;
+    type Ints = Ints;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Floats {
+        [value; LANES]
+    }
+
+    #[inline(always)]
+    fn load(self, values: &Floats) -> Floats {
+        *values
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &[f16; LANES]) -> Floats {
+        // Move the bits into place, then let a product by 2¹¹² mend the exponent's bias. Values are finite.
+        const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
+        from_fn(|lane| {
+            let bits = u32::from(values[lane].to_bits());
+            f32::from_bits((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * REBIAS
+        })
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, values: &[bf16; LANES]) -> Floats {
+        from_fn(|lane| f32::from_bits(u32::from(values[lane].to_bits()) << 16))
+    }
+
+    #[inline(always)]
+    fn to_array(self, values: Floats) -> Floats {
+        values
+    }
+
+    #[inline(always)]
+    fn to_f16(self, values: Floats) -> [f16; LANES] {
+        values.map(f16::from_f32)
+    }
+
+    #[inline(always)]
+    fn to_i8(self, values: Floats) -> [i8; LANES] {
+        values.map(|value| value as i8)
+    }
+
+    binary!(add => std::ops::Add::add, sub => std::ops::Sub::sub, mul => std::ops::Mul::mul, div => std::ops::Div::div);
+    binary!(min => f32::min, max => f32::max);
+
+    #[inline(always)]
+    fn mul_add(self, left: Floats, right: Floats, addend: Floats) -> Floats {
+        // Elsewhere a fused product may be a call into the C library.
+        if cfg!(target_arch = "aarch64") {
+            from_fn(|lane| left[lane].mul_add(right[lane], addend[lane]))
+        } else {
+            from_fn(|lane| left[lane] * right[lane] + addend[lane])
+        }
+    }
+
+    #[inline(always)]
+    fn low_bits_to_exponent(self, values: Floats) -> Floats {
+        values.map(|value| f32::from_bits(value.to_bits() << 23))
+    }
+
+    #[inline(always)]
+    fn reduce_sum(self, values: Floats) -> f32 {
+        values.iter().sum()
+    }
+
+    #[inline(always)]
+    fn reduce_max(self, values: Floats) -> f32 {
+        values.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
+
+    #[inline(always)]
+    fn load_line(self, line: &Line) -> Ints {
+        cast(*line)
+    }
+
+    #[inline(always)]
+    fn split_nibbles(self, bytes: Ints) -> [Ints; 2] {
+        [from_fn(|lane| bytes[lane] & 0x0f0f_0f0f), from_fn(|lane| bytes[lane] >> 4 & 0x0f0f_0f0f)]
+    }
+
+    #[inline(always)]
+    fn dot_start(self, _: u32, offset: i32) -> Ints {
+        [offset; LANES]
+    }
+
+    #[inline(always)]
+    fn dot(self, _: u32, sums: Ints, weights: Ints, inputs: [i8; 4]) -> Ints {
+        // Each product fits 16 bits, where every architecture multiplies fastest.
+        let words: [u16; 2 * LANES] = cast(weights);
+        let input = |index: usize| i16::from(inputs[index % 4]);
+        let even: [i16; 2 * LANES] = from_fn(|word| (words[word] & 255) as i16 * input(2 * word));
+        let odd: [i16; 2 * LANES] = from_fn(|word| (words[word] >> 8) as i16 * input(2 * word + 1));
+        let (even, odd): (Ints, Ints) = (cast(even), cast(odd));
+        let add_halves = |pair: i32| (pair << 16 >> 16) + (pair >> 16);
+        from_fn(|lane| sums[lane] + add_halves(even[lane]) + add_halves(odd[lane]))
+    }
+
+    #[inline(always)]
+    fn dot_finish(self, _: u32, sums: Ints, _: i32) -> Floats {
+        from_fn(|lane| sums[lane] as f32)
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _: *const u8) {}
+}

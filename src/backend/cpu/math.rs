@@ -1,0 +1,117 @@
+//! Element-wise kernels. They are inlined into callers that have entered an instruction set.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use super::isa::{LANES, Simd};
+use crate::ir::{Activation, Graph, Norm, NormKind};
+
+/// Adding this to a small float rounds it to a whole number, which lands in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
+/// The first 16 values, with zeros for those that `values` lacks.
+#[inline(always)]
+pub fn load_some<S: Simd>(simd: S, values: &[f32]) -> S::Floats {
+    if let Some(whole) = values.first_chunk() {
+        return simd.load(whole);
+    }
+    let mut padded = [0.0; LANES];
+    padded[..values.len()].copy_from_slice(values);
+    simd.load(&padded)
+}
+
+/// Stores as many lanes as `output` has room for.
+#[inline(always)]
+pub fn store_some<T: Copy>(lanes: [T; LANES], output: &mut [T]) {
+    match output.first_chunk_mut() {
+        Some(whole) => *whole = lanes,
+        None => output.copy_from_slice(&lanes[..output.len()]),
+    }
+}
+
+#[inline(always)]
+pub fn abs<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
+    simd.max(x, simd.sub(simd.splat(0.0), x))
+}
+
+/// The polynomial with these coefficients, highest power first.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, x: S::Floats, coefficients: [f32; N]) -> S::Floats {
+    let mut sum = simd.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = simd.mul_add(sum, x, simd.splat(coefficient));
+    }
+    sum
+}
+
+/// eˣ within a few ULP. It is exactly 1 at 0, exactly 0 from −88 down, and stays finite.
+#[inline(always)]
+pub fn exp<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
+    // ln 2 in two parts, the first so short that its product with the power is exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const TAYLOR: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let x = simd.min(simd.splat(88.0), simd.max(simd.splat(-88.0), x));
+    let biased_power = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(ROUNDER + 127.0));
+    let power = simd.sub(biased_power, simd.splat(ROUNDER + 127.0));
+    let rest = simd.mul_add(power, simd.splat(-LN_2[1]), simd.mul_add(power, simd.splat(-LN_2[0]), x));
+    simd.mul(polynomial(simd, rest, TAYLOR), simd.low_bits_to_exponent(biased_power))
+}
+
+#[inline(always)]
+pub fn activate<S: Simd>(simd: S, function: Activation, x: S::Floats) -> S::Floats {
+    let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+    match function {
+        Activation::Relu => simd.max(zero, x),
+        Activation::Silu => simd.div(x, simd.add(one, exp(simd, simd.sub(zero, x)))),
+        Activation::GeluTanh => {
+            // (1 + tanh u) / 2 is the sigmoid of 2u.
+            const SLOPE: f32 = -1.595_769;
+            let exponent = simd.mul(x, polynomial(simd, simd.mul(x, x), [SLOPE * 0.044715, SLOPE]));
+            simd.div(x, simd.add(one, exp(simd, exponent)))
+        }
+        Activation::Gelu => {
+            // relu(x) − |x| erfc(|x| / √2) / 2, with erfc from Abramowitz and Stegun, 7.1.26.
+            const ERFC: [f32; 6] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6, 0.0];
+            let size = abs(simd, x);
+            let t = simd.div(one, simd.mul_add(size, simd.splat(0.327_591_1 * FRAC_1_SQRT_2), one));
+            let minus_half_size = simd.mul(size, simd.splat(-0.5));
+            let erfc = simd.mul(polynomial(simd, t, ERFC), exp(simd, simd.mul(minus_half_size, size)));
+            simd.mul_add(minus_half_size, erfc, simd.max(zero, x))
+        }
+    }
+}
+
+#[inline(always)]
+pub fn normalize<S: Simd>(simd: S, graph: &Graph, norm: Norm, input: &[f32], output: &mut [f32]) {
+    let count = input.len() as f32;
+    output.copy_from_slice(input);
+    if let NormKind::Layer { .. } = norm.kind {
+        let mut sums = simd.splat(0.0);
+        for values in input.chunks(LANES) {
+            sums = simd.add(sums, load_some(simd, values));
+        }
+        let mean = simd.reduce_sum(sums) / count;
+        for value in &mut *output {
+            *value -= mean;
+        }
+    }
+
+    let mut squares = simd.splat(0.0);
+    for values in output.chunks(LANES) {
+        let values = load_some(simd, values);
+        squares = simd.mul_add(values, values, squares);
+    }
+    let scale = (simd.reduce_sum(squares) / count + norm.epsilon).sqrt().recip();
+    for (value, gain) in output.iter_mut().zip(&graph[norm.gain]) {
+        *value = *value * scale * gain;
+    }
+    if let NormKind::Layer { bias } = norm.kind {
+        add_to(output, &graph[bias]);
+    }
+}
+
+#[inline(always)]
+pub fn add_to(sums: &mut [f32], values: &[f32]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += value;
+    }
+}

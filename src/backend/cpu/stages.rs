@@ -1,0 +1,63 @@
+//! An op is a few stages, and a stage is many tiles. A step can pause between any two tiles.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use crate::backend::Pool;
+
+/// The first tile that has not run.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cursor {
+    pub op: usize,
+    stage: usize,
+    tile: usize,
+}
+
+/// The slice is over. The op will be called again, and its finished stages skipped.
+pub struct Paused;
+
+/// Runs the stages of the op at the cursor.
+pub struct Stages<'a> {
+    pool: &'a Pool,
+    cursor: &'a mut Cursor,
+    deadline: Instant,
+    stage: usize,
+}
+
+impl<'a> Stages<'a> {
+    pub fn new(pool: &'a Pool, cursor: &'a mut Cursor, deadline: Instant) -> Self {
+        Self { pool, cursor, deadline, stage: 0 }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// Runs `work(tile, thread)` once for each tile, after all earlier stages.
+    pub fn run(&mut self, tiles: usize, work: impl Fn(usize, usize) + Sync) -> Result<(), Paused> {
+        if self.stage == self.cursor.stage {
+            self.cursor.tile = self.pool.run(self.cursor.tile..tiles, Some(self.deadline), &work);
+            if self.cursor.tile < tiles {
+                return Err(Paused);
+            }
+            (self.cursor.stage, self.cursor.tile) = (self.stage + 1, 0);
+        }
+        self.stage += 1;
+        Ok(())
+    }
+
+    /// A stage that runs `work(rows, thread)` on runs of rows.
+    pub fn run_rows(&mut self, rows: usize, work: impl Fn(Range<usize>, usize) + Sync) -> Result<(), Paused> {
+        const TILE_ROWS: usize = 8;
+        self.run(rows.div_ceil(TILE_ROWS), |tile, thread| work(tile * TILE_ROWS..rows.min((tile + 1) * TILE_ROWS), thread))
+    }
+
+    pub fn finish_op(self) {
+        *self.cursor = Cursor { op: self.cursor.op + 1, stage: 0, tile: 0 };
+    }
+}
+
+/// Part `index` of `0..len` cut into `parts` nearly equal runs.
+pub fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> {
+    len * index / parts..len * (index + 1) / parts
+}

@@ -1,0 +1,78 @@
+//! Finding GPUs.
+
+use wgpu::DeviceType;
+
+use crate::error::{Result, error};
+
+/// A GPU, or a driver's imitation of one, as one graphics API sees it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Adapter {
+    /// Its name and API, such as "NVIDIA H100 (vulkan)".
+    pub name: String,
+    /// What sort of device it is.
+    pub kind: AdapterKind,
+}
+
+/// The sorts of adapter, in order of preference. Each value equals the C constant of the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+#[repr(i32)]
+pub enum AdapterKind {
+    /// A GPU with its own memory.
+    Discrete = 1,
+    /// A GPU that shares the CPU's memory.
+    Integrated = 2,
+    /// A virtual GPU, or one of an unknown sort.
+    Other = 3,
+    /// A driver that runs on the CPU.
+    Software = 4,
+}
+
+/// The adapters of this machine, best first.
+pub fn adapters() -> Vec<Adapter> {
+    enumerate().into_iter().map(|(described, _)| described).collect()
+}
+
+fn enumerate() -> Vec<(Adapter, wgpu::Adapter)> {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends: wgpu::Backends::PRIMARY,
+        // Debug builds would otherwise load validation layers into the host.
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    let mut found: Vec<_> = found.into_iter().map(|adapter| (describe(&adapter.get_info()), adapter)).collect();
+    found.sort_by_key(|(described, _)| described.kind);
+    found
+}
+
+fn describe(info: &wgpu::AdapterInfo) -> Adapter {
+    let kind = match info.device_type {
+        DeviceType::DiscreteGpu => AdapterKind::Discrete,
+        DeviceType::IntegratedGpu => AdapterKind::Integrated,
+        DeviceType::VirtualGpu | DeviceType::Other => AdapterKind::Other,
+        DeviceType::Cpu => AdapterKind::Software,
+    };
+    Adapter { name: format!("{} ({})", info.name, info.backend), kind }
+}
+
+/// The adapter at an index of the list or with a part of a name, or else the first.
+pub(super) fn choose(wanted: Option<&str>) -> Result<(Adapter, wgpu::Adapter)> {
+    let mut found = enumerate();
+    if found.is_empty() {
+        return Err(error!(NoDevice, "found no GPU adapter: install a Vulkan, Metal or DirectX 12 driver, or use the CPU"));
+    }
+    let wanted = wanted.unwrap_or("0");
+    // "4090" is a part of a name, not an index.
+    let index = wanted.parse().ok().filter(|&index: &usize| index < 16).or_else(|| {
+        found.iter().position(|(described, _)| described.name.to_lowercase().contains(&wanted.to_lowercase()))
+    });
+    match index.filter(|&index| index < found.len()) {
+        Some(index) => Ok(found.swap_remove(index)),
+        None => {
+            let names = found.iter().enumerate().map(|(index, (described, _))| format!("{index}: {}", described.name));
+            Err(error!(NoDevice, "no adapter matches {wanted:?}; choose from {}", names.collect::<Vec<_>>().join(", ")))
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Putting a shader module together from constants, snippets and one op's file.
+
+use std::fmt::Write;
+
+use crate::options::Kv;
+use crate::quant::Format;
+
+/// The text of a file in `shaders/`.
+macro_rules! wgsl {
+    ($name:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl"))
+    };
+}
+
+/// Starts the shader of the op in the file of this name.
+macro_rules! shader {
+    ($name:literal) => {
+        Shader::new($name, wgsl!($name))
+    };
+}
+
+pub(super) use {shader, wgsl};
+
+#[derive(Clone)]
+pub struct Shader {
+    pub name: &'static str,
+    header: String,
+    files: Vec<&'static str>,
+}
+
+impl Shader {
+    pub fn new(name: &'static str, file: &'static str) -> Self {
+        Self { name, header: String::new(), files: vec![wgsl!("lib/step"), file] }
+    }
+
+    pub fn with(mut self, snippet: &'static str) -> Self {
+        self.files.push(snippet);
+        self
+    }
+
+    /// Defines a constant as a WGSL expression.
+    pub fn define(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        writeln!(self.header, "const {name} = {value};").expect("a string has room");
+        self
+    }
+
+    pub fn size(self, name: &str, value: usize) -> Self {
+        self.define(name, format_args!("{value}u"))
+    }
+
+    pub fn float(self, name: &str, value: f32) -> Self {
+        self.define(name, format_args!("{value:e}f"))
+    }
+
+    pub fn weights(self, format: Format) -> Self {
+        match format {
+            Format::F32 => self.with(wgsl!("lib/weights_f32")),
+            Format::F16 | Format::Bf16 => self.with(wgsl!("lib/weights_16")).define("BF16", format == Format::Bf16),
+            Format::Q8_0 => self.with(wgsl!("lib/weights_q8")).with(wgsl!("lib/blocks")),
+            Format::Q4_0 => self.with(wgsl!("lib/weights_q4")).with(wgsl!("lib/blocks")),
+        }
+    }
+
+    pub fn cache(self, kv: Kv) -> Self {
+        self.with(match kv {
+            Kv::F16 => wgsl!("lib/cache_f16"),
+            Kv::F32 => wgsl!("lib/cache_f32"),
+        })
+    }
+
+    pub fn source(&self) -> String {
+        format!("{}\n{}", self.header, self.files.join("\n"))
+    }
+}

@@ -1,0 +1,95 @@
+//! A batch as the shaders read it (`shaders/lib/step.wgsl`), and the sizes that choose their variants.
+
+use crate::ir::{Batch, EMBEDDED, Graph, Rows};
+
+/// The rows of one sequence that a workgroup of prefill attention takes.
+pub const ATTENTION_TILE_ROWS: usize = 8;
+
+/// The most pairs of a row and a split in one step.
+pub const MAX_PARTIALS: usize = 256;
+
+/// The positions that a workgroup of attention takes at a time.
+const SPAN: usize = 128;
+
+const MAX_SPLITS: usize = 32;
+const HEADER_WORDS: usize = 8;
+const EMBEDDED_BIT: u32 = 1 << 31;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum AttentionMode {
+    /// Tiles of several rows, for prefill.
+    Tiled,
+    /// A workgroup for each row.
+    #[default]
+    Single,
+    /// Several workgroups for each row, when few rows have long sequences.
+    Split,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub words: Vec<u32>,
+    pub attention: AttentionMode,
+    pub tiles: usize,
+    pub splits: usize,
+    token_rows: usize,
+    output_rows: usize,
+}
+
+impl Step {
+    pub fn count(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.token_rows,
+            Rows::Outputs => self.output_rows,
+        }
+    }
+
+    pub fn write(&mut self, graph: &Graph, batch: &Batch) {
+        (self.token_rows, self.output_rows) = (batch.tokens.len(), batch.outputs.len());
+        let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(SPAN)).max().unwrap_or(1);
+        let splits = spans.min(MAX_SPLITS).min(MAX_PARTIALS / self.token_rows);
+        let tile_rows;
+        (self.attention, tile_rows, self.splits) = if self.token_rows > 4 * batch.segments.len() {
+            (AttentionMode::Tiled, ATTENTION_TILE_ROWS, 1)
+        } else if splits > 1 {
+            (AttentionMode::Split, 1, splits)
+        } else {
+            (AttentionMode::Single, 1, 1)
+        };
+
+        self.words.clear();
+        self.words.resize(HEADER_WORDS, 0);
+        let mut embedded = EMBEDDED_BIT..;
+        for segment in &batch.segments {
+            for row in segment.rows.clone() {
+                let token = batch.tokens[row];
+                self.words.extend(if token == EMBEDDED { embedded.next() } else { Some(token as u32) });
+                self.words.extend([segment.position_of(row), segment.end(), segment.pages.start].map(word));
+            }
+        }
+        let outputs = self.table(batch.outputs.iter().flat_map(|rows| [rows.start, rows.len()].map(word)));
+        let tiles = self.table(batch.segments.iter().flat_map(|segment| {
+            let firsts = segment.rows.clone().step_by(tile_rows);
+            firsts.flat_map(move |first| [first, tile_rows.min(segment.rows.end - first)].map(word))
+        }));
+        let pages = self.table(batch.pages.iter().copied());
+        let turns = graph.ropes.iter().flat_map(|rope| batch.positions().flat_map(|position| rope.turns(position)));
+        let turns = self.table(turns.flatten().map(f32::to_bits));
+        let embedded = self.table(batch.embedded.iter().map(|value| value.to_bits()));
+
+        self.tiles = (pages - tiles) / 2;
+        let header = [self.token_rows, self.output_rows, self.splits, outputs, tiles, pages, turns, embedded];
+        self.words[..HEADER_WORDS].copy_from_slice(&header.map(word));
+    }
+
+    /// Appends a table, and returns where it starts.
+    fn table(&mut self, words: impl Iterator<Item = u32>) -> usize {
+        let start = self.words.len() - HEADER_WORDS;
+        self.words.extend(words);
+        start
+    }
+}
+
+fn word(value: usize) -> u32 {
+    value as u32
+}

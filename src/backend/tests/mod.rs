@@ -1,0 +1,5 @@
+//! Every op of every back end against the reference, on seeded random shapes.
+
+mod harness;
+mod ops;
+mod steps;

@@ -1,0 +1,268 @@
+//! Every option, defined once for Rust, C and the command. An unset option takes its default.
+
+mod schema;
+
+pub use schema::{Json, Key, Kind, OptionSet, Value};
+use schema::{choices, option_set};
+
+use crate::error::Result;
+
+const MAX_COUNT: i64 = i32::MAX as i64;
+
+choices! {
+    /// Where models run.
+    Backend {
+        /// A hardware GPU if the model fits and runs there, else the CPU.
+        Auto = "auto",
+        /// The CPU.
+        Cpu = "cpu",
+        /// Any adapter, a software one too. Fails rather than fall back.
+        Gpu = "gpu",
+    }
+}
+
+choices! {
+    /// What makes jobs advance.
+    Drive {
+        /// A thread of the runtime.
+        Background = "background",
+        /// Only stepping the runtime, or a blocking call.
+        Manual = "manual",
+    }
+}
+
+choices! {
+    /// A tier of CPU kernels.
+    CpuKernels {
+        /// The fastest tier that this CPU has.
+        Auto = "auto",
+        /// Scalar code with f64 sums: the specification of each op. Very slow.
+        Reference = "reference",
+        /// What the compiler makes for any CPU of the architecture.
+        Portable = "portable",
+        /// x86-64 with AVX2, FMA and F16C.
+        Avx2 = "avx2",
+        /// x86-64 with AVX-512 F, BW and VNNI.
+        Avx512 = "avx512",
+    }
+}
+
+choices! {
+    /// How weights are held in memory.
+    Weights {
+        /// As the files have them.
+        Stored = "stored",
+        /// 32-bit floats.
+        F32 = "f32",
+        /// 16-bit floats.
+        F16 = "f16",
+        /// 16-bit floats with the range of `f32`.
+        Bf16 = "bf16",
+        /// 8.5 bits a weight.
+        Q8_0 = "q8_0",
+        /// 4.5 bits a weight. The vocabulary's matrices stay at `q8_0`.
+        Q4_0 = "q4_0",
+    }
+}
+
+choices! {
+    /// How much rounding a model may trade for speed.
+    Precision {
+        /// Activations may be rounded to 8 or 16 bits, and the KV cache is f16.
+        Fast = "fast",
+        /// f32 activations, and an f32 KV cache unless `kv` is set.
+        Exact = "exact",
+    }
+}
+
+choices! {
+    /// How the KV cache is held in memory.
+    Kv {
+        /// 16-bit floats.
+        F16 = "f16",
+        /// 32-bit floats.
+        F32 = "f32",
+    }
+}
+
+choices! {
+    /// The rows of a decode whose logits and hidden state are kept.
+    Outputs {
+        /// The last row.
+        Last = "last",
+        /// Every row.
+        All = "all",
+        /// No row.
+        None = "none",
+    }
+}
+
+choices! {
+    /// How a text's token vectors become one vector.
+    Pooling {
+        /// Their mean.
+        Mean = "mean",
+        /// The first.
+        Cls = "cls",
+        /// The last.
+        Last = "last",
+    }
+}
+
+option_set! {
+    /// Options of [`Runtime::new`](crate::Runtime::new).
+    RuntimeOptions {
+        /// Where models run. Default: auto, which is a hardware GPU if the model fits there, else the CPU.
+        backend: Backend,
+        /// The GPU, by its index in the list of adapters or by a part of its name. Default: the first in the list.
+        adapter: String,
+        /// CPU threads, counting a caller that helps. Default: the physical cores that the process may use.
+        threads: i64 = 1..=1024,
+        /// What makes jobs advance. Default: background.
+        drive: Drive,
+        /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
+        cpu_kernels: CpuKernels,
+    }
+}
+
+option_set! {
+    /// Options of [`Runtime::load`](crate::Runtime::load).
+    ModelOptions {
+        /// How weights are held in memory, converted while loading. Default: stored.
+        weights: Weights,
+        /// Whether activations may be rounded for speed. Default: fast.
+        precision: Precision,
+        /// How the KV cache is held. Default: f16, or f32 when precision is exact.
+        kv: Kv,
+    }
+}
+
+option_set! {
+    /// Options of [`Model::session`](crate::Model::session) and [`Session::fork`](crate::Session::fork).
+    SessionOptions {
+        /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
+        context: i64 = 1..=MAX_COUNT,
+    }
+}
+
+option_set! {
+    /// Options of [`Session::decode`](crate::Session::decode).
+    DecodeOptions {
+        /// The rows whose logits and hidden state are kept. Default: last.
+        outputs: Outputs,
+    }
+}
+
+option_set! {
+    /// Options of [`Session::snapshot`](crate::Session::snapshot).
+    SnapshotOptions {}
+}
+
+option_set! {
+    /// Options of [`Session::restore`](crate::Session::restore).
+    RestoreOptions {}
+}
+
+option_set! {
+    /// Options of [`Session::sample`](crate::Session::sample). Unset keys follow the model's generation_config.json.
+    SampleOptions {
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
+        temperature: f64 = 0.0..=1000.0,
+        /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+        top_k: i64 = 0..=MAX_COUNT,
+        /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+        top_p: f64 = 0.0..=1.0,
+        /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+        min_p: f64 = 0.0..=1.0,
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token.
+        /// Default: the model's, or 1.
+        repeat_penalty: f64 = 0.01..=100.0,
+        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        frequency_penalty: f64 = -100.0..=100.0,
+        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        presence_penalty: f64 = -100.0..=100.0,
+        /// Numbers to add to logits, by token id, such as {"42": -100}.
+        logit_bias: Json,
+        /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+        seed: i64,
+    }
+}
+
+option_set! {
+    /// Options of [`Session::generate`](crate::Session::generate), [`chat`](crate::Session::chat) and
+    /// [`say`](crate::Session::say).
+    GenerateOptions with sampling: SampleOptions {
+        /// The most tokens to generate. Default: no limit but the context.
+        max_tokens: i64 = 0..=MAX_COUNT,
+        /// Texts that end the generation and are left out of it.
+        stop: Vec<String>,
+        /// Goes on past the model's end-of-sequence tokens. Default: 0.
+        ignore_eos: bool,
+        /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
+        reply: bool,
+        /// In a chat, a JSON object of further variables for the template.
+        template_args: Json,
+    }
+}
+
+option_set! {
+    /// Options of [`Model::tokenize`](crate::Model::tokenize).
+    TokenizeOptions {
+        /// Adds the tokens that the tokenizer puts around a text, such as BOS. Default: 1.
+        add_special: bool,
+        /// Turns the spelling of a control token into that token. Default: 0, so that it stays text.
+        parse_special: bool,
+    }
+}
+
+option_set! {
+    /// Options of [`Model::embed`](crate::Model::embed). Unset keys follow the model's sentence-transformers files.
+    EmbedOptions {
+        /// The name of one of the model's prompts, to put before each text. Default: the model's.
+        prompt_name: String,
+        /// Scales each vector to length 1. Default: the model's, or 0.
+        normalize: bool,
+        /// How token vectors become one vector. Default: the model's, or mean.
+        pooling: Pooling,
+        /// Keeps only this many leading dimensions, before normalising. Default: all.
+        dimensions: i64 = 1..=MAX_COUNT,
+        /// Cuts a text that is longer than the model's limit; 0 refuses it. Default: 1.
+        truncate: bool,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(key: &str, value: Value) -> String {
+        GenerateOptions::default().set(key, &value).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn keys_reach_their_fields() {
+        let mut options = GenerateOptions::default();
+        options.set("temperature", &Value::Int(2)).unwrap();
+        options.set("stop", &Value::Text("\n".into())).unwrap();
+        options.set("reply", &Value::Int(0)).unwrap();
+        assert_eq!(options.sampling.temperature, Some(2.0));
+        assert_eq!(options.stop, Some(vec!["\n".to_string()]));
+        assert_eq!((options.reply, options.max_tokens), (Some(false), None));
+    }
+
+    #[test]
+    fn refusals_name_the_cause() {
+        assert!(refusal("temprature", Value::Int(1)).contains("nearest is `temperature`"));
+        assert!(refusal("max_tokens", Value::Float(1.5)).contains("takes an integer, not the float 1.5"));
+        assert!(refusal("reply", Value::Int(2)).contains("0 or 1"));
+        assert!(refusal("top_p", Value::Float(f64::NAN)).contains("from 0 to 1, not NaN"));
+        let choice = ModelOptions::default().set("kv", &Value::Text("q3".into())).unwrap_err();
+        assert!(choice.message().contains("f16, f32"));
+    }
+
+    #[test]
+    fn typed_setters_are_range_checked_too() {
+        assert!(GenerateOptions::default().sampling(SampleOptions::default().top_p(2.0)).check().is_err());
+        assert!(GenerateOptions::default().max_tokens(3).check().is_ok());
+    }
+}

@@ -1,0 +1,268 @@
+//! What an option is, and the macros that define each one once for Rust, C and the command.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::error::{Error, Result, ensure, error};
+
+/// The value of an option that is set by its key.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// An integer. It also serves as a flag (0 or 1) and as a float.
+    Int(i64),
+    /// A float.
+    Float(f64),
+    /// A text, or the name of a choice. It also serves as a list of one.
+    Text(String),
+    /// A JSON document.
+    Json(String),
+    /// A list of texts.
+    List(Vec<String>),
+}
+
+/// What an option holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// An integer.
+    Int,
+    /// 0 or 1.
+    Flag,
+    /// A number.
+    Float,
+    /// Any text.
+    Text,
+    /// One of these names.
+    Choice(&'static [&'static str]),
+    /// A JSON document.
+    Json,
+    /// A list of texts.
+    List,
+}
+
+/// The description of one option.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Key {
+    /// The key, such as `max_tokens`.
+    pub name: &'static str,
+    /// What it holds.
+    pub kind: Kind,
+    /// What it does, and its default.
+    pub help: &'static str,
+}
+
+/// The options that one kind of call takes, addressed by key as the C ABI and the command do.
+pub trait OptionSet: Default + Fields {
+    /// Every key of the set.
+    fn keys() -> Vec<Key> {
+        Self::described()
+    }
+
+    /// Sets one option. Refuses an unknown key, a wrong type and a value out of range, and then changes nothing.
+    fn set(&mut self, key: &str, value: &Value) -> Result<()> {
+        self.assign(key, value).unwrap_or_else(|| Err(unknown_key(key, &Self::keys())))
+    }
+}
+
+impl<T: Default + Fields> OptionSet for T {}
+
+/// The part of [`OptionSet`] that the macro writes.
+pub trait Fields {
+    #[doc(hidden)]
+    fn described() -> Vec<Key>;
+
+    /// `None` if the key is not in this set.
+    #[doc(hidden)]
+    fn assign(&mut self, key: &str, value: &Value) -> Option<Result<()>>;
+}
+
+/// A JSON document, as text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Json(String);
+
+impl<T: Into<String>> From<T> for Json {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl Json {
+    pub(crate) fn parse<T: serde::de::DeserializeOwned>(&self, key: &str, expected: &str) -> Result<T> {
+        serde_json::from_str(&self.0).map_err(|cause| error!(InvalidArgument, "option `{key}` takes {expected}: {cause}"))
+    }
+}
+
+/// A type that an option can have.
+pub(super) trait Field: Sized {
+    const KIND: Kind;
+
+    fn from_value(value: &Value) -> Option<Self>;
+}
+
+macro_rules! field {
+    ($type:ty, $kind:ident, $($pattern:pat => $result:expr),+) => {
+        impl Field for $type {
+            const KIND: Kind = Kind::$kind;
+
+            fn from_value(value: &Value) -> Option<Self> {
+                match value {
+                    $($pattern => Some($result),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+field!(i64, Int, Value::Int(number) => *number);
+field!(bool, Flag, Value::Int(flag @ (0 | 1)) => *flag == 1);
+field!(f64, Float, Value::Float(number) => *number, Value::Int(number) => *number as f64);
+field!(String, Text, Value::Text(text) => text.clone());
+field!(Json, Json, Value::Json(text) => text.into());
+field!(Vec<String>, List, Value::List(texts) => texts.clone(), Value::Text(text) => vec![text.clone()]);
+
+pub(super) fn convert<T: Field>(key: &str, value: &Value) -> Result<T> {
+    T::from_value(value).ok_or_else(|| {
+        let expected = match T::KIND {
+            Kind::Int => "an integer".into(),
+            Kind::Flag => "the integer 0 or 1".into(),
+            Kind::Float => "a number".into(),
+            Kind::Text => "a text".into(),
+            Kind::Choice(names) => format!("one of the texts {}", names.join(", ")),
+            Kind::Json => "JSON".into(),
+            Kind::List => "a list of texts".into(),
+        };
+        let given = match value {
+            Value::Int(number) => format!("the integer {number}"),
+            Value::Float(number) => format!("the float {number}"),
+            Value::Text(text) => format!("the text {text:?}"),
+            Value::Json(_) => "JSON".into(),
+            Value::List(_) => "a list".into(),
+        };
+        error!(InvalidArgument, "option `{key}` takes {expected}, not {given}")
+    })
+}
+
+pub(super) fn check_range<T: PartialOrd + fmt::Display>(key: &str, value: &T, range: RangeInclusive<T>) -> Result<()> {
+    let (least, most) = (range.start(), range.end());
+    ensure!(range.contains(value), InvalidArgument, "option `{key}` must be from {least} to {most}, not {value}");
+    Ok(())
+}
+
+fn unknown_key(key: &str, known: &[Key]) -> Error {
+    let key: String = key.chars().take(100).collect();
+    let names: Vec<_> = known.iter().map(|known| known.name).collect();
+    match names.iter().min_by_key(|name| strsim::damerau_levenshtein(&key, name)) {
+        Some(nearest) => error!(
+            InvalidArgument,
+            "this call has no option `{key}`; the nearest is `{nearest}` (it takes {})",
+            names.join(", ")
+        ),
+        None => error!(InvalidArgument, "this call has no option `{key}`, nor any other"),
+    }
+}
+
+/// Defines an enum whose variants are chosen by name.
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)+
+        }
+
+        impl $name {
+            /// The name that chooses this value.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl schema::Field for $name {
+            const KIND: Kind = Kind::Choice(&[$($text),+]);
+
+            fn from_value(value: &Value) -> Option<Self> {
+                match value {
+                    $(Value::Text(text) if text == $text => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+/// Defines a set of options: a struct of optional fields, its setters, and its keys.
+macro_rules! option_set {
+    (
+        $(#[$doc:meta])*
+        $name:ident $(with $inner:ident: $inner_type:ty)? {
+            $($(#[doc = $help:literal])+ $key:ident: $type:ty $(= $range:expr)?,)*
+        }
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Default)]
+        #[non_exhaustive]
+        pub struct $name {
+            $(pub(crate) $inner: $inner_type,)?
+            $(pub(crate) $key: Option<$type>,)*
+        }
+
+        impl $name {
+            $(
+                #[doc = concat!("Sets all the keys of [`", stringify!($inner_type), "`].")]
+                #[must_use]
+                pub fn $inner(mut self, options: $inner_type) -> Self {
+                    self.$inner = options;
+                    self
+                }
+            )?
+            $(
+                $(#[doc = $help])+
+                #[must_use]
+                pub fn $key(mut self, value: impl Into<$type>) -> Self {
+                    self.$key = Some(value.into());
+                    self
+                }
+            )*
+
+            /// The typed setters can't fail, so the call that takes the options checks their ranges.
+            pub(crate) fn check(&self) -> Result<()> {
+                $(self.$inner.check()?;)?
+                $($(if let Some(value) = &self.$key {
+                    schema::check_range(stringify!($key), value, $range)?;
+                })?)*
+                Ok(())
+            }
+        }
+
+        impl schema::Fields for $name {
+            fn described() -> Vec<Key> {
+                let own: &[Key] = &[$(Key {
+                    name: stringify!($key),
+                    kind: <$type as schema::Field>::KIND,
+                    help: concat!($($help),+).trim_ascii(),
+                }),*];
+                [own $(, &<$inner_type>::described())?].concat()
+            }
+
+            #[allow(unused_variables, reason = "a set may be empty")]
+            fn assign(&mut self, key: &str, value: &Value) -> Option<Result<()>> {
+                $(if key == stringify!($key) {
+                    return Some(schema::convert::<$type>(key, value).and_then(|value| {
+                        $(schema::check_range(key, &value, $range)?;)?
+                        self.$key = Some(value);
+                        Ok(())
+                    }));
+                })*
+                None $(.or_else(|| self.$inner.assign(key, value)))?
+            }
+        }
+    };
+}
+
+pub(super) use {choices, option_set};
