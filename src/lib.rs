@@ -1,10 +1,41 @@
-//! x
+//! Runs language models inside your program, on any GPU through wgpu or on the CPU.
+//!
+//! This is the Rust API. It mirrors the C one in `include/inlay.h`, and `docs/api.md` describes both.
+//!
+//! ```
+//! use inlay::options::{Backend, GenerateOptions, RuntimeOptions};
+//!
+//! # fn main() -> inlay::Result<()> {
+//! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-llama");
+//! let runtime = inlay::Runtime::new(&RuntimeOptions::default().backend(Backend::Cpu))?;
+//! let model = runtime.load(folder, &Default::default())?;
+//! let session = model.session(&Default::default())?;
+//! let job = session.say("user", "Why is the sky blue?", &GenerateOptions::default().max_tokens(64))?;
+//! loop {
+//!     let done = job.wait_for_output(None)?;
+//!     print!("{}", job.read_text());
+//!     if done {
+//!         return Ok(());
+//!     }
+//! }
+//! # }
+//! ```
+
 mod backend;
+mod cache;
+mod engine;
 mod error;
+mod ffi;
 mod ir;
 mod load;
 mod memory;
-mod options;
+mod models;
+pub mod options;
 mod quant;
+mod sample;
+mod text;
 mod threads;
-pub use error::*;
+
+pub use backend::gpu::{Adapter, AdapterKind, adapters};
+pub use engine::{Embeddings, Job, Model, ModelInfo, Runtime, Session, Snapshot, Token};
+pub use error::{Error, Result, Status};

@@ -36,7 +36,7 @@ pub trait Executor: Send {
     fn reserve_pages(&mut self, pages: usize) -> Result<()>;
 
     /// Starts a step. It drops a step that is [`Progress::Paused`], but must not follow [`Progress::Waiting`].
-    fn begin(&mut self, batch: &Batch) -> Result<()>;
+    fn begin(&mut self, batch: &Batch) -> Result<Progress>;
 
     /// Works on the step until it is done or the slice ends. It always makes some progress.
     fn advance(&mut self, batch: &Batch, slice: Slice) -> Result<Progress>;

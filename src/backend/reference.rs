@@ -25,7 +25,11 @@ impl Device for Reference {
 
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>> {
         Ok(Box::new(ReferenceExecutor {
-            matrices: graph.matrices.iter().map(|matrix| Arena::new(matrix.rows * matrix.cols)).collect::<Result<_>>()?,
+            matrices: graph
+                .matrices
+                .iter()
+                .map(|matrix| Arena::new(matrix.rows * matrix.cols))
+                .collect::<Result<_>>()?,
             caches: vec![Vec::new(); graph.caches.len()],
             pages: 0,
             values: vec![Vec::new(); graph.values.len()],
@@ -65,7 +69,7 @@ impl Executor for ReferenceExecutor {
         Ok(())
     }
 
-    fn begin(&mut self, batch: &Batch) -> Result<()> {
+    fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.pages);
         for cache in &mut self.caches {
             for copy in &batch.copies {
@@ -75,7 +79,7 @@ impl Executor for ReferenceExecutor {
             }
         }
         self.next_op = 0;
-        Ok(())
+        Ok(Progress::Paused)
     }
 
     /// One op a call, whatever the slice.
@@ -158,7 +162,9 @@ impl ReferenceExecutor {
         match epilogue {
             Epilogue::Store | Epilogue::Accumulate => sums.iter().map(|&sum| sum as f32).collect(),
             Epilogue::Activate(function) => sums.iter().map(|&sum| activate(function, sum) as f32).collect(),
-            Epilogue::Gate(function) => sums.chunks(2).map(|pair| (activate(function, pair[0]) * pair[1]) as f32).collect(),
+            Epilogue::Gate(function) => {
+                sums.chunks(2).map(|pair| (activate(function, pair[0]) * pair[1]) as f32).collect()
+            }
         }
     }
 
@@ -186,7 +192,8 @@ impl ReferenceExecutor {
 
         let attend = |index: usize, head: usize| {
             let segment = batch.segment_of(index);
-            let cached = |position, head: usize| &cache[place(batch.page_table(segment), position)][head * dim..][..dim];
+            let cached =
+                |position, head: usize| &cache[place(batch.page_table(segment), position)][head * dim..][..dim];
             let (query, kv_head) = (&qkv[index][head * dim..][..dim], head / (heads / kv_heads));
             let scores: Vec<f64> = (0..segment.visible(index, attention.causal))
                 .map(|position| dot(query, cached(position, kv_head)) * f64::from(attention.scale))

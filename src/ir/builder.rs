@@ -31,7 +31,13 @@ impl<'a> ProgramBuilder<'a> {
         self.push(self.graph[input], |output| Op::Norm { norm, input, output })
     }
 
-    pub fn linear(&mut self, input: ValueId, norm: Option<Norm>, projection: Projection, epilogue: Epilogue) -> ValueId {
+    pub fn linear(
+        &mut self,
+        input: ValueId,
+        norm: Option<Norm>,
+        projection: Projection,
+        epilogue: Epilogue,
+    ) -> ValueId {
         assert_ne!(epilogue, Epilogue::Accumulate);
         if let Some(norm @ Norm { kind: NormKind::Layer { .. }, .. }) = norm {
             let normed = self.norm(input, norm);

@@ -5,15 +5,36 @@ use super::{CacheId, MatrixId, RopeId, ValueId, VectorId};
 #[derive(Debug, Clone, Copy)]
 pub enum Op {
     /// Each token's row of `table`, or the row that the batch gives in its place.
-    Embed { table: MatrixId, output: ValueId },
+    Embed {
+        table: MatrixId,
+        output: ValueId,
+    },
     /// Adds the row of `table` at each token's position, in place.
-    AddPositions { table: MatrixId, value: ValueId },
-    Norm { norm: Norm, input: ValueId, output: ValueId },
-    Linear { linear: Linear, input: ValueId, output: ValueId },
+    AddPositions {
+        table: MatrixId,
+        value: ValueId,
+    },
+    Norm {
+        norm: Norm,
+        input: ValueId,
+        output: ValueId,
+    },
+    Linear {
+        linear: Linear,
+        input: ValueId,
+        output: ValueId,
+    },
     /// `qkv` holds the query heads, then the key heads, then the value heads.
-    Attention { attention: Attention, qkv: ValueId, output: ValueId },
+    Attention {
+        attention: Attention,
+        qkv: ValueId,
+        output: ValueId,
+    },
     /// For each output of the batch, the mean of its range of token rows. A range of one picks a row.
-    Pool { input: ValueId, output: ValueId },
+    Pool {
+        input: ValueId,
+        output: ValueId,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]

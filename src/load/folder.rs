@@ -83,6 +83,11 @@ impl Folder {
         self.text(name)?.map(|text| Config::parse(&text, &self.path(name)?)).transpose()
     }
 
+    /// For a file whose every key is optional.
+    pub fn config_or_empty(&self, name: &str) -> Result<Config> {
+        Config::parse(self.text(name)?.as_deref().unwrap_or("{}"), &self.path(name)?)
+    }
+
     pub fn required_config(&self, name: &str) -> Result<Config> {
         self.config(name)?.ok_or_else(|| self.missing(name))
     }
@@ -101,7 +106,11 @@ fn open_file(path: &Path) -> Result<Option<File>> {
 fn refuse_placeholder(path: &Path, bytes: &[u8]) -> Result<()> {
     let start = bytes[..bytes.len().min(64)].trim_ascii_start().to_ascii_lowercase();
     let path = path.display();
-    ensure!(!start.starts_with(b"version https://git-lfs"), BadModel, "{path} is a Git LFS pointer: run `git lfs pull`");
+    ensure!(
+        !start.starts_with(b"version https://git-lfs"),
+        BadModel,
+        "{path} is a Git LFS pointer: run `git lfs pull`"
+    );
     let is_page = start.starts_with(b"<!doctype html") || start.starts_with(b"<html");
     ensure!(!is_page, BadModel, "{path} is an HTML page: download the file itself, not the page about it");
     Ok(())

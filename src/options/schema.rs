@@ -90,7 +90,8 @@ impl<T: Into<String>> From<T> for Json {
 
 impl Json {
     pub(crate) fn parse<T: serde::de::DeserializeOwned>(&self, key: &str, expected: &str) -> Result<T> {
-        serde_json::from_str(&self.0).map_err(|cause| error!(InvalidArgument, "option `{key}` takes {expected}: {cause}"))
+        serde_json::from_str(&self.0)
+            .map_err(|cause| error!(InvalidArgument, "option `{key}` takes {expected}: {cause}"))
     }
 }
 

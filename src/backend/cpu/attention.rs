@@ -217,7 +217,13 @@ impl<S: Simd> AttentionOp<'_, S> {
         let (values, memory) = memory.split_at_mut(queries * geometry.strips * STRIP);
         let (span, memory) = memory.split_at_mut(queries * geometry.partial_len());
         let merged = &mut memory[..queries * geometry.partial_len()];
-        Workspace { queries: queries_memory, weights: cast_slice_mut(weights), values: cast_slice_mut(values), span, merged }
+        Workspace {
+            queries: queries_memory,
+            weights: cast_slice_mut(weights),
+            values: cast_slice_mut(values),
+            span,
+            merged,
+        }
     }
 
     /// Counts through the query heads, then the key heads, then the value heads.
@@ -273,7 +279,8 @@ impl<S: Simd> AttentionOp<'_, S> {
             if let Some(start) = tile.partials {
                 let index = tile.kv_head * segment.end().div_ceil(SPAN) + span;
                 // SAFETY: each span of each head has its own place, and belongs to one tile.
-                unsafe { self.scratch.partials.part(start + index * group * len, group * len) }.copy_from_slice(space.span);
+                unsafe { self.scratch.partials.part(start + index * group * len, group * len) }
+                    .copy_from_slice(space.span);
                 continue;
             }
             for (index, (merged, partial)) in space.merged.chunks_mut(len).zip(space.span.chunks(len)).enumerate() {
@@ -284,7 +291,12 @@ impl<S: Simd> AttentionOp<'_, S> {
         }
         if tile.partials.is_none() {
             for (index, merged) in space.merged.chunks(len).enumerate() {
-                self.write_output(geometry, tile.rows.start + index / group, tile.kv_head * group + index % group, merged);
+                self.write_output(
+                    geometry,
+                    tile.rows.start + index / group,
+                    tile.kv_head * group + index % group,
+                    merged,
+                );
             }
         }
     }
@@ -303,7 +315,8 @@ impl<S: Simd> AttentionOp<'_, S> {
         let tokens = SPAN.min(segment.visible(tile.rows.end - 1, causal) - span * SPAN);
         let pages = tokens.div_ceil(PAGE_TOKENS);
         let table = &self.batch.page_table(segment)[span * SPAN_PAGES..];
-        let head = |page: usize| self.pages.head::<T>(self.attention.cache, table[page.min(table.len() - 1)], tile.kv_head);
+        let head =
+            |page: usize| self.pages.head::<T>(self.attention.cache, table[page.min(table.len() - 1)], tile.kv_head);
 
         // The keys' pass fetches the values, and the values' pass fetches the next span's keys.
         let weights = &mut space.weights[..pages * queries];
@@ -392,7 +405,8 @@ fn merge<S: Simd>(simd: S, merged: &mut [f32], partial: &[f32], span: usize) {
         return merged.copy_from_slice(partial);
     }
     let shrink = simd.to_array(exp(simd, simd.splat(-(merged[0] - partial[0]).abs())))[0];
-    let (peak, old_share, new_share) = if partial[0] > merged[0] { (partial[0], shrink, 1.0) } else { (merged[0], 1.0, shrink) };
+    let (peak, old_share, new_share) =
+        if partial[0] > merged[0] { (partial[0], shrink, 1.0) } else { (merged[0], 1.0, shrink) };
     (merged[0], merged[1]) = (peak, merged[1] * old_share + partial[1] * new_share);
     for (sum, new) in merged[LANES..].as_chunks_mut().0.iter_mut().zip(partial[LANES..].as_chunks().0) {
         let old = simd.mul(simd.load(sum), simd.splat(old_share));

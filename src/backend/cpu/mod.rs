@@ -101,14 +101,14 @@ impl<S: Simd> Executor for CpuExecutor<S> {
         self.pages.reserve(pages)
     }
 
-    fn begin(&mut self, batch: &Batch) -> Result<()> {
+    fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.pages.len());
         for &copy in &batch.copies {
             self.pages.copy(copy);
         }
         self.attention.begin(&self.graph, batch);
         (self.program, self.cursor) = (batch.program, Cursor::default());
-        Ok(())
+        Ok(Progress::Paused)
     }
 
     fn advance(&mut self, batch: &Batch, slice: Slice) -> Result<Progress> {

@@ -112,7 +112,8 @@ impl Pages {
             }
         }
         for (index, value) in value.chunks(LANES).enumerate() {
-            values[index / 2 * PAGE_TOKENS + slot].as_chunks_mut().0[index % 2] = T::narrow(simd, load_some(simd, value));
+            values[index / 2 * PAGE_TOKENS + slot].as_chunks_mut().0[index % 2] =
+                T::narrow(simd, load_some(simd, value));
         }
     }
 }

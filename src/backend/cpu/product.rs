@@ -128,7 +128,8 @@ pub fn add_dequantized<S: Simd, const LINES: usize>(
     let mut columns = [[0.0; STRIP]; BLOCK];
     for (index, block) in strip.iter().enumerate() {
         let scales = strips::scales(block).as_chunks().0;
-        let scales: Sums = bytemuck::cast([simd.to_array(simd.load_f16(&scales[0])), simd.to_array(simd.load_f16(&scales[1]))]);
+        let scales: Sums =
+            bytemuck::cast([simd.to_array(simd.load_f16(&scales[0])), simd.to_array(simd.load_f16(&scales[1]))]);
         for col in 0..BLOCK {
             for lane in 0..STRIP {
                 columns[col][lane] = strips::quant(block, lane, col) * scales[lane];
@@ -209,7 +210,9 @@ fn block_tile<S: Simd, const LINES: usize, const ROWS: usize, const HALVES: usiz
 #[inline(always)]
 fn prefetch<S: Simd, T>(simd: S, current: &T, ahead: usize) {
     for line in 0..size_of::<T>() / size_of::<Line>() {
-        simd.prefetch(std::ptr::from_ref(current).cast::<u8>().wrapping_add(ahead).wrapping_add(line * size_of::<Line>()));
+        simd.prefetch(
+            std::ptr::from_ref(current).cast::<u8>().wrapping_add(ahead).wrapping_add(line * size_of::<Line>()),
+        );
     }
 }
 

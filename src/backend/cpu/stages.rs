@@ -49,7 +49,9 @@ impl<'a> Stages<'a> {
     /// A stage that runs `work(rows, thread)` on runs of rows.
     pub fn run_rows(&mut self, rows: usize, work: impl Fn(Range<usize>, usize) + Sync) -> Result<(), Paused> {
         const TILE_ROWS: usize = 8;
-        self.run(rows.div_ceil(TILE_ROWS), |tile, thread| work(tile * TILE_ROWS..rows.min((tile + 1) * TILE_ROWS), thread))
+        self.run(rows.div_ceil(TILE_ROWS), |tile, thread| {
+            work(tile * TILE_ROWS..rows.min((tile + 1) * TILE_ROWS), thread)
+        })
     }
 
     pub fn finish_op(self) {

@@ -14,19 +14,18 @@ pub struct Adapter {
     pub kind: AdapterKind,
 }
 
-/// The sorts of adapter, in order of preference. Each value equals the C constant of the same name.
+/// The sorts of adapter, in order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-#[repr(i32)]
 pub enum AdapterKind {
     /// A GPU with its own memory.
-    Discrete = 1,
+    Discrete,
     /// A GPU that shares the CPU's memory.
-    Integrated = 2,
+    Integrated,
     /// A virtual GPU, or one of an unknown sort.
-    Other = 3,
+    Other,
     /// A driver that runs on the CPU.
-    Software = 4,
+    Software,
 }
 
 /// The adapters of this machine, best first.
@@ -61,7 +60,10 @@ fn describe(info: &wgpu::AdapterInfo) -> Adapter {
 pub(super) fn choose(wanted: Option<&str>) -> Result<(Adapter, wgpu::Adapter)> {
     let mut found = enumerate();
     if found.is_empty() {
-        return Err(error!(NoDevice, "found no GPU adapter: install a Vulkan, Metal or DirectX 12 driver, or use the CPU"));
+        return Err(error!(
+            NoDevice,
+            "found no GPU adapter: install a Vulkan, Metal or DirectX 12 driver, or use the CPU"
+        ));
     }
     let wanted = wanted.unwrap_or("0");
     // "4090" is a part of a name, not an index.

@@ -38,7 +38,8 @@ impl Buffers {
             Kv::F16 => 8,
             Kv::F32 => 16,
         };
-        let page_bytes = graph.caches.iter().map(|cache| 2 * cache.kv_heads * PAGE_TOKENS * cache.head_dim.div_ceil(4) * quad_bytes);
+        let page_bytes =
+            graph.caches.iter().map(|cache| 2 * cache.kv_heads * PAGE_TOKENS * cache.head_dim.div_ceil(4) * quad_bytes);
         let page_bytes: Vec<_> = page_bytes.collect();
         let partial_floats = graph.ops().map(|op| match op {
             Op::Attention { attention, .. } => MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
@@ -51,7 +52,11 @@ impl Buffers {
             Ok(buffer)
         };
         Ok(Self {
-            matrices: graph.matrices.iter().map(|&matrix| tiles::allocate(context, matrix, part_bytes)).collect::<Result<_>>()?,
+            matrices: graph
+                .matrices
+                .iter()
+                .map(|&matrix| tiles::allocate(context, matrix, part_bytes))
+                .collect::<Result<_>>()?,
             pages: 0,
             step: context.storage("step", 0)?,
             slots: plan.slot_lens.iter().map(|len| context.storage("activation", 4 * len)).collect::<Result<_>>()?,

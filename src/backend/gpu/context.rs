@@ -28,7 +28,8 @@ pub struct Context {
 impl Context {
     pub fn open(name: String, adapter: &wgpu::Adapter) -> Result<Self> {
         let limits = adapter.limits();
-        let descriptor = wgpu::DeviceDescriptor { label: Some("inlay"), required_limits: limits.clone(), ..Default::default() };
+        let descriptor =
+            wgpu::DeviceDescriptor { label: Some("inlay"), required_limits: limits.clone(), ..Default::default() };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|cause| error!(NoDevice, "can't open {name}: {cause}; update its driver, or use the CPU"))?;
 
@@ -49,15 +50,25 @@ impl Context {
             count: None,
         });
         let entries: Vec<_> = entries.collect();
-        let bind_group_layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let bind_group_layout =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             bind_group_layouts: &[Some(&bind_group_layout)],
             ..Default::default()
         });
         // Shaders index with 32 bits.
-        let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64) as usize;
-        let context =
-            Self { device, queue, name, binding_bytes, bind_group_layout, pipeline_layout, pipelines: Mutex::default(), lost };
+        let binding_bytes =
+            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64) as usize;
+        let context = Self {
+            device,
+            queue,
+            name,
+            binding_bytes,
+            bind_group_layout,
+            pipeline_layout,
+            pipelines: Mutex::default(),
+            lost,
+        };
         context.check_alive()?;
         Ok(context)
     }
@@ -77,10 +88,15 @@ impl Context {
         let internal = self.device.push_error_scope(Internal);
         let memory = self.device.push_error_scope(OutOfMemory);
         let result = work();
-        let [memory, internal, validation] = [memory, internal, validation].map(|scope| pollster::block_on(scope.pop()));
+        let [memory, internal, validation] =
+            [memory, internal, validation].map(|scope| pollster::block_on(scope.pop()));
         self.check_alive()?;
         let name = &self.name;
-        ensure!(memory.is_none(), OutOfMemory, "{name} is out of memory: use quantised `weights`, fewer tokens or the CPU");
+        ensure!(
+            memory.is_none(),
+            OutOfMemory,
+            "{name} is out of memory: use quantised `weights`, fewer tokens or the CPU"
+        );
         match internal.or(validation) {
             Some(cause) => Err(error!(Internal, "{name} refused our work, please report it: {cause}")),
             None => result,
@@ -102,28 +118,44 @@ impl Context {
     pub fn buffer(&self, label: &str, bytes: usize, usage: BufferUsages) -> Buffer {
         // A binding must hold at least one of its elements, and the largest has 64 bytes.
         let size = bytes.max(1).next_multiple_of(64) as u64;
-        self.device.create_buffer(&wgpu::BufferDescriptor { label: Some(label), size, usage, mapped_at_creation: false })
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some(label),
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
     }
 
     pub fn bind_group(&self, buffers: [&Buffer; BINDINGS as usize]) -> wgpu::BindGroup {
-        let entries = (0..).zip(buffers).map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
+        let entries = (0..)
+            .zip(buffers)
+            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
         let entries: Vec<_> = entries.collect();
-        self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &self.bind_group_layout, entries: &entries })
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &self.bind_group_layout,
+            entries: &entries,
+        })
     }
 
     pub fn pipeline(&self, label: &str, source: String) -> wgpu::ComputePipeline {
         let mut pipelines = self.pipelines.lock();
         let pipeline = pipelines.entry(source).or_insert_with_key(|source| {
-            let descriptor = wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
+            let descriptor =
+                wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
             // SAFETY: the shaders' loops end, and their indices are in range for any batch that passed
             // `Batch::assert_fits` on a graph that `ProgramBuilder` wrote.
-            let module = unsafe { self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
+            let module =
+                unsafe { self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
             self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: Some(label),
                 layout: Some(&self.pipeline_layout),
                 module: &module,
                 entry_point: Some("main"),
-                compilation_options: wgpu::PipelineCompilationOptions { zero_initialize_workgroup_memory: false, ..Default::default() },
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
                 cache: None,
             })
         });

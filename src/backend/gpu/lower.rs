@@ -97,7 +97,8 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Part>], op: Op) -> Result<Vec<Dispat
                     .size("FIRST_ENTRY", part.rows.start)
                     .size("PART_ENTRIES", part.rows.len())
                     .define("BY_POSITION", matches!(op, Op::AddPositions { .. }));
-                let resources = [output, Resource::Unused, Resource::Tiles(table, index), Resource::Scales(table, index)];
+                let resources =
+                    [output, Resource::Unused, Resource::Tiles(table, index), Resource::Scales(table, index)];
                 Dispatch::new(shader, &resources, &each_element)
             };
             matrices[table.index()].iter().enumerate().map(lookup).collect()
@@ -107,12 +108,22 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Part>], op: Op) -> Result<Vec<Dispat
                 NormKind::Rms => None,
                 NormKind::Layer { bias } => Some(bias),
             };
-            let shader =
-                shader!("norm").size("COLS", shape.width).float("EPSILON", norm.epsilon).define("LAYER_NORM", bias.is_some());
-            vec![Dispatch::new(shader, &[output, Resource::Value(input), Resource::Vector(norm.gain), vector(bias)], &[each_row])]
+            let shader = shader!("norm")
+                .size("COLS", shape.width)
+                .float("EPSILON", norm.epsilon)
+                .define("LAYER_NORM", bias.is_some());
+            vec![Dispatch::new(
+                shader,
+                &[output, Resource::Value(input), Resource::Vector(norm.gain), vector(bias)],
+                &[each_row],
+            )]
         }
         Op::Pool { input, .. } => {
-            vec![Dispatch::new(shader!("pool").size("COLS", shape.width), &[output, Resource::Value(input)], &each_element)]
+            vec![Dispatch::new(
+                shader!("pool").size("COLS", shape.width),
+                &[output, Resource::Value(input)],
+                &each_element,
+            )]
         }
         Op::Linear { linear, input, output } => {
             let parts = matrices[linear.projection.matrix.index()].iter().enumerate();
@@ -126,7 +137,13 @@ fn vector(id: Option<VectorId>) -> Resource {
     id.map_or(Resource::Unused, Resource::Vector)
 }
 
-fn lower_linear(graph: &Graph, linear: Linear, (index, part): (usize, &Part), input: ValueId, output: ValueId) -> Vec<Dispatch> {
+fn lower_linear(
+    graph: &Graph,
+    linear: Linear,
+    (index, part): (usize, &Part),
+    input: ValueId,
+    output: ValueId,
+) -> Vec<Dispatch> {
     let Linear { norm, projection, epilogue } = linear;
     let (matrix, rows) = (graph[projection.matrix], graph[input].rows);
     let activation = match epilogue {
@@ -141,7 +158,11 @@ fn lower_linear(graph: &Graph, linear: Linear, (index, part): (usize, &Part), in
     let common = |shader: Shader| {
         shader
             .with(wgsl!("lib/linear"))
-            .with(if matrix.cols.is_multiple_of(BLOCK) { wgsl!("lib/input_aligned") } else { wgsl!("lib/input_ragged") })
+            .with(if matrix.cols.is_multiple_of(BLOCK) {
+                wgsl!("lib/input_aligned")
+            } else {
+                wgsl!("lib/input_ragged")
+            })
             .weights(matrix.format)
             .size("COLS", matrix.cols)
             .size("FEATURES", matrix.rows)
@@ -186,7 +207,11 @@ fn lower_linear(graph: &Graph, linear: Linear, (index, part): (usize, &Part), in
 
 fn lower_attention(graph: &Graph, attention: Attention, qkv: ValueId, output: ValueId) -> Result<Vec<Dispatch>> {
     let (heads, kv_heads, dim) = (attention.heads, graph[attention.cache].kv_heads, graph[attention.cache].head_dim);
-    ensure!(dim <= MAX_HEAD_DIM, Unsupported, "the GPU runs heads of up to {MAX_HEAD_DIM} elements, not {dim}: use the CPU");
+    ensure!(
+        dim <= MAX_HEAD_DIM,
+        Unsupported,
+        "the GPU runs heads of up to {MAX_HEAD_DIM} elements, not {dim}: use the CPU"
+    );
     let turns = attention.rope.map_or(0, |rope| graph[rope].frequencies.len());
     let earlier_ropes = &graph.ropes[..attention.rope.map_or(0, |rope| rope.index())];
     let with_heads = |shader: Shader| {
@@ -210,7 +235,8 @@ fn lower_attention(graph: &Graph, attention: Attention, qkv: ValueId, output: Va
             .float("SCALE", attention.scale)
             .define("CAUSAL", attention.causal)
             .define("SPLIT", mode == AttentionMode::Split);
-        Dispatch::new(shader, &[target, qkv, cache], &[Extent::Tiles, each_head, Extent::Splits]).when(When::Attention(mode))
+        Dispatch::new(shader, &[target, qkv, cache], &[Extent::Tiles, each_head, Extent::Splits])
+            .when(When::Attention(mode))
     };
     let merge = shader!("attention_merge").size("HEADS", heads).size("DIM", dim);
     Ok(vec![
@@ -218,6 +244,7 @@ fn lower_attention(graph: &Graph, attention: Attention, qkv: ValueId, output: Va
         attend(AttentionMode::Tiled, ATTENTION_TILE_ROWS, output),
         attend(AttentionMode::Single, 1, output),
         attend(AttentionMode::Split, 1, Resource::Partials),
-        Dispatch::new(merge, &[output, Resource::Partials], &[each_row, each_head]).when(When::Attention(AttentionMode::Split)),
+        Dispatch::new(merge, &[output, Resource::Partials], &[each_row, each_head])
+            .when(When::Attention(AttentionMode::Split)),
     ])
 }

@@ -103,7 +103,7 @@ impl Executor for GpuExecutor {
         Ok(())
     }
 
-    fn begin(&mut self, batch: &Batch) -> Result<()> {
+    fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.buffers.pages);
         self.step.write(&self.graph, batch);
         if self.buffers.reserve_step(&self.context, size_of_val(self.step.words.as_slice()))? {
@@ -111,7 +111,7 @@ impl Executor for GpuExecutor {
         }
         self.context.clone().scoped(|| {
             self.submit(batch);
-            Ok(())
+            Ok(Progress::Waiting)
         })
     }
 

@@ -25,7 +25,8 @@ pub struct Readback {
 
 impl Readback {
     pub fn new(context: &Context, graph: &Graph) -> Result<Self> {
-        let widths = graph.programs.iter().map(|program| program.results.iter().map(|&result| graph[result].width).sum());
+        let widths =
+            graph.programs.iter().map(|program| program.results.iter().map(|&result| graph[result].width).sum());
         let floats = graph.limits.outputs * widths.max().unwrap_or(0usize);
         Ok(Self {
             staging: context.buffer("readback", 4 * floats, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
@@ -64,9 +65,15 @@ impl Readback {
     }
 
     pub fn poll(&mut self, context: &Context, slice: Slice) -> Result<Progress> {
-        let lost = |cause: &dyn std::fmt::Display| error!(DeviceLost, "{} failed ({cause}): go on in a new runtime", context.name);
+        let lost = |cause: &dyn std::fmt::Display| {
+            error!(DeviceLost, "{} failed ({cause}): go on in a new runtime", context.name)
+        };
         let timeout = slice.deadline.saturating_duration_since(Instant::now());
-        let how = if slice.may_wait { PollType::Wait { submission_index: None, timeout: Some(timeout) } } else { PollType::Poll };
+        let how = if slice.may_wait {
+            PollType::Wait { submission_index: None, timeout: Some(timeout) }
+        } else {
+            PollType::Poll
+        };
         match context.device.poll(how) {
             Ok(_) | Err(wgpu::PollError::Timeout) => {}
             Err(cause) => return Err(lost(&cause)),

@@ -127,7 +127,11 @@ impl RandomModel {
             let actual = self.run(&**device, batches, Duration::from_millis(1));
             assert_eq!(actual.len(), expected.len());
             for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
-                assert!((actual - expected).abs() <= tolerance * largest, "{}: element {index} is {actual}, not {expected}", device.name());
+                assert!(
+                    (actual - expected).abs() <= tolerance * largest,
+                    "{}: element {index} is {actual}, not {expected}",
+                    device.name()
+                );
             }
         }
     }

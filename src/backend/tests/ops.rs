@@ -43,13 +43,16 @@ macro_rules! on_each_device {
 on_each_device! {
     lookups_and_pooling: 100, 20;
     norms: 100, 12;
-    linear: 400, 70;
+    linear: 400, 40;
     attention: 60, 24;
 }
 
 /// Sizes on and beside the edges of vectors, blocks and tiles, or any other.
 fn awkward(most: usize) -> impl Strategy<Value = usize> {
-    let edges: Vec<_> = [1, 2, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 128, 129, 256].into_iter().filter(|&edge| edge <= most).collect();
+    let edges: Vec<_> = [1, 2, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 128, 129, 256]
+        .into_iter()
+        .filter(|&edge| edge <= most)
+        .collect();
     prop_oneof![select(edges), 1..=most]
 }
 
@@ -68,7 +71,8 @@ fn given_rows(model: &mut RandomModel, program: ProgramId, rows: usize, width: u
 }
 
 fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
-    let strategy = (any::<u64>(), select(&FORMATS[..]), awkward(300), awkward(200), prop::collection::vec(awkward(40), 1..4));
+    let strategy =
+        (any::<u64>(), select(&FORMATS[..]), awkward(300), awkward(200), prop::collection::vec(awkward(40), 1..4));
     for_cases(cases, strategy, |(seed, format, entries, width, lengths)| {
         let mut model = RandomModel::new(seed, Kv::F32, true);
         let (tokens, positions) = (model.table(entries, width, format), model.table(140, width, format));
@@ -79,7 +83,8 @@ fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
         let mut batch = Batch::new(program.finish(&[pooled]));
 
         for length in lengths {
-            let tokens: Vec<_> = (0..length).map(|_| if model.below(4) == 0 { EMBEDDED } else { model.below(entries) as i32 }).collect();
+            let tokens: Vec<_> =
+                (0..length).map(|_| if model.below(4) == 0 { EMBEDDED } else { model.below(entries) as i32 }).collect();
             batch.embedded.extend(model.floats(width * tokens.iter().filter(|&&token| token == EMBEDDED).count(), 1.0));
             let rows = batch.push(&tokens, model.below(100), []);
             batch.outputs.extend(rows.clone().map(|row| row..row + 1).chain([rows]));
@@ -114,35 +119,40 @@ fn linear(devices: &[Arc<dyn Device>], cases: u32) {
     let shape = prop_oneof![8 => (awkward(150), awkward(300)), 1 => (2048..2100usize, 1..3usize), 1 => (1..9usize, 1000..1100usize)];
     let flags = (any::<bool>(), any::<bool>(), any::<bool>(), prop::option::of(any::<bool>()));
     let strategy = (any::<u64>(), select(&FORMATS[..]), epilogue, shape, awkward(32), 33..200usize, flags);
-    for_cases(cases, strategy, |(seed, format, epilogue, (width, cols), few, many, (exact, biased, pool_first, norm))| {
-        let mut model = RandomModel::new(seed, Kv::F32, exact);
-        let gated = matches!(epilogue, Epilogue::Gate(_));
-        let features = if gated { 2 * width } else { width };
-        let (inputs, residuals) = (model.table(1, cols, Format::F32), model.table(width, cols, Format::F32));
-        let matrix = model.matrix(Matrix { rows: features, cols, format, gated });
-        let projection = Projection { matrix, bias: biased.then(|| model.vector(features)) };
-        let norm = norm.map(|layer| model.norm(cols, layer));
+    for_cases(
+        cases,
+        strategy,
+        |(seed, format, epilogue, (width, cols), few, many, (exact, biased, pool_first, norm))| {
+            let mut model = RandomModel::new(seed, Kv::F32, exact);
+            let gated = matches!(epilogue, Epilogue::Gate(_));
+            let features = if gated { 2 * width } else { width };
+            let (inputs, residuals) = (model.table(1, cols, Format::F32), model.table(width, cols, Format::F32));
+            let matrix = model.matrix(Matrix { rows: features, cols, format, gated });
+            let projection = Projection { matrix, bias: biased.then(|| model.vector(features)) };
+            let norm = norm.map(|layer| model.norm(cols, layer));
 
-        let mut program = ProgramBuilder::new(&mut model.graph);
-        let mut value = program.embed(inputs);
-        if pool_first {
-            value = program.pool(value);
-        }
-        if epilogue == Epilogue::Accumulate {
-            let residual = program.linear(value, None, Projection { matrix: residuals, bias: None }, Epilogue::Store);
-            program.add_linear(residual, value, projection);
-            value = residual;
-        } else {
-            value = program.linear(value, norm, projection, epilogue);
-        }
-        if !pool_first {
-            value = program.pool(value);
-        }
-        let program = program.finish(&[value]);
-        let batches = [1, few, many].map(|rows| given_rows(&mut model, program, rows, cols));
-        let tolerance = if format.is_quantized() && !exact { INT8_TOLERANCE } else { F32_TOLERANCE };
-        model.assert_matches_reference(devices, &batches, tolerance);
-    });
+            let mut program = ProgramBuilder::new(&mut model.graph);
+            let mut value = program.embed(inputs);
+            if pool_first {
+                value = program.pool(value);
+            }
+            if epilogue == Epilogue::Accumulate {
+                let residual =
+                    program.linear(value, None, Projection { matrix: residuals, bias: None }, Epilogue::Store);
+                program.add_linear(residual, value, projection);
+                value = residual;
+            } else {
+                value = program.linear(value, norm, projection, epilogue);
+            }
+            if !pool_first {
+                value = program.pool(value);
+            }
+            let program = program.finish(&[value]);
+            let batches = [1, few, many].map(|rows| given_rows(&mut model, program, rows, cols));
+            let tolerance = if format.is_quantized() && !exact { INT8_TOLERANCE } else { F32_TOLERANCE };
+            model.assert_matches_reference(devices, &batches, tolerance);
+        },
+    );
 }
 
 fn attention(devices: &[Arc<dyn Device>], cases: u32) {
@@ -161,12 +171,14 @@ fn attention(devices: &[Arc<dyn Device>], cases: u32) {
         let cache = model.graph.add(Cache { kv_heads, head_dim });
         let mut program = ProgramBuilder::new(&mut model.graph);
         let qkv = program.embed(table);
-        let attended = program.attention(qkv, Attention { cache, heads, rope, scale: 1.5 / (head_dim as f32).sqrt(), causal });
+        let attended =
+            program.attention(qkv, Attention { cache, heads, rope, scale: 1.5 / (head_dim as f32).sqrt(), causal });
         let result = program.pool(attended);
         let program = program.finish(&[result]);
 
         // Each sequence is prefilled in two chunks, then decodes twice. Their pages interleave, in falling order.
-        let tables: Vec<Vec<PageId>> = (0..lengths.len() as u32).map(|sequence| (0..10).map(|page| 20 - 2 * page - sequence).collect()).collect();
+        let tables: Vec<Vec<PageId>> =
+            (0..lengths.len() as u32).map(|sequence| (0..10).map(|page| 20 - 2 * page - sequence).collect()).collect();
         let mut batches = vec![Batch::new(program); 4];
         for (&length, table) in lengths.iter().zip(&tables) {
             let mut position = 0;

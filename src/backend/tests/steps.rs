@@ -16,9 +16,11 @@ const VOCAB: usize = 50;
 
 fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
     let (width, heads, kv_heads, head_dim, inner) = (72, 6, 2, 24, 100);
-    let mut projection = |rows, cols, gated| Projection { matrix: model.matrix(Matrix { rows, cols, format, gated }), bias: None };
+    let mut projection =
+        |rows, cols, gated| Projection { matrix: model.matrix(Matrix { rows, cols, format, gated }), bias: None };
     let table = projection(VOCAB, width, false).matrix;
-    let (qkv, out) = (projection((heads + 2 * kv_heads) * head_dim, width, false), projection(width, heads * head_dim, false));
+    let (qkv, out) =
+        (projection((heads + 2 * kv_heads) * head_dim, width, false), projection(width, heads * head_dim, false));
     let (gate_up, down) = (projection(2 * inner, width, true), projection(width, inner, false));
     let (norm, frequencies) = (Some(model.norm(width, false)), model.floats(head_dim / 2, 1.0));
     let rope = Some(model.graph.add(Rope { frequencies }));
@@ -56,7 +58,15 @@ fn chunked(program: ProgramId, tokens: &[i32], chunk: usize, other_rows: usize) 
 fn chunks_neighbours_threads_and_pauses_change_no_bit() {
     let (one_thread, three_threads) = (cpus(1), cpus(3));
     let tokens = prop::collection::vec(0..VOCAB as i32, 260..400);
-    let strategy = (any::<u64>(), select(&FORMATS[..]), select(&[Kv::F16, Kv::F32][..]), any::<bool>(), tokens, 2..150usize, 1..20usize);
+    let strategy = (
+        any::<u64>(),
+        select(&FORMATS[..]),
+        select(&[Kv::F16, Kv::F32][..]),
+        any::<bool>(),
+        tokens,
+        2..150usize,
+        1..20usize,
+    );
     for_cases(12, strategy, |(seed, format, kv, exact, tokens, chunk, other_rows)| {
         let mut model = RandomModel::new(seed, kv, exact);
         let program = decoder(&mut model, format);

@@ -1,1 +1,97 @@
-fn main(){}
+//! The `il` command. Results go to stdout; progress and statistics go to stderr.
+
+mod bench;
+mod embed;
+mod flags;
+mod hub;
+mod run;
+mod setup;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use serde_json::json;
+
+/// The exit code when the hub can't be reached (`EX_UNAVAILABLE`), so that scripts can tell it from other failures.
+const HUB_UNREACHABLE: u8 = 69;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Runs language models on any GPU or on the CPU.
+#[derive(Parser)]
+#[command(name = "il", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Prints results as JSON, for programs.
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answers a prompt with a chat model.
+    Run(run::Arguments),
+    /// Turns texts into vectors, one line each.
+    Embed(embed::Arguments),
+    /// Downloads a model from Hugging Face, and prints its folder.
+    Pull {
+        /// Such as HuggingFaceTB/SmolLM2-360M-Instruct, perhaps with @REVISION.
+        id: String,
+    },
+    /// Lists the GPU adapters, best first.
+    Devices,
+    /// Measures a model's speed.
+    Bench(bench::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let outcome = match command {
+        Command::Run(arguments) => run::run(&arguments, json),
+        Command::Embed(arguments) => embed::run(&arguments, json),
+        Command::Pull { id } => pull(&id, json),
+        Command::Devices => devices(json),
+        Command::Bench(arguments) => bench::run(&arguments, json),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wants.
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            let is_unreachable = error.downcast_ref().is_some_and(hub::HubError::is_unreachable);
+            if is_unreachable { HUB_UNREACHABLE.into() } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+fn pull(id: &str, json: bool) -> Result<()> {
+    let folder = hub::pull(id)?.display().to_string();
+    Ok(writeln!(io::stdout(), "{}", if json { json!({ "folder": folder }).to_string() } else { folder })?)
+}
+
+fn devices(json: bool) -> Result<()> {
+    let adapters = inlay::adapters();
+    let rows = adapters
+        .iter()
+        .enumerate()
+        .map(|(index, adapter)| (index, format!("{:?}", adapter.kind).to_lowercase(), &adapter.name));
+    if json {
+        let rows: Vec<_> =
+            rows.map(|(index, kind, name)| json!({ "index": index, "kind": kind, "name": name })).collect();
+        return Ok(writeln!(io::stdout(), "{}", json!(rows))?);
+    }
+    for (index, kind, name) in rows {
+        writeln!(io::stdout(), "{index}  {kind:10}  {name}")?;
+    }
+    if adapters.is_empty() {
+        eprintln!("found no GPU adapter: models will run on the CPU");
+    }
+    Ok(())
+}

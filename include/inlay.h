@@ -1,0 +1,891 @@
+/*
+ * inlay: language models inside your program. SPDX-License-Identifier: MIT OR Apache-2.0
+ *
+ * These rules hold for every function. Each function's own comment adds to them.
+ *
+ * Errors     A call returns IL_OK or an IL_ERR_ status, and fills in `error` if that is not NULL. A failed call leaves
+ *            sessions and models as they were, and sets the handle that it would have made to "none". Any call can
+ *            fail with IL_ERR_INVALID_ARGUMENT (a NULL pointer, text that is not UTF-8, a bad option),
+ *            IL_ERR_INVALID_HANDLE or IL_ERR_INTERNAL, and any that runs a model with IL_ERR_OUT_OF_MEMORY or
+ *            IL_ERR_DEVICE_LOST.
+ * Ownership  You release each handle that a call gives you, in any order. A handle whose id is 0 is "none". A stale or
+ *            invented handle is an error, never a crash. Inputs are copied before the call returns, and no memory
+ *            passes to you or from you.
+ * Threading  Any function may be called from any thread. A session runs one job at a time.
+ * Options    The call that takes an il_options copies it, and refuses an unknown key, a wrong type or a value out of
+ *            range. "None" means all defaults. docs/api.md lists the keys.
+ * Text       UTF-8, as a pointer and a length in bytes, at most 16 MiB. NULL with length 0 is empty. Paths, keys and
+ *            roles end with a NUL.
+ * Buffers    `out, cap, len` count elements. `*len` is set to the size needed. NULL with cap 0 only asks for that size;
+ *            too small a buffer is IL_ERR_BUFFER_TOO_SMALL. Text gets a NUL where there is room, which `*len` leaves out.
+ * Streams    The il_*_read_* functions instead take what fits, and `*len` is how much that was. Text comes in whole
+ *            characters, so give it at least 4 bytes.
+ */
+
+#ifndef INLAY_H
+#define INLAY_H
+
+/* Written by cbindgen from src/ffi. Do not edit: run `INLAY_UPDATE_HEADER=1 cargo test --release --test header`. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+/** As the length of a text: it ends at its first NUL. */
+#define IL_NUL_TERMINATED SIZE_MAX
+
+/**
+ * What il_abi_version() returns in the library that this header came with. It rises when the interface grows.
+ */
+#define IL_ABI_VERSION 1
+
+/**
+ * IL_OK, or one of the IL_ERR_ constants. Later versions may add more.
+ */
+typedef int32_t il_status;
+
+/**
+ * Why a call failed. It is yours: put one on the stack.
+ */
+typedef struct {
+    /**
+     * What the call returned.
+     */
+    il_status status;
+    /**
+     * The cause and the cure, in UTF-8 and ending with a NUL. Empty after success.
+     */
+    char message[1020];
+} il_error;
+
+/**
+ * One of the IL_ADAPTER_ constants.
+ */
+typedef int32_t il_adapter_kind;
+
+/**
+ * Facts about a GPU adapter.
+ */
+typedef struct {
+    /**
+     * Set this to sizeof(il_adapter_info) before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * What sort of device it is.
+     */
+    il_adapter_kind kind;
+    /**
+     * Its name and graphics API, ending with a NUL.
+     */
+    char name[256];
+} il_adapter_info;
+
+/**
+ * Settings by key.
+ */
+typedef struct {
+    uint64_t id;
+} il_options;
+
+/**
+ * The owner of the threads and the device.
+ */
+typedef struct {
+    uint64_t id;
+} il_runtime;
+
+/**
+ * Weights on a device, shared by any number of sessions.
+ */
+typedef struct {
+    uint64_t id;
+} il_model;
+
+/**
+ * Work that can outlast a frame.
+ */
+typedef struct {
+    uint64_t id;
+} il_job;
+
+/**
+ * One of the IL_BACKEND_ constants.
+ */
+typedef int32_t il_backend;
+
+/**
+ * Facts about a model.
+ */
+typedef struct {
+    /**
+     * Set this to sizeof(il_model_info) before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * 1 if it has sessions and generates; 0 for an encoder, which embeds.
+     */
+    int32_t is_decoder;
+    /**
+     * The length of a row of logits.
+     */
+    int32_t vocab_size;
+    /**
+     * The length of a row of hidden state or of embeddings.
+     */
+    int32_t hidden_size;
+    /**
+     * Its layers.
+     */
+    int32_t layers;
+    /**
+     * The most tokens in a session, or in a text to embed.
+     */
+    int32_t context;
+    /**
+     * Where it runs.
+     */
+    il_backend backend;
+    /**
+     * 0. It keeps the next field at the same offset on every platform.
+     */
+    int32_t reserved;
+    /**
+     * The size of its matrices in memory.
+     */
+    uint64_t weight_bytes;
+    /**
+     * The `model_type` of its config, ending with a NUL.
+     */
+    char architecture[64];
+    /**
+     * The tier of CPU kernels or the adapter's name, ending with a NUL.
+     */
+    char device[256];
+} il_model_info;
+
+/**
+ * An index into a model's vocabulary.
+ */
+typedef int32_t il_token;
+
+/**
+ * A sequence of tokens, with its KV cache and chat transcript.
+ */
+typedef struct {
+    uint64_t id;
+} il_session;
+
+/**
+ * A session's state at one moment.
+ */
+typedef struct {
+    uint64_t id;
+} il_snapshot;
+
+/**
+ * Success.
+ */
+#define IL_OK 0
+
+/**
+ * An argument or an option is wrong.
+ */
+#define IL_ERR_INVALID_ARGUMENT 1
+
+/**
+ * A handle is "none", was released, is of another kind, or its runtime was released.
+ */
+#define IL_ERR_INVALID_HANDLE 2
+
+/**
+ * The buffer can't hold the output. `*len` is the size needed.
+ */
+#define IL_ERR_BUFFER_TOO_SMALL 3
+
+/**
+ * A file can't be read or written.
+ */
+#define IL_ERR_IO 4
+
+/**
+ * A model's files are damaged or contradict each other.
+ */
+#define IL_ERR_BAD_MODEL 5
+
+/**
+ * The input is valid, but this library can't run it.
+ */
+#define IL_ERR_UNSUPPORTED 6
+
+/**
+ * Host or device memory ran out.
+ */
+#define IL_ERR_OUT_OF_MEMORY 7
+
+/**
+ * There is no room for the tokens.
+ */
+#define IL_ERR_CONTEXT_FULL 8
+
+/**
+ * The session is running another job, or the job has not ended.
+ */
+#define IL_ERR_BUSY 9
+
+/**
+ * The job was cancelled.
+ */
+#define IL_ERR_CANCELLED 10
+
+/**
+ * No GPU adapter fits the request.
+ */
+#define IL_ERR_NO_DEVICE 11
+
+/**
+ * The GPU stopped working. A session's tokens can still be read.
+ */
+#define IL_ERR_DEVICE_LOST 12
+
+/**
+ * A snapshot is damaged.
+ */
+#define IL_ERR_BAD_SNAPSHOT 13
+
+/**
+ * A snapshot belongs to another model.
+ */
+#define IL_ERR_WRONG_MODEL 14
+
+/**
+ * A bug in this library. Please report it.
+ */
+#define IL_ERR_INTERNAL 15
+
+/**
+ * The model runs on the CPU.
+ */
+#define IL_BACKEND_CPU 1
+
+/**
+ * The model runs on a GPU adapter.
+ */
+#define IL_BACKEND_GPU 2
+
+/**
+ * A GPU with its own memory.
+ */
+#define IL_ADAPTER_DISCRETE 1
+
+/**
+ * A GPU that shares the CPU's memory.
+ */
+#define IL_ADAPTER_INTEGRATED 2
+
+/**
+ * A virtual GPU, or one of an unknown sort.
+ */
+#define IL_ADAPTER_OTHER 3
+
+/**
+ * A driver that runs on the CPU. `backend` = auto never takes one.
+ */
+#define IL_ADAPTER_SOFTWARE 4
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * The library's version, such as "0.1.0".
+ *
+ * Ownership: the text is static. Threading: never blocks. Errors: none.
+ */
+const char *il_version(void);
+
+/**
+ * The library's IL_ABI_VERSION. A program runs with any library whose number is at least its header's.
+ *
+ * Threading: never blocks. Errors: none.
+ */
+uint32_t il_abi_version(void);
+
+/**
+ * The name of a status's constant, such as "IL_ERR_BUSY", or "IL_ERR_UNKNOWN".
+ *
+ * Ownership: the text is static. Threading: never blocks. Errors: none.
+ */
+const char *il_status_name(il_status status);
+
+/**
+ * How many GPU adapters this machine has. It may be 0.
+ *
+ * Threading: blocks while the graphics drivers load. Errors: only the common ones.
+ */
+il_status il_adapter_count(size_t *out, il_error *error);
+
+/**
+ * Describes an adapter. They are listed best first, and the runtime option `adapter` takes the same index, as text.
+ *
+ * Threading: blocks while the graphics drivers load. Errors: IL_ERR_NO_DEVICE if `index` is past the last.
+ */
+il_status il_adapter_describe(size_t index, il_adapter_info *out, il_error *error);
+
+/**
+ * Makes an empty set of options. It belongs to no runtime, and can serve any number of calls.
+ *
+ * Ownership: release `*out` with il_options_release.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_options_create(il_options *out, il_error *error);
+
+/**
+ * Sets an integer, or a flag as 0 or 1. An integer also serves where a float is expected.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones. The key is checked by the call that takes the options.
+ */
+il_status il_options_set_int(il_options options, const char *key, int64_t value, il_error *error);
+
+/**
+ * Sets a float.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones. The key is checked by the call that takes the options.
+ */
+il_status il_options_set_float(il_options options, const char *key, double value, il_error *error);
+
+/**
+ * Sets a text, or a choice by its name. It also serves as a list of one.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones. The key is checked by the call that takes the options.
+ */
+il_status il_options_set_text(il_options options, const char *key, const char *text, size_t n, il_error *error);
+
+/**
+ * Sets a JSON document.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones. The key and the JSON are checked by the call that takes the options.
+ */
+il_status il_options_set_json(il_options options, const char *key, const char *json, size_t n, il_error *error);
+
+/**
+ * Appends a text to a list, such as `stop`.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the key holds a number or JSON.
+ */
+il_status il_options_add_text(il_options options, const char *key, const char *text, size_t n, il_error *error);
+
+/**
+ * Releases a set of options. Calls that took it have their own copy. Releasing "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_options_release(il_options options, il_error *error);
+
+/**
+ * Opens the device and starts the threads. One runtime serves any number of models.
+ *
+ * Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`.
+ *
+ * Ownership: release `*out` with il_runtime_release.
+ * Threading: blocks while the graphics drivers load, unless `backend` is cpu.
+ * Errors: IL_ERR_NO_DEVICE if `backend` is gpu, or `adapter` is set, and no adapter fits; IL_ERR_UNSUPPORTED if this
+ * CPU lacks the `cpu_kernels`.
+ */
+il_status il_runtime_create(il_options options, il_runtime *out, il_error *error);
+
+/**
+ * Works on the runtime's jobs for about `budget_us` microseconds. With `drive` = manual, call it once a frame.
+ * `jobs_left`, which may be NULL, gets the number of jobs that have not ended.
+ *
+ * Threading: returns early rather than wait for the GPU, or for another thread that is doing the work.
+ * Errors: only the common ones. A job's error goes to that job.
+ */
+il_status il_runtime_step(il_runtime runtime, uint32_t budget_us, uint32_t *jobs_left, il_error *error);
+
+/**
+ * Reads the log, a stream of lines: which device each model runs on and why, and warnings. The last 64 KiB are kept.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_runtime_read_log(il_runtime runtime, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Cancels the runtime's jobs, joins its threads, and releases its models, sessions, snapshots and jobs. Releasing
+ * "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: blocks until its threads have ended. Calls that other threads are blocked in return.
+ * Errors: only the common ones.
+ */
+il_status il_runtime_release(il_runtime runtime, il_error *error);
+
+/**
+ * Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
+ *
+ * Options: `weights`, `precision`, `kv`.
+ *
+ * Ownership: release `*out` with il_model_release.
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_IO for a missing file; IL_ERR_BAD_MODEL for a damaged one; IL_ERR_UNSUPPORTED for an architecture
+ * or a setting that this library lacks.
+ */
+il_status il_model_load(il_runtime runtime, const char *path, il_options options, il_model *out, il_error *error);
+
+/**
+ * Starts il_model_load as a job. il_job_take_model gives the model.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: returns at once. But with `drive` = manual and `threads` = 1 no thread may be started, so this call
+ * itself reads the headers and the tokenizer and compiles the pipelines.
+ * Errors: those of il_model_load, here or as the job's error.
+ */
+il_status il_model_load_async(il_runtime runtime, const char *path, il_options options, il_job *out, il_error *error);
+
+/**
+ * Gives the facts about a model.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_model_describe(il_model model, il_model_info *out, il_error *error);
+
+/**
+ * Turns text into tokens.
+ *
+ * Options: `add_special`, `parse_special`.
+ *
+ * Threading: tokenises on this thread.
+ * Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.json.
+ */
+il_status il_tokenize(il_model model,
+                      const char *text,
+                      size_t n,
+                      il_options options,
+                      il_token *out,
+                      size_t cap,
+                      size_t *len,
+                      il_error *error);
+
+/**
+ * Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
+ *
+ * Threading: works on this thread.
+ * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
+ * model has no tokenizer.json.
+ */
+il_status il_detokenize(il_model model,
+                        const il_token *tokens,
+                        size_t count,
+                        char *out,
+                        size_t cap,
+                        size_t *len,
+                        il_error *error);
+
+/**
+ * Gives the tokens that il_chat would run for the same messages and options.
+ *
+ * Threading: renders and tokenises on this thread.
+ * Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_chat_tokenize(il_model model,
+                           const char *messages_json,
+                           size_t n,
+                           il_options options,
+                           il_token *out,
+                           size_t cap,
+                           size_t *len,
+                           il_error *error);
+
+/**
+ * Gives the `count` rows of `hidden_size` floats that il_decode_embeds takes in place of these tokens.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_token_embeddings(il_model model,
+                              const il_token *tokens,
+                              size_t count,
+                              float *out,
+                              size_t cap,
+                              size_t *len,
+                              il_error *error);
+
+/**
+ * Releases a model. Its sessions, snapshots and jobs go on working, and its memory is freed with the last of them.
+ * Releasing "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_model_release(il_model model, il_error *error);
+
+/**
+ * Starts an empty session. It takes memory only as it fills.
+ *
+ * Options: `context`.
+ *
+ * Ownership: release `*out` with il_session_release.
+ * Threading: never blocks.
+ * Errors: IL_ERR_UNSUPPORTED if the model is an encoder.
+ */
+il_status il_session_create(il_model model, il_options options, il_session *out, il_error *error);
+
+/**
+ * Appends tokens and runs them: any number that fits the context.
+ *
+ * Options: `outputs`.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread. Calls on different sessions are batched
+ * together.
+ * Errors: IL_ERR_INVALID_ARGUMENT for no tokens, or one outside the vocabulary; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if
+ * the session is running a job.
+ */
+il_status il_decode(il_session session, const il_token *tokens, size_t count, il_options options, il_error *error);
+
+/**
+ * Starts il_decode as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session is as it
+ * was.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: those of il_decode.
+ */
+il_status il_decode_async(il_session session,
+                          const il_token *tokens,
+                          size_t count,
+                          il_options options,
+                          il_job *out,
+                          il_error *error);
+
+/**
+ * Appends `count` rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
+ *
+ * Options: `outputs`.
+ *
+ * Threading: as il_decode.
+ * Errors: IL_ERR_INVALID_ARGUMENT for no rows, or a number that isn't finite; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if
+ * the session is running a job.
+ */
+il_status il_decode_embeds(il_session session, const float *rows, size_t count, il_options options, il_error *error);
+
+/**
+ * Starts il_decode_embeds as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
+ * is as it was.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: those of il_decode_embeds.
+ */
+il_status il_decode_embeds_async(il_session session,
+                                 const float *rows,
+                                 size_t count,
+                                 il_options options,
+                                 il_job *out,
+                                 il_error *error);
+
+/**
+ * Gives the `vocab_size` logits of the last position, or those of each row of a decode with `outputs` = all.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or its last decode had `outputs` = none;
+ * IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_logits(il_session session, float *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives the hidden state after the final norm: `hidden_size` floats for each row that il_logits has.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: those of il_logits.
+ */
+il_status il_hidden(il_session session, float *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Picks a token from the last logits. It is not appended: pass it to il_decode for that.
+ *
+ * Options: `temperature`, `top_k`, `top_p`, `min_p`, `repeat_penalty`, `frequency_penalty`, `presence_penalty`,
+ * `logit_bias`, `seed`.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or its last decode had `outputs` = none; IL_ERR_BAD_MODEL
+ * if the logits aren't finite.
+ */
+il_status il_sample(il_session session, il_options options, il_token *out, il_error *error);
+
+/**
+ * Gives every token that the session holds, with -1 for a row that was given as an embedding.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_session_tokens(il_session session, il_token *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives the chat transcript, as JSON that il_chat takes.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_session_messages(il_session session, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+ * Otherwise the last token is run again, so that il_logits works.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
+ */
+il_status il_session_rewind(il_session session, size_t length, il_error *error);
+
+/**
+ * Starts il_session_rewind as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
+ * is as it was.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: those of il_session_rewind.
+ */
+il_status il_session_rewind_async(il_session session, size_t length, il_job *out, il_error *error);
+
+/**
+ * Makes a new session with the same state. The two share their KV pages, and neither affects the other.
+ *
+ * Options: `context`, which defaults to this session's.
+ *
+ * Ownership: release `*out` with il_session_release.
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: IL_ERR_CONTEXT_FULL if the tokens don't fit the new `context`.
+ */
+il_status il_session_fork(il_session session, il_options options, il_session *out, il_error *error);
+
+/**
+ * Releases a session. A job that it is running goes on. Releasing "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_session_release(il_session session, il_error *error);
+
+/**
+ * Captures the session's tokens, KV cache, last outputs and transcript. The snapshot never changes, and shares the
+ * KV pages rather than copying them. It has no options.
+ *
+ * Ownership: release `*out` with il_snapshot_release. It may outlive the session.
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: only the common ones.
+ */
+il_status il_kv_snapshot(il_session session, il_options options, il_snapshot *out, il_error *error);
+
+/**
+ * Gives the session the state of a snapshot of any session of the same model. It has no options.
+ *
+ * Ownership: the snapshot stays yours, and can be restored any number of times.
+ * Threading: never blocks.
+ * Errors: IL_ERR_WRONG_MODEL if the snapshot is of another il_model; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session
+ * is running a job.
+ */
+il_status il_kv_restore(il_session session, il_snapshot snapshot, il_options options, il_error *error);
+
+/**
+ * Releases a snapshot. Sessions that were restored from it are not affected. Releasing "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_snapshot_release(il_snapshot snapshot, il_error *error);
+
+/**
+ * Starts a job that continues from the session's tokens. The session keeps every token that the job has streamed,
+ * even if the job fails. Cancelled, the job ends with IL_OK and the `finish_reason` cancelled.
+ *
+ * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the session is empty; IL_ERR_BUSY if the session is running a job.
+ */
+il_status il_generate(il_session session, il_options options, il_job *out, il_error *error);
+
+/**
+ * Replaces the transcript with [{"role": "user", "content": "Hello"}, ...], and starts a job that answers it as
+ * il_generate does. Only the tokens after those that the session already holds are run. The answer joins the
+ * transcript. Message text never becomes a control token.
+ *
+ * Options: those of il_generate, `reply`, `template_args`.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: renders the template and tokenises on this thread, and then returns.
+ * Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_INVALID_ARGUMENT if the template refuses the
+ * messages; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
+ */
+il_status il_chat(il_session session,
+                  const char *messages_json,
+                  size_t n,
+                  il_options options,
+                  il_job *out,
+                  il_error *error);
+
+/**
+ * Adds one message of plain text to the transcript, and answers as il_chat does. `role` is usually "user". For a
+ * "system" message, set `reply` to 0.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: as il_chat.
+ * Errors: those of il_chat.
+ */
+il_status il_say(il_session session,
+                 const char *role,
+                 const char *text,
+                 size_t n,
+                 il_options options,
+                 il_job *out,
+                 il_error *error);
+
+/**
+ * Embeds `count` texts, and writes their vectors end to end. If `lengths` is NULL, each text ends with a NUL.
+ * `token_counts`, which may be NULL, gets each text's tokens before truncation. Asking only for the size reads no
+ * text.
+ *
+ * Options: `prompt_name`, `normalize`, `pooling`, `dimensions`, `truncate`.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread. Calls from several threads are batched
+ * together.
+ * Errors: IL_ERR_UNSUPPORTED if the model is not an encoder; IL_ERR_CONTEXT_FULL if a text is too long and
+ * `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_embed(il_model model,
+                   const char *const *texts,
+                   const size_t *lengths,
+                   size_t count,
+                   il_options options,
+                   float *out,
+                   size_t cap,
+                   size_t *len,
+                   int32_t *token_counts,
+                   il_error *error);
+
+/**
+ * Starts il_embed as a job. il_job_read_floats gives the vectors in order, as they are made, and the job's result
+ * has `dimensions` and `token_counts`.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: tokenises on this thread, and then returns.
+ * Errors: those of il_embed.
+ */
+il_status il_embed_async(il_model model,
+                         const char *const *texts,
+                         const size_t *lengths,
+                         size_t count,
+                         il_options options,
+                         il_job *out,
+                         il_error *error);
+
+/**
+ * Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,
+ * gets 1 if the job has ended, also with an error.
+ *
+ * Threading: unless the timeout is 0, it may do the work of any job on this thread.
+ * Errors: the job's own error, if it failed.
+ */
+il_status il_job_wait(il_job job, int32_t timeout_ms, int32_t *done, il_error *error);
+
+/**
+ * Like il_job_wait, but also returns when the job has made output or progress since this function last returned. To
+ * stream, call it and then read until nothing is left, and repeat until `done`.
+ *
+ * Threading: as il_job_wait.
+ * Errors: those of il_job_wait.
+ */
+il_status il_job_wait_output(il_job job, int32_t timeout_ms, int32_t *done, il_error *error);
+
+/**
+ * Gives the job's progress, from 0 to 1. For a generation it follows the prompt, because the reply's length isn't
+ * known.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_job_progress(il_job job, float *out, il_error *error);
+
+/**
+ * Reads a generation's stream of text. It never holds a control token, or any part of a stop string that ends the
+ * job.
+ *
+ * Ownership: what you have not read stays until the job is released.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_job_read_text(il_job job, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included.
+ *
+ * Ownership: as il_job_read_text.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_job_read_tokens(il_job job, il_token *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Reads an embedding job's stream of vectors.
+ *
+ * Ownership: as il_job_read_text.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `tokens`, `finish_reason`
+ * (eos, stop, length, context_full or cancelled), `prompt_tokens`, `reused_tokens`, `prompt_ms` and `generation_ms`.
+ * Later versions may add keys.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_job_result(il_job job, char *json, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Takes the model of a load that has ended. It can be taken once.
+ *
+ * Ownership: release `*out` with il_model_release. A model that is never taken goes with its job.
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it has no
+ * model.
+ */
+il_status il_job_take_model(il_job job, il_model *out, il_error *error);
+
+/**
+ * Ends the job, unless it has ended already. Its session is free once this returns.
+ *
+ * Threading: waits at most for the slice of host work that the job is in, and never for a model's step.
+ * Errors: only the common ones.
+ */
+il_status il_job_cancel(il_job job, il_error *error);
+
+/**
+ * Cancels the job, and drops its unread output. Releasing "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: as il_job_cancel.
+ * Errors: only the common ones.
+ */
+il_status il_job_release(il_job job, il_error *error);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* INLAY_H */

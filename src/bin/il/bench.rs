@@ -1,0 +1,188 @@
+//! `il bench`: speed through the public API. Decoders get random tokens and no sampling, as in llama-bench.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueEnum};
+use inlay::{Model, Token};
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use serde_json::json;
+
+use crate::Result;
+use crate::setup::{self, CHAT_MODEL, Setup};
+
+/// A GPU takes a fifth of a second to reach its full clock.
+const WARM_UP: Duration = Duration::from_millis(300);
+
+/// The tokens in one call of an embedding test.
+const EMBED_TOKENS: usize = 4096;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A model's folder, or its Hugging Face id.
+    #[arg(short, long, default_value = CHAT_MODEL)]
+    model: String,
+    /// The tests to run. Default: all that suit the model.
+    #[arg(long, value_delimiter = ',')]
+    tests: Vec<Test>,
+    /// Timed runs of each test. Their median is reported.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    repeats: u16,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Test {
+    /// A prompt of 512 tokens.
+    #[value(name = "prefill_512")]
+    Prefill,
+    /// 128 tokens, one at a time.
+    #[value(name = "decode_128")]
+    Decode,
+    /// 64 tokens, one at a time, after 2,048.
+    #[value(name = "decode_at_2048")]
+    DecodeAtDepth,
+    /// 16 sessions that each decode 32 tokens, after 32.
+    #[value(name = "decode_16_sequences")]
+    DecodeTogether,
+    /// Texts of 25 tokens.
+    #[value(name = "embed_25")]
+    EmbedShort,
+    /// Texts of 128 tokens.
+    #[value(name = "embed_128")]
+    EmbedLong,
+}
+
+#[derive(Clone, Copy)]
+enum Work {
+    /// Each session has `depth` untimed tokens, and then `steps` timed calls of `step_tokens`.
+    Decode {
+        sessions: usize,
+        depth: usize,
+        steps: usize,
+        step_tokens: usize,
+    },
+    Embed {
+        text_tokens: usize,
+    },
+}
+
+impl Test {
+    fn work(self) -> Work {
+        match self {
+            Self::Prefill => Work::Decode { sessions: 1, depth: 0, steps: 1, step_tokens: 512 },
+            Self::Decode => Work::Decode { sessions: 1, depth: 0, steps: 128, step_tokens: 1 },
+            Self::DecodeAtDepth => Work::Decode { sessions: 1, depth: 2048, steps: 64, step_tokens: 1 },
+            Self::DecodeTogether => Work::Decode { sessions: 16, depth: 32, steps: 32, step_tokens: 1 },
+            Self::EmbedShort => Work::Embed { text_tokens: 25 },
+            Self::EmbedLong => Work::Embed { text_tokens: 128 },
+        }
+    }
+
+    fn suits(self, model: &Model) -> bool {
+        let info = model.info();
+        match self.work() {
+            Work::Decode { depth, steps, step_tokens, .. } => {
+                info.is_decoder && depth + steps * step_tokens <= info.context
+            }
+            Work::Embed { text_tokens } => !info.is_decoder && text_tokens <= info.context,
+        }
+    }
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    let (_runtime, model) = arguments.setup.load(&arguments.model)?;
+    eprintln!(
+        "{} ({} MB of weights) on {}",
+        arguments.model,
+        model.info().weight_bytes / 1_000_000,
+        setup::device(&model)
+    );
+    let suitable: Vec<_> = Test::value_variants().iter().copied().filter(|test| test.suits(&model)).collect();
+    let mut rates = serde_json::Map::new();
+    for test in if arguments.tests.is_empty() { &suitable } else { &arguments.tests } {
+        let name = test.to_possible_value().expect("no test is hidden").get_name().to_owned();
+        if !test.suits(&model) {
+            return Err(format!("{name} needs another kind of model, or a longer context: leave out --tests").into());
+        }
+        let (rate, unit) = match test.work() {
+            Work::Decode { sessions, depth, steps, step_tokens } => {
+                (median(arguments.repeats, decoding(&model, sessions, depth, steps, step_tokens)?)?, "tokens")
+            }
+            Work::Embed { text_tokens } => (median(arguments.repeats, embedding(&model, text_tokens))?, "texts"),
+        };
+        if !json {
+            writeln!(io::stdout(), "{name:20} {rate:10.1} {unit}/s")?;
+        }
+        rates.insert(name, rate.into());
+    }
+    if json {
+        writeln!(
+            io::stdout(),
+            "{}",
+            json!({ "model": arguments.model, "device": model.info().device, "per_second": rates })
+        )?;
+    }
+    Ok(())
+}
+
+/// `run` does the work once, and returns how many units that was.
+fn median(repeats: u16, mut run: impl FnMut() -> Result<usize>) -> Result<f64> {
+    let start = Instant::now();
+    while start.elapsed() < WARM_UP {
+        run()?;
+    }
+    let timed = |_| {
+        let start = Instant::now();
+        Ok(run()? as f64 / start.elapsed().as_secs_f64())
+    };
+    let mut rates: Vec<_> = (0..repeats).map(timed).collect::<Result<_>>()?;
+    rates.sort_by(f64::total_cmp);
+    Ok(f64::midpoint(rates[rates.len() / 2], rates[(rates.len() - 1) / 2]))
+}
+
+fn decoding(
+    model: &Model,
+    sessions: usize,
+    depth: usize,
+    steps: usize,
+    step_tokens: usize,
+) -> Result<impl FnMut() -> Result<usize>> {
+    let (mut random, vocab) = (SplitMix64::seed_from_u64(0), model.info().vocab_size as u64);
+    let mut tokens = move |count: usize| (0..count).map(|_| (random.next_u64() % vocab) as Token).collect::<Vec<_>>();
+    let mut prepared = Vec::new();
+    for _ in 0..sessions {
+        let session = model.session(&Default::default())?;
+        if depth > 0 {
+            session.decode(&tokens(depth), &Default::default())?;
+        }
+        prepared.push((session.snapshot(&Default::default())?, session));
+    }
+    Ok(move || {
+        for (start, session) in &prepared {
+            session.restore(start, &Default::default())?;
+        }
+        for _ in 0..steps {
+            if let [(_, session)] = &prepared[..] {
+                session.decode(&tokens(step_tokens), &Default::default())?;
+                continue;
+            }
+            let jobs =
+                prepared.iter().map(|(_, session)| session.decode_async(&tokens(step_tokens), &Default::default()));
+            for job in jobs.collect::<inlay::Result<Vec<_>>>()? {
+                job.wait(None)?;
+            }
+        }
+        Ok(sessions * steps * step_tokens)
+    })
+}
+
+/// Tokenising is timed too. Each word is one token in the usual vocabularies, and two tokens are special.
+fn embedding(model: &Model, text_tokens: usize) -> impl FnMut() -> Result<usize> {
+    let words = ["the", "old", "river", "runs", "past", "a", "small", "town", "in", "spring", "and"];
+    let text = |first| words.iter().cycle().skip(first).take(text_tokens - 2).copied().collect::<Vec<_>>().join(" ");
+    let texts: Vec<_> = (0..EMBED_TOKENS / text_tokens).map(text).collect();
+    move || Ok(model.embed(&texts, &Default::default())?.token_counts.len())
+}

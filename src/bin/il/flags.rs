@@ -1,0 +1,63 @@
+//! A flag for each key of a set of options: `max_tokens` is `--max-tokens`.
+
+use clap::builder::PossibleValuesParser;
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use inlay::options::{Key, Kind, OptionSet, Value};
+
+pub struct Flags<T>(pub T);
+
+impl<T: OptionSet> Args for Flags<T> {
+    fn augment_args(command: Command) -> Command {
+        command.args(T::keys().into_iter().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<T: OptionSet> FromArgMatches for Flags<T> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self(T::default());
+        flags.update_from_arg_matches(matches)?;
+        Ok(flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for key in T::keys() {
+            let Some(value) = value(matches, key) else { continue };
+            self.0.set(key.name, &value).map_err(|cause| clap::Error::raw(ErrorKind::InvalidValue, cause))?;
+        }
+        Ok(())
+    }
+}
+
+fn flag(key: Key) -> Arg {
+    let flag = Arg::new(key.name).long(key.name.replace('_', "-")).help(key.help).allow_negative_numbers(true);
+    match key.kind {
+        Kind::Int => flag.value_name("N").value_parser(value_parser!(i64)),
+        Kind::Float => flag.value_name("X").value_parser(value_parser!(f64)),
+        // `--truncate` or `--truncate=0`. Without the `=`, the next argument could be a value or a prompt.
+        Kind::Flag => flag
+            .value_name("0|1")
+            .value_parser(value_parser!(i64))
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("1"),
+        Kind::Choice(names) => flag.value_name("NAME").value_parser(PossibleValuesParser::new(names)),
+        Kind::Json => flag.value_name("JSON"),
+        Kind::List => flag.value_name("TEXT").action(ArgAction::Append),
+        _ => flag.value_name("TEXT"),
+    }
+}
+
+fn value(matches: &ArgMatches, Key { name, kind, .. }: Key) -> Option<Value> {
+    match kind {
+        Kind::Int | Kind::Flag => matches.get_one(name).copied().map(Value::Int),
+        Kind::Float => matches.get_one(name).copied().map(Value::Float),
+        Kind::Json => matches.get_one(name).cloned().map(Value::Json),
+        Kind::List => matches.get_many(name).map(|texts| Value::List(texts.cloned().collect())),
+        _ => matches.get_one(name).cloned().map(Value::Text),
+    }
+}

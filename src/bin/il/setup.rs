@@ -1,0 +1,38 @@
+//! What every command that runs a model begins with.
+
+use clap::Args;
+use inlay::options::{ModelOptions, RuntimeOptions};
+use inlay::{Model, Runtime};
+
+use crate::flags::Flags;
+use crate::{Result, hub};
+
+pub const CHAT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+pub const EMBEDDING_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
+
+#[derive(Args)]
+#[command(next_help_heading = "Device and weights")]
+pub struct Setup {
+    #[command(flatten)]
+    runtime: Flags<RuntimeOptions>,
+    #[command(flatten)]
+    loading: Flags<ModelOptions>,
+}
+
+impl Setup {
+    /// Downloads the model if need be. It runs only while the runtime lives.
+    pub fn load(&self, model: &str) -> Result<(Runtime, Model)> {
+        let folder = hub::resolve(model)?;
+        let runtime = Runtime::new(&self.runtime.0)?;
+        let model = runtime.load(folder, &self.loading.0)?;
+        for warning in runtime.read_log().lines().filter(|line| line.starts_with("warning:")) {
+            eprintln!("{warning}");
+        }
+        Ok((runtime, model))
+    }
+}
+
+/// Such as "the CPU (avx2)".
+pub fn device(model: &Model) -> String {
+    format!("the {} ({})", model.info().backend.name().to_uppercase(), model.info().device)
+}

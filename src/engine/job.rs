@@ -1,0 +1,215 @@
+//! A job: work that can outlast a frame, with the output that it has made so far.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::scheduler::Scheduler;
+use super::tasks::{Next, Task};
+use super::{Model, Token};
+use crate::backend::Slice;
+use crate::error::{Error, Result, contain, error};
+
+/// Work in progress. Dropping it cancels the work.
+///
+/// Its streams keep what hasn't been read. A zero timeout never runs work; any other wait may.
+pub struct Job {
+    core: Arc<JobCore>,
+    scheduler: Arc<Scheduler>,
+}
+
+/// The task and the output have a lock each, so that reading never waits for work.
+pub(super) struct JobCore {
+    /// `None` once the job has ended.
+    task: Mutex<Option<Box<dyn Task>>>,
+    report: Report,
+    last_step: AtomicU64,
+}
+
+/// Where a task puts what it makes.
+#[derive(Default)]
+pub(super) struct Report(Mutex<Output>);
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub text: String,
+    pub tokens: VecDeque<Token>,
+    pub floats: VecDeque<f32>,
+    pub model: Option<Model>,
+    pub progress: f32,
+    /// Something was added since the last wait for output.
+    is_fresh: bool,
+    outcome: Option<Result<serde_json::Value>>,
+}
+
+impl Report {
+    pub fn update(&self, change: impl FnOnce(&mut Output)) {
+        let mut output = self.0.lock();
+        change(&mut output);
+        output.is_fresh = true;
+    }
+}
+
+impl JobCore {
+    pub fn new(task: Box<dyn Task>) -> Self {
+        Self { task: Mutex::new(Some(task)), report: Report::default(), last_step: AtomicU64::new(0) }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.report.0.lock().outcome.is_some()
+    }
+
+    pub fn last_step(&self) -> u64 {
+        self.last_step.load(Relaxed)
+    }
+
+    pub fn set_last_step(&self, step: u64) {
+        self.last_step.store(step, Relaxed);
+    }
+
+    /// Calls into the task, unless the job has ended. An error or a panic ends it.
+    pub fn work(&self, call: impl FnOnce(&mut dyn Task, &Report) -> Result<()>) {
+        self.proceed(|task, report| call(task, report).map(|()| Next::Again));
+    }
+
+    pub fn poll(&self, slice: Slice) -> Next {
+        self.proceed(|task, report| task.poll(slice, report))
+    }
+
+    pub fn fail(&self, error: &Error) {
+        self.work(|_, _| Err(error.clone()));
+    }
+
+    pub fn cancel(&self) {
+        self.fail(&error!(Cancelled, "the job was cancelled"));
+    }
+
+    /// Holds the task's lock to the very end, so that whoever finds the job ended also finds its session free.
+    fn proceed(&self, call: impl FnOnce(&mut dyn Task, &Report) -> Result<Next>) -> Next {
+        let mut slot = self.task.lock();
+        let Some(mut task) = slot.take() else { return Next::Finished };
+        let ending = match contain(|| call(&mut *task, &self.report)) {
+            Ok(Next::Finished) => Ok(()),
+            Err(error) => Err(error),
+            Ok(next) => {
+                *slot = Some(task);
+                return next;
+            }
+        };
+        let outcome = contain(|| task.finish(ending, &self.report));
+        self.report.update(|output| {
+            output.progress = if outcome.is_ok() { 1.0 } else { output.progress };
+            output.outcome = Some(outcome);
+        });
+        Next::Finished
+    }
+}
+
+impl Job {
+    pub(super) fn new(core: Arc<JobCore>, scheduler: Arc<Scheduler>) -> Self {
+        Self { core, scheduler }
+    }
+
+    /// Waits until the job has ended, or for at most `timeout`. Returns whether it has, or else its error.
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
+        self.scheduler.wait(timeout, || self.core.has_ended());
+        self.output().ended()
+    }
+
+    /// Like [`Self::wait`], but also returns when the job has made output or progress since this last returned.
+    pub fn wait_for_output(&self, timeout: Option<Duration>) -> Result<bool> {
+        self.scheduler.wait(timeout, || self.output().is_fresh || self.core.has_ended());
+        let mut output = self.output();
+        output.is_fresh = false;
+        output.ended()
+    }
+
+    /// From 0 to 1. For a generation it follows the prompt, because the reply's length isn't known.
+    pub fn progress(&self) -> f32 {
+        self.output().progress
+    }
+
+    /// The generated text that hasn't been read yet.
+    pub fn read_text(&self) -> String {
+        self.read_text_up_to(usize::MAX)
+    }
+
+    /// The generated tokens that haven't been read yet.
+    pub fn read_tokens(&self) -> Vec<Token> {
+        self.read_tokens_up_to(usize::MAX)
+    }
+
+    /// The embeddings that haven't been read yet, end to end.
+    pub fn read_floats(&self) -> Vec<f32> {
+        self.read_floats_up_to(usize::MAX)
+    }
+
+    /// The result of a job that has ended, as a JSON object. `docs/api.md` lists its keys.
+    pub fn result(&self) -> Result<String> {
+        Ok(self.output().result()?.to_string())
+    }
+
+    /// The model of a load that has ended. It can be taken once.
+    pub fn take_model(&self) -> Result<Model> {
+        let mut output = self.output();
+        output.result()?;
+        output
+            .model
+            .take()
+            .ok_or_else(|| error!(InvalidArgument, "the job has no model: it is not a load, or its model was taken"))
+    }
+
+    /// Ends the job now, if it hasn't ended. Its session is free once this returns.
+    pub fn cancel(&self) {
+        if !self.core.has_ended() {
+            self.core.cancel();
+            self.scheduler.wake();
+        }
+    }
+
+    pub(crate) fn read_text_up_to(&self, bytes: usize) -> String {
+        take_text(&mut self.output().text, bytes)
+    }
+
+    pub(crate) fn read_tokens_up_to(&self, count: usize) -> Vec<Token> {
+        take_front(&mut self.output().tokens, count)
+    }
+
+    pub(crate) fn read_floats_up_to(&self, count: usize) -> Vec<f32> {
+        take_front(&mut self.output().floats, count)
+    }
+
+    fn output(&self) -> parking_lot::MutexGuard<'_, Output> {
+        self.core.report.0.lock()
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+impl Output {
+    fn ended(&self) -> Result<bool> {
+        self.outcome.as_ref().map_or(Ok(false), |_| self.result().map(|_| true))
+    }
+
+    fn result(&self) -> Result<&serde_json::Value> {
+        let outcome = self.outcome.as_ref().ok_or_else(|| error!(Busy, "the job has not ended: wait for it first"))?;
+        outcome.as_ref().map_err(Error::clone)
+    }
+}
+
+/// Removes as many whole characters from the front as fit in `bytes`.
+pub(super) fn take_text(text: &mut String, bytes: usize) -> String {
+    text.drain(..text.floor_char_boundary(bytes)).collect()
+}
+
+fn take_front<T>(stream: &mut VecDeque<T>, count: usize) -> Vec<T> {
+    if count >= stream.len() { std::mem::take(stream).into() } else { stream.drain(..count).collect() }
+}

@@ -1,0 +1,20 @@
+//! The runtime, its models, sessions and jobs: the safe API that the C ABI and the command sit on.
+
+mod driver;
+mod embed;
+mod job;
+mod model;
+mod runtime;
+mod scheduler;
+mod session;
+mod state;
+mod tasks;
+
+pub use embed::Embeddings;
+pub use job::Job;
+pub use model::{Model, ModelInfo};
+pub use runtime::Runtime;
+pub use session::{Session, Snapshot};
+
+/// An index into a model's vocabulary. In a session's tokens, −1 stands for a row that was given as an embedding.
+pub type Token = i32;

@@ -1,0 +1,129 @@
+//! The runtime: the owner of the threads and the device.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::job::take_text;
+use super::scheduler::Scheduler;
+use super::tasks::Load;
+use super::{Job, Model};
+use crate::backend::gpu::Gpu;
+use crate::backend::{Device, Pool, cpu};
+use crate::error::{Result, ensure};
+use crate::options::{Backend, CpuKernels, Drive, ModelOptions, RuntimeOptions};
+
+/// Unread log text beyond this is dropped, oldest first.
+const MAX_LOG_BYTES: usize = 64 << 10;
+
+/// Owns the threads and the device that models run on.
+///
+/// Dropping it cancels its jobs and joins its threads. After that its models and sessions can't run.
+pub struct Runtime {
+    pub(super) shared: Arc<Shared>,
+}
+
+pub(super) struct Shared {
+    pub scheduler: Arc<Scheduler>,
+    pub pool: Arc<Pool>,
+    /// Each is `None` if models mustn't, or can't, run there.
+    pub gpu: Option<Arc<dyn Device>>,
+    pub cpu: Option<Arc<dyn Device>>,
+    pub drive: Drive,
+    log: Mutex<String>,
+}
+
+impl Runtime {
+    /// Opens the device and starts the threads.
+    pub fn new(options: &RuntimeOptions) -> Result<Self> {
+        options.check()?;
+        let (backend, drive) = (options.backend.unwrap_or(Backend::Auto), options.drive.unwrap_or(Drive::Background));
+        let adapter = options.adapter.as_deref();
+        ensure!(
+            adapter.is_none() || backend != Backend::Cpu,
+            InvalidArgument,
+            "`adapter` needs `backend` = gpu or auto"
+        );
+
+        let pool = Arc::new(Pool::new(options.threads.map_or_else(default_threads, |threads| threads as usize))?);
+        let cpu = cpu::open(options.cpu_kernels.unwrap_or(CpuKernels::Auto), &pool)?;
+        let (gpu, why_not) = match backend {
+            Backend::Cpu => (None, None),
+            Backend::Gpu => (Some(Gpu::open(adapter, true, &pool)?), None),
+            Backend::Auto => match Gpu::open(adapter, false, &pool) {
+                Ok(gpu) => (Some(gpu), None),
+                Err(cause) if adapter.is_some() => return Err(cause),
+                Err(cause) => (None, Some(cause)),
+            },
+        };
+        let shared = Arc::new(Shared {
+            scheduler: Scheduler::start(drive)?,
+            pool,
+            gpu: gpu.map(|gpu| Arc::new(gpu) as _),
+            cpu: (backend != Backend::Gpu).then_some(cpu),
+            drive,
+            log: Mutex::default(),
+        });
+        if let Some(cause) = why_not {
+            shared.log(&format!("models will run on the CPU: {cause}"));
+        }
+        Ok(Self { shared })
+    }
+
+    /// Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
+    pub fn load(&self, path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
+        self.shared.scheduler.run(Load::new(&self.shared, path.as_ref(), options)?)?.take_model()
+    }
+
+    /// Starts loading. [`Job::take_model`] gives the result.
+    pub fn load_async(&self, path: impl AsRef<Path>, options: &ModelOptions) -> Result<Job> {
+        self.shared.scheduler.submit(Load::new(&self.shared, path.as_ref(), options)?)
+    }
+
+    /// Works on the runtime's jobs for about `budget`, without waiting for a GPU. Returns how many have not ended.
+    pub fn step(&self, budget: Duration) -> usize {
+        let jobs_left = self.shared.scheduler.step(budget);
+        if self.shared.drive == Drive::Manual {
+            self.shared.pool.rest();
+        }
+        jobs_left
+    }
+
+    /// The lines logged since the last call: which device each model runs on, and why.
+    pub fn read_log(&self) -> String {
+        self.read_log_up_to(usize::MAX)
+    }
+
+    pub(crate) fn read_log_up_to(&self, bytes: usize) -> String {
+        take_text(&mut self.shared.log.lock(), bytes)
+    }
+
+    pub(crate) fn shut_down(&self) {
+        self.shared.scheduler.shut_down();
+        self.shared.pool.stop();
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+impl Shared {
+    pub fn log(&self, line: &str) {
+        let mut log = self.log.lock();
+        log.extend([line, "\n"]);
+        while log.len() > MAX_LOG_BYTES {
+            let first_line = log.find('\n').map_or(log.len(), |end| end + 1);
+            log.drain(..first_line);
+        }
+    }
+}
+
+/// A core's second hardware thread adds nothing to kernels that already fill it.
+fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(num_cpus::get_physical()).max(1)
+}

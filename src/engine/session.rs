@@ -1,0 +1,260 @@
+//! A session: one sequence of tokens on a model, and the calls that change it.
+
+use std::sync::Arc;
+
+use super::model::LoadedModel;
+use super::scheduler::Scheduler;
+use super::state::{Lease, SessionCore, State, message};
+use super::tasks::{Decode, Generate};
+use super::{Job, Token};
+use crate::cache::Outputs as OutputRows;
+use crate::error::{Result, bail, ensure, error};
+use crate::options::{
+    DecodeOptions, GenerateOptions, Outputs, RestoreOptions, SampleOptions, SessionOptions, SnapshotOptions,
+};
+use crate::sample::Sampler;
+use crate::text::{Message, check_length, parse_messages};
+
+/// A sequence of tokens with its KV cache and chat transcript.
+///
+/// It runs one job at a time; a second fails with [`Status::Busy`](crate::Status::Busy). Reading, forking and taking
+/// a snapshot work during a job, at its last committed token. A call that fails leaves the session as it was.
+pub struct Session {
+    core: Arc<SessionCore>,
+}
+
+/// A session's state at one moment. It never changes, and shares its KV pages rather than copying them.
+#[derive(Clone)]
+pub struct Snapshot {
+    model: Arc<LoadedModel>,
+    state: State,
+}
+
+impl Session {
+    pub(super) fn new(
+        model: Arc<LoadedModel>,
+        state: State,
+        options: &SessionOptions,
+        default_context: usize,
+    ) -> Result<Self> {
+        options.check()?;
+        let (context, most) = (options.context.map_or(default_context, |context| context as usize), model.info.context);
+        ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
+        let len = state.sequence.len();
+        let session = Self { core: Arc::new(SessionCore::new(model, context, state)) };
+        session.check_room(0, len)?;
+        Ok(session)
+    }
+
+    /// Appends tokens and runs them.
+    pub fn decode(&self, tokens: &[Token], options: &DecodeOptions) -> Result<()> {
+        self.scheduler().run(self.decode_task(tokens, options)?).map(drop)
+    }
+
+    /// Starts [`Self::decode`] as a job, which is all or nothing.
+    pub fn decode_async(&self, tokens: &[Token], options: &DecodeOptions) -> Result<Job> {
+        self.scheduler().submit(self.decode_task(tokens, options)?)
+    }
+
+    /// Appends rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
+    pub fn decode_embeds(&self, rows: &[f32], options: &DecodeOptions) -> Result<()> {
+        self.scheduler().run(self.decode_embeds_task(rows, options)?).map(drop)
+    }
+
+    /// Starts [`Self::decode_embeds`] as a job, which is all or nothing.
+    pub fn decode_embeds_async(&self, rows: &[f32], options: &DecodeOptions) -> Result<Job> {
+        self.scheduler().submit(self.decode_embeds_task(rows, options)?)
+    }
+
+    /// The logits of the last position, or of each row of a decode with [`Outputs::All`].
+    pub fn logits(&self) -> Result<Vec<f32>> {
+        self.with_logits(<[f32]>::to_vec)
+    }
+
+    /// Likewise the hidden state, after the final norm.
+    pub fn hidden(&self) -> Result<Vec<f32>> {
+        self.with_hidden(<[f32]>::to_vec)
+    }
+
+    /// Picks a token from the last logits. It is not appended.
+    pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
+        let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
+        let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
+        sampler.pick(sequence.last_logits(model.outline.vocab).ok_or_else(no_outputs)?, sequence.tokens())
+    }
+
+    /// Every token that the session holds.
+    pub fn tokens(&self) -> Vec<Token> {
+        self.core.read(|state| state.sequence.tokens().to_vec())
+    }
+
+    /// The chat transcript, as JSON that [`Self::chat`] takes.
+    pub fn messages(&self) -> String {
+        serde_json::Value::from(self.core.read(|state| state.transcript.messages())).to_string()
+    }
+
+    /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+    pub fn rewind(&self, length: usize) -> Result<()> {
+        self.scheduler().run(self.rewind_task(length)?).map(drop)
+    }
+
+    /// Starts [`Self::rewind`] as a job, which is all or nothing.
+    pub fn rewind_async(&self, length: usize) -> Result<Job> {
+        self.scheduler().submit(self.rewind_task(length)?)
+    }
+
+    /// A new session with the same state, sharing its KV pages. Its `context` defaults to this session's.
+    pub fn fork(&self, options: &SessionOptions) -> Result<Self> {
+        Self::new(self.core.model.clone(), self.core.read(State::clone), options, self.core.context)
+    }
+
+    /// Captures the tokens, the KV cache, the last outputs and the transcript.
+    pub fn snapshot(&self, options: &SnapshotOptions) -> Result<Snapshot> {
+        options.check()?;
+        Ok(Snapshot { model: self.core.model.clone(), state: self.core.read(State::clone) })
+    }
+
+    /// Takes on the state of a snapshot of any session of the same model.
+    pub fn restore(&self, snapshot: &Snapshot, options: &RestoreOptions) -> Result<()> {
+        options.check()?;
+        let same_model = Arc::ptr_eq(&snapshot.model, &self.core.model);
+        ensure!(
+            same_model,
+            WrongModel,
+            "the snapshot is of another loaded model: restore it into a session of that one"
+        );
+        self.check_room(0, snapshot.state.sequence.len())?;
+        let mut lease = self.core.lease()?;
+        lease.state = snapshot.state.clone();
+        lease.commit();
+        Ok(())
+    }
+
+    /// Continues from the session's tokens.
+    pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
+        let is_plain = options.reply.is_none() && options.template_args.is_none();
+        ensure!(is_plain, InvalidArgument, "`reply` and `template_args` are for chatting: leave them out here");
+        let lease = self.core.lease()?;
+        ensure!(
+            lease.state.sequence.len() > 0,
+            InvalidArgument,
+            "the session is empty: decode a prompt first, or chat"
+        );
+        self.scheduler().submit(Generate::continuing(lease, options)?)
+    }
+
+    /// Replaces the transcript with `[{"role": …, "content": …}, …]`, and answers it.
+    ///
+    /// Only the tokens after those that the session already holds are run. The template is rendered, and its text
+    /// tokenised, on the calling thread.
+    pub fn chat(&self, messages_json: &str, options: &GenerateOptions) -> Result<Job> {
+        self.answer(self.core.lease()?, parse_messages(messages_json)?, options)
+    }
+
+    /// Adds one message to the transcript, and answers as [`Self::chat`] does.
+    pub fn say(&self, role: &str, text: &str, options: &GenerateOptions) -> Result<Job> {
+        check_length("the text", text.len())?;
+        ensure!(!role.is_empty(), InvalidArgument, "the role is empty: pass \"user\", \"system\" or \"assistant\"");
+        let lease = self.core.lease()?;
+        let mut messages = lease.state.transcript.messages();
+        messages.push(message(role, text));
+        self.answer(lease, messages, options)
+    }
+
+    pub(crate) fn with_logits<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
+        Ok(look(&self.outputs()?.logits))
+    }
+
+    pub(crate) fn with_hidden<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
+        Ok(look(&self.outputs()?.hidden))
+    }
+
+    pub(crate) fn hidden_size(&self) -> usize {
+        self.core.model.outline.hidden
+    }
+
+    fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.core.model.runtime.scheduler
+    }
+
+    fn outputs(&self) -> Result<Arc<OutputRows>> {
+        self.core.read(|state| state.sequence.outputs.clone()).ok_or_else(no_outputs)
+    }
+
+    fn check_room(&self, held: usize, more: usize) -> Result<()> {
+        let context = self.core.context;
+        ensure!(
+            more <= context - held,
+            ContextFull,
+            "{} tokens don't fit a context of {context}: rewind, shorten the input, or use a larger `context`",
+            held.saturating_add(more)
+        );
+        Ok(())
+    }
+
+    fn lease_with_room(&self, count: usize) -> Result<Lease> {
+        ensure!(count > 0, InvalidArgument, "there is nothing to decode: pass at least one token or row");
+        let lease = self.core.lease()?;
+        self.check_room(lease.state.sequence.len(), count)?;
+        Ok(lease)
+    }
+
+    fn decode_task(&self, tokens: &[Token], options: &DecodeOptions) -> Result<Decode> {
+        options.check()?;
+        let mut lease = self.lease_with_room(tokens.len())?;
+        self.core.model.check_tokens(tokens)?;
+        lease.state.sequence.append(tokens);
+        Decode::new(lease, options.outputs.unwrap_or(Outputs::Last))
+    }
+
+    fn decode_embeds_task(&self, rows: &[f32], options: &DecodeOptions) -> Result<Decode> {
+        options.check()?;
+        let (floats, width) = (rows.len(), self.hidden_size());
+        ensure!(floats.is_multiple_of(width), InvalidArgument, "{floats} floats are not whole rows of {width}");
+        let mut lease = self.lease_with_room(floats / width)?;
+        if let Some(index) = rows.iter().position(|value| !value.is_finite()) {
+            bail!(
+                InvalidArgument,
+                "element {} of row {} is {}: pass finite numbers",
+                index % width,
+                index / width,
+                rows[index]
+            );
+        }
+        rows.chunks(width).for_each(|row| lease.state.sequence.append_embedded(row));
+        Decode::new(lease, options.outputs.unwrap_or(Outputs::Last))
+    }
+
+    fn rewind_task(&self, length: usize) -> Result<Decode> {
+        let mut lease = self.core.lease()?;
+        let State { sequence, transcript } = &mut lease.state;
+        ensure!(
+            length <= sequence.len(),
+            InvalidArgument,
+            "can't rewind to {length} tokens: the session has {}",
+            sequence.len()
+        );
+        sequence.truncate(length);
+        sequence.require_outputs();
+        transcript.truncate(length);
+        Decode::new(lease, Outputs::Last)
+    }
+
+    fn answer(&self, mut lease: Lease, messages: Vec<Message>, options: &GenerateOptions) -> Result<Job> {
+        let prompt = self.core.model.encode_chat(messages.clone(), options)?;
+        self.check_room(0, prompt.len())?;
+        lease.state.sequence.replace(&prompt);
+        lease.state.transcript.replace(messages, prompt.len());
+        if options.reply == Some(false) {
+            return self.scheduler().submit(Generate::prompt_only(lease, options)?);
+        }
+        self.scheduler().submit(Generate::replying(lease, options)?)
+    }
+}
+
+fn no_outputs() -> crate::Error {
+    error!(
+        InvalidArgument,
+        "the session has no logits or hidden state: decode something first, and not with `outputs` = none"
+    )
+}

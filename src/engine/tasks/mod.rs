@@ -1,0 +1,61 @@
+//! The kinds of work that jobs do, as state machines that the driver calls in turn.
+
+mod decode;
+mod embed;
+mod generate;
+mod load;
+mod lookup;
+mod step;
+
+use std::sync::Arc;
+
+pub(super) use decode::Decode;
+pub(super) use embed::{Embed, Recipe};
+pub(super) use generate::Generate;
+pub(super) use load::Load;
+pub(super) use lookup::Lookup;
+pub(super) use step::{StepBuilder, StepResults};
+
+use super::job::Report;
+use super::model::LoadedModel;
+use crate::backend::Slice;
+use crate::error::Result;
+use crate::ir::ProgramId;
+
+/// An error from any call ends the task. None of them may take much longer than a slice.
+pub(super) trait Task: Send {
+    /// Does what needs no model, and says what comes next. It is also called while the task's step is in flight.
+    fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next>;
+
+    /// After [`Next::Step`]: adds as many rows to the step as there is room for, which may be none.
+    fn schedule(&mut self, _step: &mut StepBuilder<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the results of the rows that it added.
+    fn absorb(&mut self, _results: &StepResults<'_>, _report: &Report) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the job's result. `ending` is an error if the task failed or was cancelled, at any point.
+    fn finish(self: Box<Self>, ending: Result<()>, _report: &Report) -> Result<serde_json::Value> {
+        ending.map(|()| serde_json::json!({}))
+    }
+}
+
+pub(super) enum Next {
+    /// It has rows to run.
+    Step(Demand),
+    /// It has more to do on the host.
+    Again,
+    /// It waits for a thread that will wake the scheduler.
+    Blocked,
+    Finished,
+}
+
+pub(super) struct Demand {
+    pub model: Arc<LoadedModel>,
+    pub program: ProgramId,
+    /// It is one row, which someone is waiting to see.
+    pub is_decoding: bool,
+}

@@ -1,0 +1,87 @@
+//! Generation and chat.
+
+use std::ffi::c_char;
+
+use super::arguments::{self, Out};
+use super::boundary::boundary;
+use super::handles::Handle;
+use super::types::*;
+
+/// Starts a job that continues from the session's tokens. The session keeps every token that the job has streamed,
+/// even if the job fails. Cancelled, the job ends with IL_OK and the `finish_reason` cancelled.
+///
+/// Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: never blocks.
+/// Errors: IL_ERR_INVALID_ARGUMENT if the session is empty; IL_ERR_BUSY if the session is running a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_generate(
+    session: il_session,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            out.set(il_job::register(session.generate(&options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Replaces the transcript with [{"role": "user", "content": "Hello"}, ...], and starts a job that answers it as
+/// il_generate does. Only the tokens after those that the session already holds are run. The answer joins the
+/// transcript. Message text never becomes a control token.
+///
+/// Options: those of il_generate, `reply`, `template_args`.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: renders the template and tokenises on this thread, and then returns.
+/// Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_INVALID_ARGUMENT if the template refuses the
+/// messages; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_chat(
+    session: il_session,
+    messages_json: *const c_char,
+    n: usize,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            let messages = arguments::text(messages_json, n, "messages_json")?;
+            out.set(il_job::register(session.chat(messages, &options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Adds one message of plain text to the transcript, and answers as il_chat does. `role` is usually "user". For a
+/// "system" message, set `reply` to 0.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: as il_chat.
+/// Errors: those of il_chat.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_say(
+    session: il_session,
+    role: *const c_char,
+    text: *const c_char,
+    n: usize,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            let (role, text) = (arguments::c_text(role, "role")?, arguments::text(text, n, "text")?);
+            out.set(il_job::register(session.say(role, text, &options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}

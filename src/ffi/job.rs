@@ -1,0 +1,178 @@
+//! Jobs.
+
+use std::ffi::c_char;
+use std::time::Duration;
+
+use super::arguments::{Buffer, Out};
+use super::boundary::boundary;
+use super::handles::Handle;
+use super::types::*;
+use crate::Job;
+use crate::error::{Result, ensure};
+
+unsafe fn wait(
+    job: il_job,
+    timeout_ms: i32,
+    done: *mut i32,
+    how: fn(&Job, Option<Duration>) -> Result<bool>,
+) -> Result<()> {
+    let done = unsafe { Out::optional(done, "done") }?;
+    ensure!(timeout_ms >= -1, InvalidArgument, "`timeout_ms` is {timeout_ms}: pass 0 to poll, or -1 to block");
+    let ended = how(&*job.get()?, timeout_ms.try_into().ok().map(Duration::from_millis));
+    done.inspect(|place| place.set(i32::from(!matches!(ended, Ok(false)))));
+    ended.map(drop)
+}
+
+/// Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,
+/// gets 1 if the job has ended, also with an error.
+///
+/// Threading: unless the timeout is 0, it may do the work of any job on this thread.
+/// Errors: the job's own error, if it failed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_wait(job: il_job, timeout_ms: i32, done: *mut i32, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || wait(job, timeout_ms, done, Job::wait)) }
+}
+
+/// Like il_job_wait, but also returns when the job has made output or progress since this function last returned. To
+/// stream, call it and then read until nothing is left, and repeat until `done`.
+///
+/// Threading: as il_job_wait.
+/// Errors: those of il_job_wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_wait_output(
+    job: il_job,
+    timeout_ms: i32,
+    done: *mut i32,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || wait(job, timeout_ms, done, Job::wait_for_output)) }
+}
+
+/// Gives the job's progress, from 0 to 1. For a generation it follows the prompt, because the reply's length isn't
+/// known.
+///
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_progress(job: il_job, out: *mut f32, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            Out::new(out, "out")?.set(job.get()?.progress());
+            Ok(())
+        })
+    }
+}
+
+/// Reads a generation's stream of text. It never holds a control token, or any part of a stop string that ends the
+/// job.
+///
+/// Ownership: what you have not read stays until the job is released.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_read_text(
+    job: il_job,
+    out: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.read_text_up_to(cap))) }
+}
+
+/// Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included.
+///
+/// Ownership: as il_job_read_text.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_read_tokens(
+    job: il_job,
+    out: *mut il_token,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_tokens_up_to(cap))) }
+}
+
+/// Reads an embedding job's stream of vectors.
+///
+/// Ownership: as il_job_read_text.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_read_floats(
+    job: il_job,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_floats_up_to(cap))) }
+}
+
+/// Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `tokens`, `finish_reason`
+/// (eos, stop, length, context_full or cancelled), `prompt_tokens`, `reused_tokens`, `prompt_ms` and `generation_ms`.
+/// Later versions may add keys.
+///
+/// Threading: never blocks.
+/// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_result(
+    job: il_job,
+    json: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(json, cap, len)?.write_text(&job.get()?.result()?)) }
+}
+
+/// Takes the model of a load that has ended. It can be taken once.
+///
+/// Ownership: release `*out` with il_model_release. A model that is never taken goes with its job.
+/// Threading: never blocks.
+/// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it has no
+/// model.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_take_model(job: il_job, out: *mut il_model, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, job) = (Out::new(out, "out")?, job.get()?);
+            out.set(il_model::register(job.take_model()?, job.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Ends the job, unless it has ended already. Its session is free once this returns.
+///
+/// Threading: waits at most for the slice of host work that the job is in, and never for a model's step.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_cancel(job: il_job, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            job.get()?.cancel();
+            Ok(())
+        })
+    }
+}
+
+/// Cancels the job, and drops its unread output. Releasing "none" succeeds.
+///
+/// Ownership: the handle is stale afterwards.
+/// Threading: as il_job_cancel.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_release(job: il_job, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            if let Some(job) = job.release()? {
+                job.cancel();
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! Loading a model, and the calls that need no session.
+
+use std::ffi::c_char;
+
+use super::arguments::{self, Buffer, Out};
+use super::boundary::{boundary, c_string};
+use super::handles::Handle;
+use super::types::*;
+use crate::options::Backend;
+
+/// Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
+///
+/// Options: `weights`, `precision`, `kv`.
+///
+/// Ownership: release `*out` with il_model_release.
+/// Threading: blocks until it is done, and may do the work on this thread.
+/// Errors: IL_ERR_IO for a missing file; IL_ERR_BAD_MODEL for a damaged one; IL_ERR_UNSUPPORTED for an architecture
+/// or a setting that this library lacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_model_load(
+    runtime: il_runtime,
+    path: *const c_char,
+    options: il_options,
+    out: *mut il_model,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, runtime) = (Out::new(out, "out")?, runtime.get()?);
+            out.set(il_model::register(
+                runtime.load(arguments::c_text(path, "path")?, &options.read()?)?,
+                runtime.owner,
+            )?);
+            Ok(())
+        })
+    }
+}
+
+/// Starts il_model_load as a job. il_job_take_model gives the model.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: returns at once. But with `drive` = manual and `threads` = 1 no thread may be started, so this call
+/// itself reads the headers and the tokenizer and compiles the pipelines.
+/// Errors: those of il_model_load, here or as the job's error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_model_load_async(
+    runtime: il_runtime,
+    path: *const c_char,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, runtime) = (Out::new(out, "out")?, runtime.get()?);
+            out.set(il_job::register(
+                runtime.load_async(arguments::c_text(path, "path")?, &options.read()?)?,
+                runtime.owner,
+            )?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives the facts about a model.
+///
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_model_describe(
+    model: il_model,
+    out: *mut il_model_info,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, model) = (Out::sized(out)?, model.get()?);
+            let info = model.info();
+            out.set(il_model_info {
+                struct_size: size_of::<il_model_info>() as u32,
+                is_decoder: info.is_decoder.into(),
+                vocab_size: info.vocab_size as i32,
+                hidden_size: info.hidden_size as i32,
+                layers: info.layers as i32,
+                context: info.context as i32,
+                backend: if info.backend == Backend::Gpu { IL_BACKEND_GPU } else { IL_BACKEND_CPU },
+                reserved: 0,
+                weight_bytes: info.weight_bytes,
+                architecture: c_string(&info.architecture),
+                device: c_string(&info.device),
+            });
+            Ok(())
+        })
+    }
+}
+
+/// Turns text into tokens.
+///
+/// Options: `add_special`, `parse_special`.
+///
+/// Threading: tokenises on this thread.
+/// Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.json.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_tokenize(
+    model: il_model,
+    text: *const c_char,
+    n: usize,
+    options: il_options,
+    out: *mut il_token,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            Buffer::new(out, cap, len)?
+                .write(&model.get()?.tokenize(arguments::text(text, n, "text")?, &options.read()?)?)
+        })
+    }
+}
+
+/// Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
+///
+/// Threading: works on this thread.
+/// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
+/// model has no tokenizer.json.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_detokenize(
+    model: il_model,
+    tokens: *const il_token,
+    count: usize,
+    out: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            Buffer::new(out, cap, len)?
+                .write_text(&model.get()?.detokenize(arguments::slice(tokens, count, "tokens")?)?)
+        })
+    }
+}
+
+/// Gives the tokens that il_chat would run for the same messages and options.
+///
+/// Threading: renders and tokenises on this thread.
+/// Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_chat_tokenize(
+    model: il_model,
+    messages_json: *const c_char,
+    n: usize,
+    options: il_options,
+    out: *mut il_token,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, messages) = (Buffer::new(out, cap, len)?, arguments::text(messages_json, n, "messages_json")?);
+            out.write(&model.get()?.chat_tokenize(messages, &options.read()?)?)
+        })
+    }
+}
+
+/// Gives the `count` rows of `hidden_size` floats that il_decode_embeds takes in place of these tokens.
+///
+/// Threading: blocks until it is done, and may do the work on this thread.
+/// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_token_embeddings(
+    model: il_model,
+    tokens: *const il_token,
+    count: usize,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, model, tokens) =
+                (Buffer::new(out, cap, len)?, model.get()?, arguments::slice(tokens, count, "tokens")?);
+            if out.announce(count.saturating_mul(model.info().hidden_size))? {
+                out.write(&model.token_embeddings(tokens)?)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Releases a model. Its sessions, snapshots and jobs go on working, and its memory is freed with the last of them.
+/// Releasing "none" succeeds.
+///
+/// Ownership: the handle is stale afterwards.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_model_release(model: il_model, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || model.release().map(drop)) }
+}

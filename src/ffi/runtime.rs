@@ -1,0 +1,87 @@
+//! The runtime.
+
+use std::ffi::c_char;
+use std::time::Duration;
+
+use super::arguments::{Buffer, Out};
+use super::boundary::boundary;
+use super::handles::{Handle, NO_OWNER};
+use super::types::*;
+use crate::Runtime;
+
+/// Opens the device and starts the threads. One runtime serves any number of models.
+///
+/// Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`.
+///
+/// Ownership: release `*out` with il_runtime_release.
+/// Threading: blocks while the graphics drivers load, unless `backend` is cpu.
+/// Errors: IL_ERR_NO_DEVICE if `backend` is gpu, or `adapter` is set, and no adapter fits; IL_ERR_UNSUPPORTED if this
+/// CPU lacks the `cpu_kernels`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_create(
+    options: il_options,
+    out: *mut il_runtime,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            Out::new(out, "out")?.set(il_runtime::register(Runtime::new(&options.read()?)?, NO_OWNER)?);
+            Ok(())
+        })
+    }
+}
+
+/// Works on the runtime's jobs for about `budget_us` microseconds. With `drive` = manual, call it once a frame.
+/// `jobs_left`, which may be NULL, gets the number of jobs that have not ended.
+///
+/// Threading: returns early rather than wait for the GPU, or for another thread that is doing the work.
+/// Errors: only the common ones. A job's error goes to that job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_step(
+    runtime: il_runtime,
+    budget_us: u32,
+    jobs_left: *mut u32,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let jobs_left = Out::optional(jobs_left, "jobs_left")?;
+            let jobs = runtime.get()?.step(Duration::from_micros(budget_us.into()));
+            jobs_left.inspect(|place| place.set(jobs.try_into().unwrap_or(u32::MAX)));
+            Ok(())
+        })
+    }
+}
+
+/// Reads the log, a stream of lines: which device each model runs on and why, and warnings. The last 64 KiB are kept.
+///
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_read_log(
+    runtime: il_runtime,
+    out: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&runtime.get()?.read_log_up_to(cap))) }
+}
+
+/// Cancels the runtime's jobs, joins its threads, and releases its models, sessions, snapshots and jobs. Releasing
+/// "none" succeeds.
+///
+/// Ownership: the handle is stale afterwards.
+/// Threading: blocks until its threads have ended. Calls that other threads are blocked in return.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_release(runtime: il_runtime, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            if let Some(runtime) = runtime.release()? {
+                runtime.shut_down();
+            }
+            Ok(())
+        })
+    }
+}

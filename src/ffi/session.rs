@@ -1,0 +1,333 @@
+//! Sessions, token by token, and their snapshots.
+
+use std::ffi::c_char;
+
+use super::arguments::{self, Buffer, Out};
+use super::boundary::boundary;
+use super::handles::Handle;
+use super::types::*;
+
+/// Starts an empty session. It takes memory only as it fills.
+///
+/// Options: `context`.
+///
+/// Ownership: release `*out` with il_session_release.
+/// Threading: never blocks.
+/// Errors: IL_ERR_UNSUPPORTED if the model is an encoder.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_create(
+    model: il_model,
+    options: il_options,
+    out: *mut il_session,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, model) = (Out::new(out, "out")?, model.get()?);
+            out.set(il_session::register(model.session(&options.read()?)?, model.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Appends tokens and runs them: any number that fits the context.
+///
+/// Options: `outputs`.
+///
+/// Threading: blocks until it is done, and may do the work on this thread. Calls on different sessions are batched
+/// together.
+/// Errors: IL_ERR_INVALID_ARGUMENT for no tokens, or one outside the vocabulary; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if
+/// the session is running a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_decode(
+    session: il_session,
+    tokens: *const il_token,
+    count: usize,
+    options: il_options,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || session.get()?.decode(arguments::slice(tokens, count, "tokens")?, &options.read()?)) }
+}
+
+/// Starts il_decode as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session is as it
+/// was.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: never blocks.
+/// Errors: those of il_decode.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_decode_async(
+    session: il_session,
+    tokens: *const il_token,
+    count: usize,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            out.set(il_job::register(
+                session.decode_async(arguments::slice(tokens, count, "tokens")?, &options.read()?)?,
+                session.owner,
+            )?);
+            Ok(())
+        })
+    }
+}
+
+/// Appends `count` rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
+///
+/// Options: `outputs`.
+///
+/// Threading: as il_decode.
+/// Errors: IL_ERR_INVALID_ARGUMENT for no rows, or a number that isn't finite; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if
+/// the session is running a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_decode_embeds(
+    session: il_session,
+    rows: *const f32,
+    count: usize,
+    options: il_options,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let session = session.get()?;
+            let rows = arguments::slice(rows, count.saturating_mul(session.hidden_size()), "rows")?;
+            session.decode_embeds(rows, &options.read()?)
+        })
+    }
+}
+
+/// Starts il_decode_embeds as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
+/// is as it was.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: never blocks.
+/// Errors: those of il_decode_embeds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_decode_embeds_async(
+    session: il_session,
+    rows: *const f32,
+    count: usize,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            let rows = arguments::slice(rows, count.saturating_mul(session.hidden_size()), "rows")?;
+            out.set(il_job::register(session.decode_embeds_async(rows, &options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives the `vocab_size` logits of the last position, or those of each row of a decode with `outputs` = all.
+///
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or its last decode had `outputs` = none;
+/// IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_logits(
+    session: il_session,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let out = Buffer::new(out, cap, len)?;
+            session.get()?.with_logits(|logits| out.write(logits))?
+        })
+    }
+}
+
+/// Gives the hidden state after the final norm: `hidden_size` floats for each row that il_logits has.
+///
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: those of il_logits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_hidden(
+    session: il_session,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let out = Buffer::new(out, cap, len)?;
+            session.get()?.with_hidden(|hidden| out.write(hidden))?
+        })
+    }
+}
+
+/// Picks a token from the last logits. It is not appended: pass it to il_decode for that.
+///
+/// Options: `temperature`, `top_k`, `top_p`, `min_p`, `repeat_penalty`, `frequency_penalty`, `presence_penalty`,
+/// `logit_bias`, `seed`.
+///
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or its last decode had `outputs` = none; IL_ERR_BAD_MODEL
+/// if the logits aren't finite.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_sample(
+    session: il_session,
+    options: il_options,
+    out: *mut il_token,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            Out::new(out, "out")?.set(session.get()?.sample(&options.read()?)?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives every token that the session holds, with -1 for a row that was given as an embedding.
+///
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_tokens(
+    session: il_session,
+    out: *mut il_token,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&session.get()?.tokens())) }
+}
+
+/// Gives the chat transcript, as JSON that il_chat takes.
+///
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_messages(
+    session: il_session,
+    out: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&session.get()?.messages())) }
+}
+
+/// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+/// Otherwise the last token is run again, so that il_logits works.
+///
+/// Threading: blocks until it is done, and may do the work on this thread.
+/// Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_rewind(session: il_session, length: usize, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || session.get()?.rewind(length)) }
+}
+
+/// Starts il_session_rewind as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
+/// is as it was.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: never blocks.
+/// Errors: those of il_session_rewind.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_rewind_async(
+    session: il_session,
+    length: usize,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            out.set(il_job::register(session.rewind_async(length)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Makes a new session with the same state. The two share their KV pages, and neither affects the other.
+///
+/// Options: `context`, which defaults to this session's.
+///
+/// Ownership: release `*out` with il_session_release.
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: IL_ERR_CONTEXT_FULL if the tokens don't fit the new `context`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_fork(
+    session: il_session,
+    options: il_options,
+    out: *mut il_session,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            out.set(il_session::register(session.fork(&options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Releases a session. A job that it is running goes on. Releasing "none" succeeds.
+///
+/// Ownership: the handle is stale afterwards.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_session_release(session: il_session, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || session.release().map(drop)) }
+}
+
+/// Captures the session's tokens, KV cache, last outputs and transcript. The snapshot never changes, and shares the
+/// KV pages rather than copying them. It has no options.
+///
+/// Ownership: release `*out` with il_snapshot_release. It may outlive the session.
+/// Threading: never blocks. During a job it sees the last committed token.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_kv_snapshot(
+    session: il_session,
+    options: il_options,
+    out: *mut il_snapshot,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, session) = (Out::new(out, "out")?, session.get()?);
+            out.set(il_snapshot::register(session.snapshot(&options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives the session the state of a snapshot of any session of the same model. It has no options.
+///
+/// Ownership: the snapshot stays yours, and can be restored any number of times.
+/// Threading: never blocks.
+/// Errors: IL_ERR_WRONG_MODEL if the snapshot is of another il_model; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session
+/// is running a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_kv_restore(
+    session: il_session,
+    snapshot: il_snapshot,
+    options: il_options,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || session.get()?.restore(&*snapshot.get()?, &options.read()?)) }
+}
+
+/// Releases a snapshot. Sessions that were restored from it are not affected. Releasing "none" succeeds.
+///
+/// Ownership: the handle is stale afterwards.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_snapshot_release(snapshot: il_snapshot, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || snapshot.release().map(drop)) }
+}

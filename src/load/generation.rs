@@ -1,0 +1,75 @@
+//! What a model's files say about generating with it.
+
+use serde::Deserialize;
+
+use super::{Config, Folder};
+use crate::error::Result;
+use crate::options::SampleOptions;
+
+/// Keys of generation_config.json that change transformers' results, each with the value that does nothing.
+const NOT_APPLIED: [(&str, f64); 9] = [
+    ("num_beams", 1.0),
+    ("typical_p", 1.0),
+    ("no_repeat_ngram_size", 0.0),
+    ("min_new_tokens", 0.0),
+    ("epsilon_cutoff", 0.0),
+    ("eta_cutoff", 0.0),
+    ("bad_words_ids", f64::NAN),
+    ("suppress_tokens", f64::NAN),
+    ("stop_strings", f64::NAN),
+];
+
+#[derive(Debug, Default)]
+pub struct GenerationConfig {
+    pub sampling: SampleOptions,
+    /// The model asks not to be sampled.
+    pub greedy: bool,
+    pub max_tokens: Option<usize>,
+    /// From both config.json and generation_config.json, which often disagree.
+    pub eos: Vec<i32>,
+    pub not_applied: Vec<&'static str>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Tokens {
+    One(i32),
+    Several(Vec<i32>),
+}
+
+impl GenerationConfig {
+    pub fn read(folder: &Folder, model: &Config) -> Result<Self> {
+        let file = folder.config_or_empty("generation_config.json")?;
+        let sampling = SampleOptions {
+            temperature: file.get("temperature")?,
+            // −1 is a common way to say "off".
+            top_k: file.get::<i64>("top_k")?.map(|top_k| top_k.max(0)),
+            top_p: file.get("top_p")?,
+            min_p: file.get("min_p")?,
+            repeat_penalty: file.get("repetition_penalty")?,
+            ..SampleOptions::default()
+        };
+        sampling.check().map_err(|cause| file.invalid("a sampling key", &format!("is wrong: {cause}")))?;
+
+        let mut eos = Vec::new();
+        for config in [model, &file] {
+            match config.get("eos_token_id")? {
+                Some(Tokens::One(token)) => eos.push(token),
+                Some(Tokens::Several(tokens)) => eos.extend(tokens),
+                None => {}
+            }
+        }
+        let is_set = |key: &str, neutral: f64| matches!(file.get::<serde_json::Value>(key), Ok(Some(value)) if value.as_f64() != Some(neutral));
+        Ok(Self {
+            sampling,
+            greedy: file.get("do_sample")? == Some(false),
+            max_tokens: file.get("max_new_tokens")?,
+            eos,
+            not_applied: NOT_APPLIED
+                .into_iter()
+                .filter(|&(key, neutral)| is_set(key, neutral))
+                .map(|(key, _)| key)
+                .collect(),
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! A model's tokenizer.json. Unless asked, the spelling of a control token stays text.
+
+use std::collections::BTreeMap;
+
+use tokenizers::{AddedVocabulary, Model, OffsetType, PreTokenizer};
+
+use super::check_length;
+use crate::error::{Error, Result, error};
+use crate::load::Folder;
+
+const FILE: &str = "tokenizer.json";
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// The same added tokens as `inner` has, but matching the special ones too.
+    with_special: AddedVocabulary,
+    /// What the tokenizer puts before a text, and after it.
+    pub prefix: Vec<i32>,
+    pub suffix: Vec<i32>,
+    /// By role, such as `eos_token`.
+    pub named_tokens: BTreeMap<String, String>,
+    vocab: usize,
+}
+
+impl Tokenizer {
+    /// `None` if the folder has no tokenizer.
+    pub fn read(folder: &Folder) -> Result<Option<Self>> {
+        let Some(json) = folder.text(FILE)? else { return Ok(None) };
+        let damaged =
+            |cause| error!(BadModel, "{FILE} in {} is not valid ({cause}): download it again", folder.root().display());
+        let mut inner: tokenizers::Tokenizer = json.parse().map_err(damaged)?;
+        // These are left over from training. Batches are packed, and limits come from the model.
+        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+        let with_special = inner.get_added_vocabulary().clone();
+        inner.set_encode_special_tokens(true);
+
+        // Whatever the post-processor puts around one marked token is what it puts around any text.
+        let marked =
+            tokenizers::Encoding::from_tokens(vec![tokenizers::Token::new(u32::MAX, String::new(), (0, 0))], 0);
+        let wrapped = inner.post_process(marked, None, true).map_err(damaged)?;
+        let mut sides =
+            wrapped.get_ids().split(|&id| id == u32::MAX).map(|ids| ids.iter().map(|&id| id as i32).collect());
+        let (prefix, suffix) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+        Ok(Some(Self {
+            inner,
+            with_special,
+            prefix,
+            suffix,
+            named_tokens: read_named_tokens(folder)?,
+            vocab: usize::MAX,
+        }))
+    }
+
+    /// From now on, a token that a model of this size lacks is an error.
+    pub fn limited_to(self, vocab: usize) -> Self {
+        Self { vocab, ..self }
+    }
+
+    pub fn eos(&self) -> Option<i32> {
+        Some(self.inner.token_to_id(self.named_tokens.get("eos_token")?)? as i32)
+    }
+
+    /// Each added token's spelling, and whether it is special.
+    pub fn added_tokens(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.with_special.get_added_tokens_decoder().values().map(|token| (token.content.as_str(), token.special))
+    }
+
+    /// Without the prefix and the suffix.
+    pub fn encode(&self, text: &str, parse_special: bool) -> Result<Vec<i32>> {
+        self.run(if parse_special { &self.with_special } else { self.inner.get_added_vocabulary() }, text, None)
+    }
+
+    /// Finds the control tokens in `text`, then removes each `mask` from what is left and encodes that as text.
+    pub(super) fn encode_masked(&self, text: &str, mask: char) -> Result<Vec<i32>> {
+        self.run(&self.with_special, text, Some(mask).filter(|&mask| text.contains(mask)))
+    }
+
+    /// Puts the prefix and the suffix around `tokens`.
+    pub fn wrap(&self, tokens: &[i32]) -> Result<Vec<i32>> {
+        self.checked([&self.prefix, tokens, &self.suffix].concat())
+    }
+
+    /// Bytes that aren't UTF-8 become U+FFFD.
+    pub fn decode(&self, tokens: &[i32], skip_special: bool) -> Result<String> {
+        self.inner.decode(bytemuck::cast_slice(tokens), skip_special).map_err(failed)
+    }
+
+    fn run(&self, added: &AddedVocabulary, text: &str, mask: Option<char>) -> Result<Vec<i32>> {
+        check_length("the text", text.len())?;
+        let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
+        if let Some(mask) = mask {
+            pieces.normalize(|piece| piece.replace(mask, "")).map_err(failed)?;
+        }
+        if let Some(splitter) = self.inner.get_pre_tokenizer() {
+            splitter.pre_tokenize(&mut pieces).map_err(failed)?;
+        }
+        pieces.tokenize(|piece| self.inner.get_model().tokenize(piece.get())).map_err(failed)?;
+        let encoding = pieces.into_encoding(None, 0, OffsetType::None).map_err(failed)?;
+        self.checked(encoding.get_ids().iter().map(|&id| id as i32).collect())
+    }
+
+    fn checked(&self, tokens: Vec<i32>) -> Result<Vec<i32>> {
+        match tokens.iter().find(|&&token| token as usize >= self.vocab) {
+            Some(token) => Err(error!(
+                BadModel,
+                "{FILE} gave token {token}, but the model has only {}: do they belong together?", self.vocab
+            )),
+            None => Ok(tokens),
+        }
+    }
+}
+
+fn failed(cause: tokenizers::Error) -> Error {
+    error!(BadModel, "the model's tokenizer failed on this text: {cause}")
+}
+
+fn read_named_tokens(folder: &Folder) -> Result<BTreeMap<String, String>> {
+    let mut named = BTreeMap::new();
+    for file in ["special_tokens_map.json", "tokenizer_config.json"] {
+        let fields: BTreeMap<String, serde_json::Value> = folder.config_or_empty(file)?.read()?;
+        for (role, token) in fields.into_iter().filter(|(key, _)| key.ends_with("_token")) {
+            named.extend(token.as_str().or(token["content"].as_str()).map(|spelling| (role, spelling.to_owned())));
+        }
+    }
+    Ok(named)
+}
