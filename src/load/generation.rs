@@ -6,7 +6,9 @@ use super::{Config, Folder};
 use crate::error::Result;
 use crate::options::SampleOptions;
 
-/// Keys of generation_config.json that change transformers' results, each with the value that does nothing.
+const FILE: &str = "generation_config.json";
+
+/// Keys that change transformers' results, each with the value that does nothing.
 const NOT_APPLIED: [(&str, f64); 9] = [
     ("num_beams", 1.0),
     ("typical_p", 1.0),
@@ -39,7 +41,7 @@ enum Tokens {
 
 impl GenerationConfig {
     pub fn read(folder: &Folder, model: &Config) -> Result<Self> {
-        let file = folder.config_or_empty("generation_config.json")?;
+        let file = folder.config_or_empty(FILE)?;
         let sampling = SampleOptions {
             temperature: file.get("temperature")?,
             // −1 is a common way to say "off".
@@ -50,6 +52,10 @@ impl GenerationConfig {
             ..SampleOptions::default()
         };
         sampling.check().map_err(|cause| file.invalid("a sampling key", &format!("is wrong: {cause}")))?;
+
+        // transformers leaves `do_sample` out when it is false. A file that shapes the distribution implies it.
+        let samples = file.get("do_sample")?.unwrap_or(sampling.shapes_distribution());
+        let greedy = !samples && folder.has(FILE);
 
         let mut eos = Vec::new();
         for config in [model, &file] {
@@ -62,7 +68,7 @@ impl GenerationConfig {
         let is_set = |key: &str, neutral: f64| matches!(file.get::<serde_json::Value>(key), Ok(Some(value)) if value.as_f64() != Some(neutral));
         Ok(Self {
             sampling,
-            greedy: file.get("do_sample")? == Some(false),
+            greedy,
             max_tokens: file.get("max_new_tokens")?,
             eos,
             not_applied: NOT_APPLIED

@@ -166,7 +166,8 @@ option_set! {
 option_set! {
     /// Options of [`Session::sample`](crate::Session::sample). Unset keys follow the model's generation_config.json.
     SampleOptions {
-        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         temperature: f64 = 0.0..=1000.0,
         /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
         top_k: i64 = 0..=MAX_COUNT,
@@ -185,6 +186,12 @@ option_set! {
         logit_bias: Json,
         /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
         seed: i64,
+    }
+}
+
+impl SampleOptions {
+    pub(crate) fn shapes_distribution(&self) -> bool {
+        self.temperature.is_some() || self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
     }
 }
 

@@ -47,8 +47,8 @@ impl Sampler {
             ensure!(bias.is_finite(), InvalidArgument, "`logit_bias` for token {token} is too large: ±100 is plenty");
         }
         let defaults = &model.sampling;
-        // A caller who shapes the distribution wants it sampled, whatever the model says.
-        let greedy = model.greedy && options.top_k.is_none() && options.top_p.is_none() && options.min_p.is_none();
+        // A caller who shapes or seeds the distribution wants it sampled, whatever the model says.
+        let greedy = model.greedy && !options.shapes_distribution() && options.seed.is_none();
         let temperature = options.temperature.or(greedy.then_some(0.0)).or(defaults.temperature);
         Ok(Self {
             temperature: temperature.unwrap_or(1.0) as f32,

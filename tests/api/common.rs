@@ -1,0 +1,145 @@
+//! Short ways to set a test up and to read its references.
+
+use std::fs;
+use std::path::Path;
+
+use inlay::options::*;
+use inlay::{Job, Model, Runtime, Session, Status, Token};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{data, unless_available};
+
+pub fn cpu_options() -> RuntimeOptions {
+    RuntimeOptions::default().backend(Backend::Cpu)
+}
+
+pub fn cpu() -> Runtime {
+    Runtime::new(&cpu_options()).unwrap()
+}
+
+/// Nothing happens on it unless the test steps or waits.
+pub fn manual() -> Runtime {
+    Runtime::new(&cpu_options().drive(Drive::Manual).threads(1)).unwrap()
+}
+
+pub fn gpu() -> Option<Runtime> {
+    unless_available(Runtime::new(&RuntimeOptions::default().backend(Backend::Gpu)))
+}
+
+/// The reference, and each tier that this CPU has.
+pub fn cpu_tiers() -> impl Iterator<Item = Runtime> {
+    let tiers = [CpuKernels::Reference, CpuKernels::Portable, CpuKernels::Avx2, CpuKernels::Avx512];
+    tiers.into_iter().filter_map(|tier| Runtime::new(&cpu_options().cpu_kernels(tier)).ok())
+}
+
+pub fn exact() -> ModelOptions {
+    ModelOptions::default().precision(Precision::Exact)
+}
+
+pub fn tiny_llama(runtime: &Runtime) -> Model {
+    runtime.load(data("tiny-llama"), &exact()).unwrap()
+}
+
+pub fn session(model: &Model, tokens: &[Token]) -> Session {
+    let session = model.session(&Default::default()).unwrap();
+    if !tokens.is_empty() {
+        session.decode(tokens, &Default::default()).unwrap();
+    }
+    session
+}
+
+/// Tokens of tiny-llama's that aren't special, and differ with `seed`.
+pub fn some_tokens(count: usize, seed: usize) -> Vec<Token> {
+    (0..count).map(|index| (3 + (index * index * 31 + index * 7 + seed * 101) % 397) as Token).collect()
+}
+
+pub fn greedy(max_tokens: i64) -> GenerateOptions {
+    GenerateOptions::default().max_tokens(max_tokens).ignore_eos(true).sampling(SampleOptions::default().temperature(0))
+}
+
+pub fn seeded(max_tokens: i64, seed: i64) -> GenerateOptions {
+    greedy(max_tokens).sampling(SampleOptions::default().seed(seed))
+}
+
+/// Waits for a job, and gives its result.
+pub fn finish(job: &Job) -> Value {
+    assert!(job.wait(None).unwrap());
+    serde_json::from_str(&job.result().unwrap()).unwrap()
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: inlay::Result<T>, status: Status, words: &str) {
+    let Err(error) = result else { panic!("expected {status:?} about {words:?}, but it worked") };
+    assert!(
+        error.status() == status && error.message().contains(words),
+        "expected {status:?} about {words:?}, got {error:?}"
+    );
+}
+
+pub fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+pub fn read_floats(path: &Path) -> Vec<f32> {
+    fs::read(path).unwrap().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect()
+}
+
+pub fn field<T: serde::de::DeserializeOwned>(json: &Value, key: &str) -> T {
+    T::deserialize(&json[key]).unwrap()
+}
+
+pub fn cosine(left: &[f32], right: &[f32]) -> f64 {
+    assert_eq!(left.len(), right.len());
+    let dot =
+        |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>();
+    dot(left, right) / (dot(left, left) * dot(right, right)).sqrt()
+}
+
+/// The largest difference, as a share of the largest expected value.
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
+    assert!(actual.len() == expected.len() && actual.iter().all(|value| value.is_finite()));
+    let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    actual.iter().zip(expected).fold(0.0, |worst, (actual, expected)| (actual - expected).abs().max(worst)) / largest
+}
+
+/// A copy of a fixture that a test may change.
+pub struct Scratch(pub TempDir);
+
+impl Scratch {
+    pub fn of(fixture: &str) -> Self {
+        fn copy(from: &Path, to: &Path) {
+            fs::create_dir_all(to).unwrap();
+            for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+                match entry.path().is_dir() {
+                    true => copy(&entry.path(), &to.join(entry.file_name())),
+                    false => fs::write(to.join(entry.file_name()), fs::read(entry.path()).unwrap()).unwrap(),
+                }
+            }
+        }
+        let folder = tempfile::Builder::new().prefix("my 模型 🦀").tempdir().unwrap();
+        copy(&data(fixture), folder.path());
+        Self(folder)
+    }
+
+    pub fn write(self, file: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.0.path().join(file), contents).unwrap();
+        self
+    }
+
+    pub fn remove(self, file: &str) -> Self {
+        fs::remove_file(self.0.path().join(file)).unwrap();
+        self
+    }
+
+    /// Sets top-level keys of a JSON file.
+    pub fn set(self, file: &str, changes: Value) -> Self {
+        let mut json = read_json(&self.0.path().join(file));
+        json.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.write(file, json.to_string())
+    }
+
+    pub fn load(&self, runtime: &Runtime) -> inlay::Result<Model> {
+        runtime.load(self.0.path(), &exact())
+    }
+}

@@ -1,0 +1,124 @@
+//! Encoders against sentence-transformers (`tests/reference`), and the options of embedding.
+
+use std::path::Path;
+
+use inlay::options::*;
+use inlay::{Model, Runtime, Status};
+use serde_json::json;
+
+use crate::common::*;
+use crate::support::{MINILM, data, hub_model};
+
+fn assert_matches_reference(runtime: &Runtime, folder: &Path, references: &str, options: &ModelOptions) {
+    let (model, gold) = (runtime.load(folder, options).unwrap(), read_json(&data(references).join("embeddings.json")));
+    let vectors = read_floats(&data(references).join(field::<String>(&gold, "vectors_bin")));
+    let cases: Vec<_> =
+        gold["cases"].as_array().unwrap().iter().zip(vectors.chunks(field(&gold, "dimensions"))).collect();
+    let mut worst = 1.0f64;
+    // Each alone, and then all those without a prompt in one call.
+    let together: Vec<_> = cases.iter().copied().filter(|(case, _)| case["prompt_name"].is_null()).collect();
+    for group in cases.chunks(1).chain([&together[..]]) {
+        let texts: Vec<String> = group.iter().map(|(case, _)| field(case, "text")).collect();
+        let options = group[0].0["prompt_name"].as_str().map(|name| EmbedOptions::default().prompt_name(name));
+        let embeddings = model.embed(&texts, &options.unwrap_or_default()).unwrap();
+        assert_eq!(
+            embeddings.token_counts,
+            group.iter().map(|(case, _)| field(case, "tokens")).collect::<Vec<usize>>()
+        );
+        assert_eq!(embeddings.values.len(), group.len() * embeddings.dimensions);
+        for ((case, expected), actual) in group.iter().zip(embeddings.values.chunks(embeddings.dimensions)) {
+            assert!(cosine(actual, expected) > 0.9999 && relative_error(actual, expected) < 0.01, "{case}");
+            worst = worst.min(cosine(actual, expected));
+        }
+    }
+    println!("{references} on {}: worst cosine {worst:.8}", model.info().device);
+}
+
+#[test]
+fn tiny_bert_matches_sentence_transformers_on_each_cpu_tier() {
+    cpu_tiers().for_each(|runtime| assert_matches_reference(&runtime, &data("tiny-bert"), "tiny-bert", &exact()));
+}
+
+#[test]
+fn tiny_bert_matches_sentence_transformers_on_gpu() {
+    let Some(runtime) = gpu() else { return };
+    assert_matches_reference(&runtime, &data("tiny-bert"), "tiny-bert", &exact());
+}
+
+#[test]
+fn minilm_matches_sentence_transformers_on_cpu() {
+    let Some(folder) = hub_model(MINILM) else { return };
+    assert_matches_reference(&cpu(), &folder, "minilm-l6", &exact());
+    assert_matches_reference(&cpu(), &folder, "minilm-l6", &Default::default());
+}
+
+#[test]
+fn minilm_matches_sentence_transformers_on_gpu() {
+    let (Some(runtime), Some(folder)) = (gpu(), hub_model(MINILM)) else { return };
+    assert_matches_reference(&runtime, &folder, "minilm-l6", &Default::default());
+}
+
+#[test]
+fn the_layout_of_newer_sentence_transformers_means_the_same() {
+    let modules = json!([
+        {"path": "", "type": "sentence_transformers.base.modules.transformer.Transformer"},
+        {"path": "1_Pooling", "type": "sentence_transformers.sentence_transformer.modules.pooling.Pooling"},
+    ]);
+    let folder = Scratch::of("tiny-bert")
+        .write("modules.json", modules.to_string())
+        .write("1_Pooling/config.json", r#"{"pooling_mode": "cls", "include_prompt": true}"#)
+        .write("sentence_bert_config.json", "{}")
+        .set("tokenizer_config.json", json!({"model_max_length": 48}));
+    assert_matches_reference(&cpu(), folder.0.path(), "tiny-bert", &exact());
+}
+
+fn embed(model: &Model, texts: &[&str], options: EmbedOptions) -> Vec<f32> {
+    model.embed(texts, &options).unwrap().values
+}
+
+#[test]
+fn options_override_the_models_files() {
+    let runtime = cpu();
+    let model = runtime.load(data("tiny-bert"), &exact()).unwrap();
+    let whole = embed(&model, &["the river"], EmbedOptions::default());
+    let short = embed(&model, &["the river"], EmbedOptions::default().dimensions(7).normalize(true));
+    assert!(cosine(&short, &whole[..7]) > 0.999_999);
+    assert!((short.iter().map(|value| value * value).sum::<f32>() - 1.0).abs() < 1e-5);
+
+    // An empty text is two tokens, so its mean lies halfway between its first and its last.
+    let [mean, first, last] = [Pooling::Mean, Pooling::Cls, Pooling::Last]
+        .map(|mode| embed(&model, &[""], EmbedOptions::default().pooling(mode)));
+    let halfway: Vec<_> = first.iter().zip(&last).map(|(first, last)| (first + last) / 2.0).collect();
+    assert!(first != last && relative_error(&mean, &halfway) < 1e-6);
+}
+
+#[test]
+fn any_number_of_texts_gives_the_bits_that_each_gives_alone() {
+    let runtime = cpu();
+    let model = runtime.load(data("tiny-bert"), &Default::default()).unwrap();
+    let kinds = ["", "a", "the river runs past the town", &"many words and ".repeat(30)];
+    let alone: Vec<_> = kinds.iter().flat_map(|text| embed(&model, &[text], EmbedOptions::default())).collect();
+    assert!(embed(&model, &kinds.repeat(400), EmbedOptions::default()) == alone.repeat(400));
+    assert!(embed(&model, &[], EmbedOptions::default()).is_empty());
+}
+
+#[test]
+fn what_cannot_be_done_is_refused() {
+    let runtime = cpu();
+    let model = runtime.load(data("tiny-bert"), &Default::default()).unwrap();
+    let refusal = |options: EmbedOptions| model.embed(&["short", &"long ".repeat(99)], &options);
+    assert_refused(refusal(EmbedOptions::default().truncate(false)), Status::ContextFull, "text 1");
+    assert_refused(refusal(EmbedOptions::default().dimensions(41)), Status::InvalidArgument, "only 40");
+    assert_refused(refusal(EmbedOptions::default().prompt_name("passage")), Status::InvalidArgument, "query");
+    assert_refused(model.session(&Default::default()), Status::Unsupported, "encoder");
+    assert_refused(tiny_llama(&runtime).embed(&["text"], &Default::default()), Status::Unsupported, "decoder");
+
+    let dense = json!([{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]);
+    assert_refused(
+        Scratch::of("tiny-bert").write("modules.json", dense.to_string()).load(&runtime),
+        Status::Unsupported,
+        "Dense",
+    );
+    let max_pooling = Scratch::of("tiny-bert").set("1_Pooling/config.json", json!({"pooling_mode_max_tokens": true}));
+    assert_refused(max_pooling.load(&runtime), Status::Unsupported, "pooling_mode_max_tokens");
+}

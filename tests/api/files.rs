@@ -1,0 +1,109 @@
+//! Model folders as people have them, whole and broken.
+
+use std::fs;
+
+use inlay::Status;
+use serde_json::json;
+
+use crate::common::*;
+use crate::support::data;
+
+const SHARD: &str = "model-00002-of-00002.safetensors";
+
+fn fixture(file: &str) -> Vec<u8> {
+    fs::read(data("tiny-llama").join(file)).unwrap()
+}
+
+fn configured(changes: serde_json::Value) -> Scratch {
+    Scratch::of("tiny-llama").set("config.json", changes)
+}
+
+#[test]
+fn other_spellings_of_a_folder_give_the_same_logits() {
+    let runtime = cpu();
+    let logits = |model: inlay::Result<inlay::Model>| session(&model.unwrap(), &some_tokens(70, 0)).logits().unwrap();
+    let expected = logits(Ok(tiny_llama(&runtime)));
+    for path in ["tiny-llama/", "tiny-llama/config.json", &format!("tiny-llama/{SHARD}")] {
+        assert!(logits(runtime.load(data(path), &exact())) == expected, "{path}");
+    }
+
+    let mut scaling = read_json(&data("tiny-llama/config.json"))["rope_parameters"].clone();
+    let theta = scaling.as_object_mut().unwrap().remove("rope_theta");
+    let older = configured(json!({"rope_parameters": null, "rope_scaling": scaling, "rope_theta": theta}));
+
+    let from_windows = |folder: Scratch, file| {
+        folder.write(file, format!("\u{feff}{}", String::from_utf8(fixture(file)).unwrap().replace('\n', "\r\n")))
+    };
+    let files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors.index.json"];
+    let windows = files.into_iter().fold(Scratch::of("tiny-llama"), from_windows);
+
+    // One more byte of header leaves every tensor at an odd address.
+    let mut shard = fixture(SHARD);
+    let header_bytes = u64::from_le_bytes(shard[..8].try_into().unwrap());
+    shard.insert(8 + header_bytes as usize, b' ');
+    shard[..8].copy_from_slice(&(header_bytes + 1).to_le_bytes());
+    let unaligned = Scratch::of("tiny-llama").write(SHARD, shard);
+
+    let stray = Scratch::of("tiny-llama").write("model.safetensors", "not in the index");
+    for folder in [older, windows, unaligned, stray] {
+        assert!(logits(folder.load(&runtime)) == expected);
+    }
+}
+
+#[test]
+fn the_files_are_not_needed_after_loading() {
+    let (runtime, folder) = (cpu(), Scratch::of("tiny-llama"));
+    let model = folder.load(&runtime).unwrap();
+    drop(folder.write(SHARD, ""));
+    assert!(session(&model, &[5, 6]).logits().unwrap() == session(&tiny_llama(&runtime), &[5, 6]).logits().unwrap());
+}
+
+#[test]
+fn a_model_without_a_tokenizer_serves_token_level_calls() {
+    let runtime = cpu();
+    let model = Scratch::of("tiny-llama").remove("tokenizer.json").load(&runtime).unwrap();
+    assert_eq!(finish(&session(&model, &[5]).generate(&greedy(3)).unwrap())["finish_reason"], "length");
+    assert_refused(model.tokenize("text", &Default::default()), Status::Io, "has no tokenizer.json");
+}
+
+#[test]
+fn each_broken_folder_has_its_own_message() {
+    let (runtime, whole) = (cpu(), || Scratch::of("tiny-llama"));
+    let index = "model.safetensors.index.json";
+    let cases = [
+        (whole().remove("config.json"), Status::Io, "has no config.json"),
+        (whole().remove(SHARD), Status::Io, SHARD),
+        (whole().remove(index), Status::Io, "has no model.safetensors"),
+        (whole().remove(index).write("pytorch_model.bin", ""), Status::Unsupported, "pytorch_model.bin"),
+        (whole().write(SHARD, "version https://git-lfs.github.com/spec/v1\n"), Status::BadModel, "Git LFS pointer"),
+        (whole().write(SHARD, "\n<!DOCTYPE html>"), Status::BadModel, "HTML page"),
+        (whole().write(SHARD, &fixture(SHARD)[..9000]), Status::BadModel, "cut off"),
+        (whole().write(SHARD, ""), Status::BadModel, "cut off"),
+        (whole().write("config.json", "{\"a\": "), Status::BadModel, "config.json is not valid JSON"),
+        (whole().write("tokenizer.json", "{}"), Status::BadModel, "tokenizer.json"),
+        (whole().set(index, json!({"weight_map": {"a": "../other.safetensors"}})), Status::BadModel, "outside"),
+        (configured(json!({"model_type": "rwkv"})), Status::Unsupported, "\"rwkv\""),
+        (
+            configured(json!({"quantization_config": {"quant_method": "awq"}})),
+            Status::Unsupported,
+            "quantization_config",
+        ),
+        (
+            configured(json!({"rope_parameters": {"rope_type": "spiral"}})),
+            Status::Unsupported,
+            "`rope_type` = \"spiral\"",
+        ),
+        (configured(json!({"hidden_act": "mish"})), Status::Unsupported, "hidden_act"),
+        (configured(json!({"hidden_size": null})), Status::BadModel, "`hidden_size`"),
+        (configured(json!({"num_attention_heads": 0})), Status::BadModel, "`num_attention_heads`"),
+        (configured(json!({"num_key_value_heads": 4})), Status::BadModel, "must divide"),
+        (configured(json!({"vocab_size": 1u64 << 40})), Status::BadModel, "`vocab_size`"),
+        (configured(json!({"intermediate_size": 161})), Status::BadModel, "[161, 96]"),
+        (configured(json!({"num_hidden_layers": 1_000_000})), Status::BadModel, "model.layers.2."),
+    ];
+    for (folder, status, words) in cases {
+        assert_refused(folder.load(&runtime), status, words);
+    }
+    assert_refused(runtime.load("no/such/model", &exact()), Status::Io, "no/such/model");
+    assert_refused(runtime.load(data("prose.txt"), &exact()), Status::Unsupported, "not a model folder");
+}

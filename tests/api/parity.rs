@@ -1,0 +1,128 @@
+//! Decoders against transformers (`tests/reference`), and the fast paths against the exact one.
+
+use std::path::Path;
+
+use inlay::options::*;
+use inlay::{Model, Runtime, Token};
+
+use crate::common::*;
+use crate::support::{SMOLLM2, data, hub_model};
+
+fn assert_matches_transformers(runtime: &Runtime, folder: &Path, references: &str) {
+    let (model, gold) = (runtime.load(folder, &exact()).unwrap(), read_json(&data(references).join("gold.json")));
+    let session = session(&model, &field::<Vec<Token>>(&gold, "prompt_ids"));
+    let (logits, expected) =
+        (session.logits().unwrap(), read_floats(&data(references).join(field::<String>(&gold, "last_logits_bin"))));
+    let (cosine, error) = (cosine(&logits, &expected), relative_error(&logits, &expected));
+    println!("{references} on {}: cosine {cosine:.10}, relative error {error:.1e}", model.info().device);
+    assert!(cosine > 0.9999 && error < 1e-4);
+    assert!(relative_error(&session.hidden().unwrap(), &field::<Vec<f32>>(&gold, "last_hidden")) < 1e-4);
+    assert_eq!(
+        session.sample(&SampleOptions::default().temperature(0)).unwrap(),
+        field::<Token>(&gold, "prefill_argmax")
+    );
+    assert_eq!(finish(&session.generate(&greedy(24)).unwrap())["tokens"], gold["continuation"]);
+}
+
+#[test]
+fn tiny_llama_matches_transformers_on_each_cpu_tier() {
+    cpu_tiers().for_each(|runtime| assert_matches_transformers(&runtime, &data("tiny-llama"), "tiny-llama"));
+}
+
+#[test]
+fn tiny_llama_matches_transformers_on_gpu() {
+    let Some(runtime) = gpu() else { return };
+    assert_matches_transformers(&runtime, &data("tiny-llama"), "tiny-llama");
+}
+
+#[test]
+fn smollm2_matches_transformers_on_cpu() {
+    let Some(folder) = hub_model(SMOLLM2) else { return };
+    assert_matches_transformers(&cpu(), &folder, "smollm2-135m");
+}
+
+#[test]
+fn smollm2_matches_transformers_on_gpu() {
+    let (Some(runtime), Some(folder)) = (gpu(), hub_model(SMOLLM2)) else { return };
+    assert_matches_transformers(&runtime, &folder, "smollm2-135m");
+}
+
+fn assert_same_text_handling(folder: &Path, references: &str) {
+    let (runtime, cases) = (cpu(), read_json(&data(references).join("text.json")));
+    let model = runtime.load(folder, &Default::default()).unwrap();
+    for case in cases["tokenize"].as_array().unwrap() {
+        let (text, bare): (String, Vec<Token>) = (field(case, "text"), field(case, "bare_ids"));
+        assert_eq!(model.tokenize(&text, &Default::default()).unwrap(), field::<Vec<Token>>(case, "ids"), "{text}");
+        assert_eq!(model.tokenize(&text, &TokenizeOptions::default().add_special(false)).unwrap(), bare, "{text}");
+        assert_eq!(model.detokenize(&bare).unwrap(), case["decoded"]);
+    }
+    for case in cases["chat"].as_array().unwrap() {
+        let tokens = model.chat_tokenize(&case["messages"].to_string(), &Default::default()).unwrap();
+        assert_eq!(tokens, field::<Vec<Token>>(case, "ids"), "{}", case["messages"]);
+    }
+}
+
+#[test]
+fn tiny_llama_tokenizes_as_transformers_does() {
+    assert_same_text_handling(&data("tiny-llama"), "tiny-llama");
+}
+
+#[test]
+fn smollm2_tokenizes_as_transformers_does() {
+    let Some(folder) = hub_model(SMOLLM2) else { return };
+    assert_same_text_handling(&folder, "smollm2-135m");
+}
+
+fn log_probabilities(logits: &[f32]) -> impl Iterator<Item = f64> {
+    let peak = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
+    let normaliser = peak + logits.iter().map(|&logit| (f64::from(logit) - peak).exp()).sum::<f64>().ln();
+    logits.iter().map(move |&logit| f64::from(logit) - normaliser)
+}
+
+/// For each of `others`, the mean KL divergence of its predictions from those of `exact`.
+fn mean_divergences<const N: usize>(exact: &Model, others: &[Model; N], tokens: &[Token]) -> [f64; N] {
+    let (vocab, reference, sessions) =
+        (exact.info().vocab_size, session(exact, &[]), others.each_ref().map(|model| session(model, &[])));
+    let mut means = [0.0; N];
+    for chunk in tokens.chunks(250) {
+        let logits = |session: &inlay::Session| {
+            session.decode(chunk, &DecodeOptions::default().outputs(Outputs::All)).unwrap();
+            session.logits().unwrap()
+        };
+        let expected = logits(&reference);
+        assert_eq!(expected.len(), chunk.len() * vocab);
+        for (mean, session) in means.iter_mut().zip(&sessions) {
+            for (expected, actual) in expected.chunks(vocab).zip(logits(session).chunks(vocab)) {
+                let terms = log_probabilities(expected).zip(log_probabilities(actual)).map(|(p, q)| p.exp() * (p - q));
+                *mean += terms.sum::<f64>() / tokens.len() as f64;
+            }
+        }
+    }
+    means
+}
+
+#[test]
+fn smollm2_stays_close_to_exact_on_prose() {
+    let (runtime, Some(folder)) = (cpu(), hub_model(SMOLLM2)) else { return };
+    let exact = runtime.load(&folder, &exact()).unwrap();
+    let tokens = exact.tokenize(&std::fs::read_to_string(data("prose.txt")).unwrap(), &Default::default()).unwrap();
+    let others = [Weights::Stored, Weights::Q8_0, Weights::Q4_0];
+    let others = others.map(|weights| runtime.load(&folder, &ModelOptions::default().weights(weights)).unwrap());
+    let [defaults, q8, q4] = mean_divergences(&exact, &others, &tokens[..2000]);
+    println!("mean KL divergence from exact: defaults {defaults:.2e}, q8_0 {q8:.4}, q4_0 {q4:.3}");
+    // llama.cpp's q4_0 has 0.26 on news text.
+    assert!(defaults < 0.001 && q8 < 0.006 && q4 < 0.3);
+    assert!(0.0 < defaults && defaults < q8 && q8 < q4, "each setting must have its effect");
+}
+
+#[test]
+fn every_weight_format_agrees_between_cpu_and_gpu() {
+    let (cpu, Some(gpu)) = (cpu(), gpu()) else { return };
+    for weights in [Weights::F32, Weights::Bf16, Weights::Q8_0, Weights::Q4_0] {
+        let [on_cpu, on_gpu] = [&cpu, &gpu].map(|runtime| {
+            let model = runtime.load(data("tiny-llama"), &exact().weights(weights)).unwrap();
+            session(&model, &some_tokens(70, 0)).logits().unwrap()
+        });
+        assert!(relative_error(&on_gpu, &on_cpu) < 1e-4, "{weights:?}");
+    }
+}

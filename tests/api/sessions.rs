@@ -1,0 +1,178 @@
+//! However a session came by its tokens, it has the logits of a fresh prefill of them.
+
+use std::time::Duration;
+
+use inlay::options::*;
+use inlay::{Model, Runtime, Session, Status, Token};
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
+use crate::common::*;
+use crate::support::data;
+
+/// Bit for bit on the CPU, and within tolerance on a GPU.
+#[track_caller]
+fn assert_as_fresh(model: &Model, session: &Session, tokens: &[Token]) {
+    assert_eq!(session.tokens(), tokens);
+    let (actual, fresh) = (session.logits().unwrap(), crate::common::session(model, tokens).logits().unwrap());
+    let last_row = &actual[actual.len() - fresh.len()..];
+    match model.info().backend {
+        Backend::Cpu => assert!(last_row == fresh),
+        _ => assert!(relative_error(last_row, &fresh) < 1e-4),
+    }
+}
+
+fn assert_any_chunking_and_batch_agree(model: &Model) {
+    // More than one step holds, and more sessions than one step has logits for.
+    let tokens = some_tokens(600, 0);
+    for chunk in [1, 7, 32, 129] {
+        let session = session(model, &[]);
+        tokens.chunks(chunk).for_each(|chunk| session.decode(chunk, &Default::default()).unwrap());
+        assert_as_fresh(model, &session, &tokens);
+    }
+    let prompts: Vec<_> =
+        (0..70).map(|seed| some_tokens(if seed == 3 { 600 } else { 1 + seed % 5 * 9 }, seed)).collect();
+    let sessions: Vec<_> = prompts.iter().map(|_| session(model, &[])).collect();
+    let start = |(session, prompt): (&Session, &Vec<Token>)| session.decode_async(prompt, &Default::default()).unwrap();
+    let jobs: Vec<_> = sessions.iter().zip(&prompts).map(start).collect();
+    for ((job, session), prompt) in jobs.iter().zip(&sessions).zip(&prompts) {
+        finish(job);
+        assert_as_fresh(model, session, prompt);
+    }
+}
+
+#[test]
+fn any_chunking_and_batch_agree_on_cpu() {
+    let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(3)).unwrap();
+    for weights in [Weights::Stored, Weights::Q8_0, Weights::Q4_0] {
+        assert_any_chunking_and_batch_agree(
+            &runtime.load(data("tiny-llama"), &ModelOptions::default().weights(weights)).unwrap(),
+        );
+    }
+}
+
+#[test]
+fn any_chunking_and_batch_agree_on_gpu() {
+    let Some(runtime) = gpu() else { return };
+    assert_any_chunking_and_batch_agree(&tiny_llama(&runtime));
+}
+
+/// Random decodes, forks, rewinds, snapshots, restores and cancellations on sessions that share pages.
+fn assert_random_use_stays_right(runtime: &Runtime, rounds: usize) {
+    let model = tiny_llama(runtime);
+    let mut random = SplitMix64::seed_from_u64(5);
+    let mut below = |bound: usize| random.next_u32() as usize % bound;
+    let mut sessions: Vec<_> =
+        (0..4).map(|seed| some_tokens(40, seed)).map(|tokens| (session(&model, &tokens), tokens)).collect();
+    let mut saved = (sessions[0].0.snapshot(&Default::default()).unwrap(), sessions[0].1.clone());
+    for round in 0..rounds {
+        let (index, other) = (below(4), below(4));
+        let (session, tokens) = &mut sessions[index];
+        let more = some_tokens(1 + below(3) * below(20), round);
+        match below(8) {
+            0 => sessions[other] = (session.fork(&Default::default()).unwrap(), tokens.clone()),
+            1 => saved = (session.snapshot(&Default::default()).unwrap(), tokens.clone()),
+            2 => {
+                session.restore(&saved.0, &Default::default()).unwrap();
+                tokens.clone_from(&saved.1);
+            }
+            3 => {
+                tokens.truncate(1 + below(tokens.len()));
+                session.rewind(tokens.len()).unwrap();
+            }
+            4 => {
+                let job = session.decode_async(&more, &Default::default()).unwrap();
+                runtime.step(Duration::from_micros(below(200) as u64));
+                job.cancel();
+                tokens.extend(job.wait(None).map_or(&[][..], |_| &more));
+            }
+            _ => {
+                session.decode(&more, &Default::default()).unwrap();
+                tokens.extend(more);
+            }
+        }
+        assert_as_fresh(&model, &sessions[index].0, &sessions[index].1);
+    }
+}
+
+#[test]
+fn random_use_stays_right_on_cpu() {
+    assert_random_use_stays_right(&manual(), 600);
+}
+
+#[test]
+fn random_use_stays_right_on_gpu() {
+    let Some(runtime) = gpu() else { return };
+    assert_random_use_stays_right(&runtime, 150);
+}
+
+#[test]
+fn all_outputs_are_those_of_each_prefix() {
+    let (runtime, tokens) = (cpu(), some_tokens(150, 1));
+    let model = tiny_llama(&runtime);
+    let whole = session(&model, &[]);
+    whole.decode(&tokens, &DecodeOptions::default().outputs(Outputs::All)).unwrap();
+    let stepwise = session(&model, &[]);
+    let (mut logits, mut hidden) = (Vec::new(), Vec::new());
+    for &token in &tokens {
+        stepwise.decode(&[token], &Default::default()).unwrap();
+        logits.extend(stepwise.logits().unwrap());
+        hidden.extend(stepwise.hidden().unwrap());
+    }
+    assert!(whole.logits().unwrap() == logits && whole.hidden().unwrap() == hidden);
+}
+
+#[test]
+fn without_outputs_there_are_no_logits_but_generation_goes_on() {
+    for runtime in [Some(cpu()), gpu()].into_iter().flatten() {
+        let (model, tokens) = (tiny_llama(&runtime), some_tokens(40, 2));
+        let quiet = session(&model, &[]);
+        quiet.decode(&tokens, &DecodeOptions::default().outputs(Outputs::None)).unwrap();
+        assert_refused(quiet.logits(), Status::InvalidArgument, "`outputs` = none");
+        let [quiet, plain] =
+            [quiet, session(&model, &tokens)].map(|session| finish(&session.generate(&greedy(5)).unwrap()));
+        assert_eq!(quiet["tokens"], plain["tokens"]);
+    }
+}
+
+#[test]
+fn embedded_rows_stand_in_for_tokens_and_survive_a_rewind() {
+    for runtime in [Some(cpu()), gpu()].into_iter().flatten() {
+        let (model, tokens) = (tiny_llama(&runtime), some_tokens(90, 3));
+        let mixed = session(&model, &tokens[..10]);
+        mixed.decode_embeds(&model.token_embeddings(&tokens[10..]).unwrap(), &Default::default()).unwrap();
+        assert_eq!(mixed.tokens(), [&tokens[..10], &[-1; 80]].concat());
+        for length in [90, 50] {
+            mixed.rewind(length).unwrap();
+            assert!(
+                relative_error(&mixed.logits().unwrap(), &session(&model, &tokens[..length]).logits().unwrap()) < 1e-4
+            );
+        }
+    }
+}
+
+#[test]
+fn a_refused_call_changes_nothing() {
+    let (runtime, tokens) = (cpu(), some_tokens(60, 4));
+    let model = tiny_llama(&runtime);
+    let small = model.session(&SessionOptions::default().context(64)).unwrap();
+    small.decode(&tokens, &Default::default()).unwrap();
+    let decode = |tokens: &[Token]| small.decode(tokens, &Default::default());
+    let restore = |from: Session| small.restore(&from.snapshot(&Default::default()).unwrap(), &Default::default());
+
+    assert_refused(decode(&[5; 5]), Status::ContextFull, "65 tokens don't fit a context of 64");
+    assert_refused(decode(&[5, 401]), Status::InvalidArgument, "token 401 at index 1");
+    assert_refused(decode(&[-1]), Status::InvalidArgument, "token -1");
+    assert_refused(decode(&[]), Status::InvalidArgument, "at least one");
+    assert_refused(small.decode_embeds(&[f32::NAN; 96], &Default::default()), Status::InvalidArgument, "NaN");
+    assert_refused(small.decode_embeds(&[0.0; 95], &Default::default()), Status::InvalidArgument, "rows of 96");
+    assert_refused(small.rewind(61), Status::InvalidArgument, "has 60");
+    assert_refused(small.fork(&SessionOptions::default().context(59)), Status::ContextFull, "59");
+    assert_refused(restore(session(&model, &some_tokens(65, 0))), Status::ContextFull, "65");
+    assert_refused(restore(session(&tiny_llama(&runtime), &tokens)), Status::WrongModel, "another");
+    assert_refused(model.session(&SessionOptions::default().context(1025)), Status::InvalidArgument, "1024");
+    assert_as_fresh(&model, &small, &tokens);
+
+    let result = finish(&small.generate(&greedy(99)).unwrap());
+    assert_eq!((result["finish_reason"].as_str(), small.tokens().len()), (Some("context_full"), 64));
+}

@@ -1,0 +1,77 @@
+//! The `il` command, as a user runs it.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+const LLAMA: &str = "tests/data/tiny-llama";
+const BERT: &str = "tests/data/tiny-bert";
+
+/// The exit code, stdout and stderr.
+fn il(arguments: &[&str]) -> (i32, String, String) {
+    let cache = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_il"));
+    command
+        .args(arguments)
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .env("HF_HUB_OFFLINE", "1")
+        .env("HF_HUB_CACHE", cache.path());
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+fn il_json(arguments: &[&str]) -> Value {
+    let (code, stdout, stderr) = il(&[arguments, &["--json"]].concat());
+    assert_eq!(code, 0, "{stderr}");
+    serde_json::from_str(&stdout).unwrap()
+}
+
+#[test]
+fn run_streams_the_answer_to_stdout_and_statistics_to_stderr() {
+    let arguments =
+        ["run", "-m", LLAMA, "--backend", "cpu", "--max-tokens", "9", "--seed", "-4", "--ignore-eos", "Hello"];
+    let ((code, stdout, stderr), result) = (il(&arguments), il_json(&arguments));
+    assert_eq!(result["tokens"].as_array().unwrap().len(), 9);
+    assert_eq!((code, stdout), (0, format!("{}\n", result["text"].as_str().unwrap())));
+    assert!(stderr.contains("answer: 9 tokens"), "{stderr}");
+}
+
+#[test]
+fn embed_prints_a_line_for_each_text_and_reports_truncation() {
+    let (code, stdout, stderr) = il(&["embed", "-m", BERT, "--dimensions", "5", "short", &"long ".repeat(99)]);
+    assert_eq!((code, stdout.lines().map(|line| line.split(' ').count()).collect()), (0, vec![5, 5]));
+    assert!(stderr.contains("text 1") && !stderr.contains("text 0"), "{stderr}");
+    assert_eq!(il_json(&["embed", "-m", BERT, ""])["tokens"], 2);
+}
+
+#[test]
+fn bench_runs_the_tests_that_suit_the_model() {
+    let names = |model| {
+        let report = il_json(&["bench", "-m", model, "--repeats", "1", "--backend", "cpu"]);
+        report["per_second"].as_object().unwrap().keys().cloned().collect::<Vec<_>>()
+    };
+    assert_eq!(names(LLAMA), ["prefill_512", "decode_128", "decode_16_sequences"]);
+    assert_eq!(names(BERT), ["embed_25"]);
+}
+
+#[test]
+fn devices_lists_the_adapters() {
+    let listed = il_json(&["devices"]);
+    let names: Vec<_> = listed.as_array().unwrap().iter().map(|adapter| adapter["name"].as_str().unwrap()).collect();
+    assert_eq!(names, inlay::adapters().into_iter().map(|adapter| adapter.name).collect::<Vec<_>>());
+}
+
+#[test]
+fn failures_have_a_message_and_an_exit_code() {
+    let cases: [(&[&str], i32, &str); 4] = [
+        (&["run", "-m", "./nowhere", "Hello"], 1, "./nowhere"),
+        (&["run", "-m", BERT, "Hello"], 1, "encoder"),
+        (&["run", "-m", LLAMA, "--top-p", "2", "Hello"], 2, "from 0 to 1"),
+        (&["pull", "owner/name"], 69, "HF_HUB_OFFLINE"),
+    ];
+    for (arguments, expected, words) in cases {
+        let (code, stdout, stderr) = il(arguments);
+        assert!(code == expected && stdout.is_empty() && stderr.contains(words), "{arguments:?}: {code}, {stderr}");
+    }
+}
