@@ -1,0 +1,75 @@
+/* Embeds three sentences, and prints how alike each pair is. Usage: embed EMBEDDING_MODEL_FOLDER */
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "inlay.h"
+
+enum { COUNT = 3 };
+
+static const char *const SENTENCES[COUNT] = {
+    "The blacksmith sells swords.",
+    "You can buy a blade at the forge.",
+    "It will rain tomorrow.",
+};
+
+/* The library keeps no "last error": each call fills in the one that it is given. Give each thread its own. */
+static il_error error;
+
+static void check(il_status status) {
+    if (status != IL_OK) {
+        fprintf(stderr, "%s: %s\n", il_status_name(status), error.message);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static float dot(const float *a, const float *b, size_t dimensions) {
+    float sum = 0;
+    for (size_t i = 0; i < dimensions; i++) {
+        sum += a[i] * b[i];
+    }
+    return sum;
+}
+
+int main(int argc, char **argv) {
+    const il_options defaults = {0};
+    il_runtime runtime;
+    il_model model;
+    il_options options;
+    float *vectors;
+    size_t floats, dimensions;
+
+    if (argc != 2) {
+        fprintf(stderr, "usage: %s EMBEDDING_MODEL_FOLDER\n", argv[0]);
+        return EXIT_FAILURE;
+    }
+    check(il_runtime_create(defaults, &runtime, &error));
+    check(il_model_load(runtime, argv[1], defaults, &model, &error));
+
+    /* The dot product of vectors of length 1 is their cosine similarity. */
+    check(il_options_create(&options, &error));
+    check(il_options_set_int(options, "normalize", 1, &error));
+
+    /* With no buffer, the call only gives the size. It doesn't run the model. */
+    check(il_embed(model, SENTENCES, NULL, COUNT, options, NULL, 0, &floats, NULL, &error));
+    vectors = malloc(floats * sizeof *vectors);
+    if (vectors == NULL) {
+        perror("malloc");
+        return EXIT_FAILURE;
+    }
+    check(il_embed(model, SENTENCES, NULL, COUNT, options, vectors, floats, &floats, NULL, &error));
+
+    dimensions = floats / COUNT;
+    for (size_t a = 0; a < COUNT; a++) {
+        for (size_t b = a + 1; b < COUNT; b++) {
+            float similarity = dot(vectors + a * dimensions, vectors + b * dimensions, dimensions);
+            printf("%6.3f  %s | %s\n", similarity, SENTENCES[a], SENTENCES[b]);
+        }
+    }
+
+    free(vectors);
+    /* The runtime takes its model with it. Options belong to no runtime. */
+    check(il_runtime_release(runtime, &error));
+    check(il_options_release(options, &error));
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,3 @@
+module inlay-sample
+
+go 1.21

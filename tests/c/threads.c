@@ -1,0 +1,73 @@
+/* Several threads share a model and a runtime. */
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "harness.h"
+
+enum { THREADS = 4, STEPS = 8 };
+
+/* A thread only fills this in. The main thread checks it. */
+typedef struct {
+    pthread_t thread;
+    il_model model;
+    const il_token *tokens;
+    il_session session;
+    il_job job;
+    il_status status;
+    il_error error;
+} Worker;
+
+static void *decode_one_by_one(void *argument) {
+    Worker *worker = argument;
+    worker->status = il_session_create(worker->model, DEFAULTS, &worker->session, &worker->error);
+    for (size_t i = 0; i < STEPS && worker->status == IL_OK; i++) {
+        worker->status = il_decode(worker->session, worker->tokens + i, 1, DEFAULTS, &worker->error);
+    }
+    return NULL;
+}
+
+static void sharing_a_model_changes_no_bit(il_model model) {
+    Worker workers[THREADS];
+    for (size_t i = 0; i < THREADS; i++) {
+        workers[i] = (Worker){.model = model, .tokens = PROMPT + i * STEPS};
+        CHECK(pthread_create(&workers[i].thread, NULL, decode_one_by_one, &workers[i]) == 0);
+    }
+    for (size_t i = 0; i < THREADS; i++) {
+        CHECK(pthread_join(workers[i].thread, NULL) == 0 && workers[i].status == IL_OK);
+    }
+    for (size_t i = 0; i < THREADS; i++) {
+        il_session alone = prompted(model, 0);
+        State expected;
+        OK(il_decode(alone, workers[i].tokens, STEPS, DEFAULTS, &error));
+        expected = state_of(alone);
+        CHECK(has_state(workers[i].session, &expected));
+    }
+}
+
+static void *wait_for_job(void *argument) {
+    Worker *worker = argument;
+    worker->status = il_job_wait(worker->job, -1, NULL, &worker->error);
+    return NULL;
+}
+
+static void releasing_the_runtime_frees_a_waiting_thread(void) {
+    il_runtime runtime = new_runtime("manual", 2);
+    il_session session = prompted(load(runtime, llama_folder), 4);
+    Worker worker = {0};
+    size_t held = 0;
+    OK(il_generate(session, greedy(CONTEXT), &worker.job, &error));
+    CHECK(pthread_create(&worker.thread, NULL, wait_for_job, &worker) == 0);
+    /* Only the waiting thread can do the work, so a new token shows that it is inside the call. */
+    while (il_session_tokens(session, NULL, 0, &held, NULL) == IL_OK && held == 4) {
+        sched_yield();
+    }
+    OK(il_runtime_release(runtime, &error));
+    CHECK(pthread_join(worker.thread, NULL) == 0 && worker.status == IL_OK);
+}
+
+void test_threads(void) {
+    sharing_a_model_changes_no_bit(background.llama);
+    sharing_a_model_changes_no_bit(manual.llama);
+    releasing_the_runtime_frees_a_waiting_thread();
+}
