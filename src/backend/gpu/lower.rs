@@ -70,6 +70,9 @@ impl Dispatch {
             When::Rows(rows, counts) => counts.contains(&step.count(*rows)),
             When::Attention(mode) => *mode == step.attention,
         };
+        if !runs {
+            return None;
+        }
         let mut grid = [1; 3];
         for (side, extent) in grid.iter_mut().zip(&self.grid) {
             *side = match *extent {
@@ -79,7 +82,7 @@ impl Dispatch {
                 Extent::Splits => step.splits,
             } as u32;
         }
-        (runs && !grid.contains(&0)).then_some(grid)
+        (!grid.contains(&0)).then_some(grid)
     }
 }
 
