@@ -9,8 +9,8 @@
  *            IL_ERR_INVALID_HANDLE or IL_ERR_INTERNAL, and any that runs a model with IL_ERR_OUT_OF_MEMORY or
  *            IL_ERR_DEVICE_LOST.
  * Ownership  You release each handle that a call gives you, in any order. A handle whose id is 0 is "none". A stale or
- *            invented handle is an error, never a crash. Inputs are copied before the call returns, and no memory
- *            passes to you or from you.
+ *            invented handle is an error, never a crash; a finalizer that runs after its runtime's can ignore that.
+ *            Inputs are copied before the call returns, and no memory passes to you or from you.
  * Threading  Any function may be called from any thread. A session runs one job at a time.
  * Options    The call that takes an il_options copies it, and refuses an unknown key, a wrong type or a value out of
  *            range. "None" means all defaults. docs/api.md lists the keys.
@@ -19,7 +19,7 @@
  * Buffers    `out, cap, len` count elements. `*len` is set to the size needed. NULL with cap 0 only asks for that size;
  *            too small a buffer is IL_ERR_BUFFER_TOO_SMALL. Text gets a NUL where there is room, which `*len` leaves out.
  * Streams    The il_*_read_* functions instead take what fits, and `*len` is how much that was. Text comes in whole
- *            characters, so give it at least 4 bytes.
+ *            characters, so give it at least 4 bytes. A stream that a job doesn't have is empty.
  */
 
 #ifndef INLAY_H
@@ -32,6 +32,13 @@
 
 /** As the length of a text: it ends at its first NUL. */
 #define IL_NUL_TERMINATED SIZE_MAX
+
+/** The il_options that is "none": all defaults. */
+#ifdef __cplusplus
+#define IL_DEFAULTS il_options()
+#else
+#define IL_DEFAULTS ((il_options){0})
+#endif
 
 /**
  * What il_abi_version() returns in the library that this header came with. It rises when the interface grows.
@@ -183,6 +190,45 @@ typedef struct {
 } il_snapshot;
 
 /**
+ * One of the IL_FINISH_ constants. Later versions may add more, for options that you must ask for.
+ */
+typedef int32_t il_finish_reason;
+
+/**
+ * How a generation went.
+ */
+typedef struct {
+    /**
+     * Set this to sizeof(il_summary) before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * Why it ended.
+     */
+    il_finish_reason finish_reason;
+    /**
+     * The tokens that it generated from.
+     */
+    int32_t prompt_tokens;
+    /**
+     * Those of them that the session had already run.
+     */
+    int32_t reused_tokens;
+    /**
+     * The tokens that it generated.
+     */
+    int32_t generated_tokens;
+    /**
+     * From its start until the prompt had been run.
+     */
+    float prompt_ms;
+    /**
+     * From then until its end.
+     */
+    float generation_ms;
+} il_summary;
+
+/**
  * Success.
  */
 #define IL_OK 0
@@ -291,6 +337,31 @@ typedef struct {
  * A driver that runs on the CPU. `backend` = auto never takes one.
  */
 #define IL_ADAPTER_SOFTWARE 4
+
+/**
+ * The model ended the generation.
+ */
+#define IL_FINISH_EOS 1
+
+/**
+ * A `stop` text came up.
+ */
+#define IL_FINISH_STOP 2
+
+/**
+ * It reached `max_tokens`, or `reply` was 0.
+ */
+#define IL_FINISH_LENGTH 3
+
+/**
+ * The session is full.
+ */
+#define IL_FINISH_CONTEXT_FULL 4
+
+/**
+ * It was cancelled, or its runtime was released.
+ */
+#define IL_FINISH_CANCELLED 5
 
 #ifdef __cplusplus
 extern "C" {
@@ -405,7 +476,8 @@ il_status il_runtime_create(il_options options, il_runtime *out, il_error *error
  * Works on the runtime's jobs for about `budget_us` microseconds. With `drive` = manual, call it once a frame.
  * `jobs_left`, which may be NULL, gets the number of jobs that have not ended.
  *
- * Threading: returns early rather than wait for the GPU, or for another thread that is doing the work.
+ * Threading: returns early rather than wait for the GPU, or for another thread that is doing the work. So call it
+ * once a frame, and use il_job_wait to do nothing else.
  * Errors: only the common ones. A job's error goes to that job.
  */
 il_status il_runtime_step(il_runtime runtime, uint32_t budget_us, uint32_t *jobs_left, il_error *error);
@@ -536,7 +608,7 @@ il_status il_model_release(il_model model, il_error *error);
  *
  * Ownership: release `*out` with il_session_release.
  * Threading: never blocks.
- * Errors: IL_ERR_UNSUPPORTED if the model is an encoder.
+ * Errors: IL_ERR_UNSUPPORTED if the model is an encoder; IL_ERR_INVALID_ARGUMENT if `context` is above the model's.
  */
 il_status il_session_create(il_model model, il_options options, il_session *out, il_error *error);
 
@@ -708,7 +780,8 @@ il_status il_snapshot_release(il_snapshot snapshot, il_error *error);
 
 /**
  * Starts a job that continues from the session's tokens. The session keeps every token that the job has streamed,
- * even if the job fails. Cancelled, the job ends with IL_OK and the `finish_reason` cancelled.
+ * even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
+ * reply, the text is added to that message.
  *
  * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`.
  *
@@ -721,7 +794,8 @@ il_status il_generate(il_session session, il_options options, il_job *out, il_er
 /**
  * Replaces the transcript with [{"role": "user", "content": "Hello"}, ...], and starts a job that answers it as
  * il_generate does. Only the tokens after those that the session already holds are run. The answer joins the
- * transcript. Message text never becomes a control token.
+ * transcript. Message text never becomes a control token. A job that is cancelled before it has run the messages
+ * leaves the session, and its transcript, as they were.
  *
  * Options: those of il_generate, `reply`, `template_args`.
  *
@@ -743,7 +817,8 @@ il_status il_chat(il_session session,
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: as il_chat.
- * Errors: those of il_chat.
+ * Errors: those of il_chat; IL_ERR_INVALID_ARGUMENT if the session holds tokens that belong to no message, such as
+ * those of il_decode, because they would be lost.
  */
 il_status il_say(il_session session,
                  const char *role,
@@ -811,8 +886,8 @@ il_status il_job_wait(il_job job, int32_t timeout_ms, int32_t *done, il_error *e
 il_status il_job_wait_output(il_job job, int32_t timeout_ms, int32_t *done, il_error *error);
 
 /**
- * Gives the job's progress, from 0 to 1. For a generation it follows the prompt, because the reply's length isn't
- * known.
+ * Gives the job's progress, from 0 to 1. It moves with each step of up to 512 tokens. For a generation it follows the
+ * prompt, because the reply's length isn't known.
  *
  * Threading: never blocks.
  * Errors: only the common ones.
@@ -821,7 +896,7 @@ il_status il_job_progress(il_job job, float *out, il_error *error);
 
 /**
  * Reads a generation's stream of text. It never holds a control token, or any part of a stop string that ends the
- * job.
+ * job. A model can generate a NUL, so go by `*len`.
  *
  * Ownership: what you have not read stays until the job is released.
  * Threading: never blocks.
@@ -856,6 +931,15 @@ il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.
  */
 il_status il_job_result(il_job job, char *json, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Tells how a generation that has ended went: the figures of il_job_result, without JSON.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a
+ * generation.
+ */
+il_status il_job_summary(il_job job, il_summary *out, il_error *error);
 
 /**
  * Takes the model of a load that has ended. It can be taken once.

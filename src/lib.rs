@@ -37,5 +37,5 @@ mod text;
 mod threads;
 
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
-pub use engine::{Embeddings, Job, Model, ModelInfo, Runtime, Session, Snapshot, Token};
+pub use engine::{Embeddings, FinishReason, Job, Model, ModelInfo, Runtime, Session, Snapshot, Summary, Token};
 pub use error::{Error, Result, Status};

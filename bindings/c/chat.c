@@ -27,6 +27,7 @@ static void check(il_status status) {
 static Answer ask(il_session session, const char *question, il_options options) {
     il_job job;
     int32_t done;
+    il_summary summary = {.struct_size = sizeof summary};
     Answer answer;
 
     printf("> %s\n", question);
@@ -42,7 +43,8 @@ static Answer ask(il_session session, const char *question, il_options options) 
         } while (length > 0);
         fflush(stdout);
     } while (!done);
-    printf("\n\n");
+    check(il_job_summary(job, &summary, &error));
+    printf("%s\n\n", summary.finish_reason == IL_FINISH_LENGTH ? "..." : "");
 
     check(il_job_read_tokens(job, answer.tokens, MAX_TOKENS, &answer.count, &error));
     check(il_job_release(job, &error));
@@ -54,7 +56,6 @@ static int same_tokens(const Answer *a, const Answer *b) {
 }
 
 int main(int argc, char **argv) {
-    const il_options defaults = {0};
     const char *follow_up = "What should I see there?";
     il_runtime runtime;
     il_model model;
@@ -67,9 +68,9 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: %s CHAT_MODEL_FOLDER\n", argv[0]);
         return EXIT_FAILURE;
     }
-    check(il_runtime_create(defaults, &runtime, &error));
-    check(il_model_load(runtime, argv[1], defaults, &model, &error));
-    check(il_session_create(model, defaults, &session, &error));
+    check(il_runtime_create(IL_DEFAULTS, &runtime, &error));
+    check(il_model_load(runtime, argv[1], IL_DEFAULTS, &model, &error));
+    check(il_session_create(model, IL_DEFAULTS, &session, &error));
 
     check(il_options_create(&options, &error));
     check(il_options_set_int(options, "max_tokens", MAX_TOKENS, &error));
@@ -77,13 +78,13 @@ int main(int argc, char **argv) {
     ask(session, "What is the capital of France?", options);
 
     /* Cheap enough for every turn: a snapshot shares the session's memory. */
-    check(il_kv_snapshot(session, defaults, &snapshot, &error));
+    check(il_kv_snapshot(session, IL_DEFAULTS, &snapshot, &error));
 
     /* A draw depends only on the seed and the position, so the same state gives the same answer. */
     check(il_options_set_float(options, "temperature", 0.8, &error));
     check(il_options_set_int(options, "seed", 7, &error));
     first = ask(session, follow_up, options);
-    check(il_kv_restore(session, snapshot, defaults, &error));
+    check(il_kv_restore(session, snapshot, IL_DEFAULTS, &error));
     second = ask(session, follow_up, options);
 
     /* The runtime takes its model, session and snapshot with it. Options belong to no runtime. */

@@ -32,7 +32,6 @@ static float dot(const float *a, const float *b, size_t dimensions) {
 }
 
 int main(int argc, char **argv) {
-    const il_options defaults = {0};
     il_runtime runtime;
     il_model model;
     il_options options;
@@ -43,8 +42,8 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: %s EMBEDDING_MODEL_FOLDER\n", argv[0]);
         return EXIT_FAILURE;
     }
-    check(il_runtime_create(defaults, &runtime, &error));
-    check(il_model_load(runtime, argv[1], defaults, &model, &error));
+    check(il_runtime_create(IL_DEFAULTS, &runtime, &error));
+    check(il_model_load(runtime, argv[1], IL_DEFAULTS, &model, &error));
 
     /* The dot product of vectors of length 1 is their cosine similarity. */
     check(il_options_create(&options, &error));

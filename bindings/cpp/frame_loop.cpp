@@ -17,7 +17,6 @@ namespace {
 
 constexpr std::chrono::milliseconds frame_time{16};
 constexpr uint32_t budget_us = 8000;
-constexpr il_options defaults{};
 
 // Calls a function of the library with an il_error as its last argument, and throws if it fails.
 template <typename Function, typename... Arguments>
@@ -93,7 +92,7 @@ class Character {
 public:
     // A fork shares the memory of what `origin` has read, and doesn't run it again.
     Character(std::string name, il_session origin) : name(std::move(name)) {
-        call(il_session_fork, origin, defaults, session.out());
+        call(il_session_fork, origin, IL_DEFAULTS, session.out());
     }
 
     void hear(std::string_view words) {
@@ -133,7 +132,7 @@ private:
 
 Model load(Game &game, const char *folder) {
     Job job;
-    call(il_model_load_async, game.runtime, folder, defaults, job.out());
+    call(il_model_load_async, game.runtime, folder, IL_DEFAULTS, job.out());
     game.run_until_done(job);
     Model model;
     call(il_job_take_model, job, model.out());
@@ -142,7 +141,7 @@ Model load(Game &game, const char *folder) {
 
 Session read_system_prompt(Game &game, il_model model, std::string_view prompt) {
     Session session;
-    call(il_session_create, model, defaults, session.out());
+    call(il_session_create, model, IL_DEFAULTS, session.out());
     Options options;
     call(il_options_create, options.out());
     call(il_options_set_int, options, "reply", 0);

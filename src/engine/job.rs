@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::scheduler::Scheduler;
 use super::tasks::{Next, Task};
-use super::{Model, Token};
+use super::{Model, Summary, Token};
 use crate::backend::Slice;
 use crate::error::{Error, Result, contain, error};
 
@@ -40,6 +40,7 @@ pub(super) struct Output {
     pub tokens: VecDeque<Token>,
     pub floats: VecDeque<f32>,
     pub model: Option<Model>,
+    pub summary: Option<Summary>,
     pub progress: f32,
     /// Something was added since the last wait for output.
     is_fresh: bool,
@@ -151,6 +152,13 @@ impl Job {
     /// The result of a job that has ended, as a JSON object. `docs/api.md` lists its keys.
     pub fn result(&self) -> Result<String> {
         Ok(self.output().result()?.to_string())
+    }
+
+    /// How a generation that has ended went: the figures of [`Self::result`], without JSON.
+    pub fn summary(&self) -> Result<Summary> {
+        let output = self.output();
+        output.result()?;
+        output.summary.ok_or_else(|| error!(InvalidArgument, "the job is not a generation, so it has no summary"))
     }
 
     /// The model of a load that has ended. It can be taken once.

@@ -8,13 +8,16 @@ mod runtime;
 mod scheduler;
 mod session;
 mod state;
+mod summary;
 mod tasks;
+mod transcript;
 
 pub use embed::Embeddings;
 pub use job::Job;
 pub use model::{Model, ModelInfo};
 pub use runtime::Runtime;
 pub use session::{Session, Snapshot};
+pub use summary::{FinishReason, Summary};
 
 /// An index into a model's vocabulary. In a session's tokens, −1 stands for a row that was given as an embedding.
 pub type Token = i32;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::model::LoadedModel;
 use super::scheduler::Scheduler;
-use super::state::{Lease, SessionCore, State, message};
+use super::state::{Lease, SessionCore, State};
 use super::tasks::{Decode, Generate};
+use super::transcript::message;
 use super::{Job, Token};
 use crate::cache::Outputs as OutputRows;
 use crate::error::{Result, bail, ensure, error};
@@ -130,7 +131,7 @@ impl Session {
         Ok(())
     }
 
-    /// Continues from the session's tokens.
+    /// Continues from the session's tokens. If they end with a reply, the text is added to that message.
     pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
         let is_plain = options.reply.is_none() && options.template_args.is_none();
         ensure!(is_plain, InvalidArgument, "`reply` and `template_args` are for chatting: leave them out here");
@@ -152,10 +153,19 @@ impl Session {
     }
 
     /// Adds one message to the transcript, and answers as [`Self::chat`] does.
+    ///
+    /// It is refused while the session holds tokens that belong to no message, such as decoded ones.
     pub fn say(&self, role: &str, text: &str, options: &GenerateOptions) -> Result<Job> {
         check_length("the text", text.len())?;
         ensure!(!role.is_empty(), InvalidArgument, "the role is empty: pass \"user\", \"system\" or \"assistant\"");
         let lease = self.core.lease()?;
+        if let Some(position) = lease.state.transcript.first_unlisted().filter(|&at| at < lease.state.sequence.len()) {
+            bail!(
+                InvalidArgument,
+                "the tokens from {position} on belong to no message, and would be lost: rewind to {position}, or \
+                 chat with the whole list of messages"
+            );
+        }
         let mut messages = lease.state.transcript.messages();
         messages.push(message(role, text));
         self.answer(lease, messages, options)
@@ -194,8 +204,9 @@ impl Session {
 
     fn lease_with_room(&self, count: usize) -> Result<Lease> {
         ensure!(count > 0, InvalidArgument, "there is nothing to decode: pass at least one token or row");
-        let lease = self.core.lease()?;
+        let mut lease = self.core.lease()?;
         self.check_room(lease.state.sequence.len(), count)?;
+        lease.state.transcript.note_unlisted(lease.state.sequence.len());
         Ok(lease)
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::model::LoadedModel;
+use super::transcript::Transcript;
 use crate::cache::Sequence;
 use crate::error::{Result, ensure};
-use crate::text::Message;
 
 /// A value: a snapshot or a fork is a clone of it.
 #[derive(Clone, Default)]
@@ -73,49 +73,4 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.session.committed.lock().is_leased = false;
     }
-}
-
-/// The messages of a chat, each with the length that the session had once it held that message.
-#[derive(Clone, Default)]
-pub(super) struct Transcript(Vec<(Arc<Message>, usize)>);
-
-impl Transcript {
-    pub fn messages(&self) -> Vec<Message> {
-        self.0.iter().map(|(message, _)| Message::clone(message)).collect()
-    }
-
-    /// Becomes `messages`, which take `len` tokens.
-    pub fn replace(&mut self, messages: Vec<Message>, len: usize) {
-        let common = self.0.iter().zip(&messages).take_while(|((old, _), new)| **old == **new).count();
-        self.0.truncate(common);
-        self.0.iter_mut().for_each(|(_, end)| *end = len.min(*end));
-        self.0.extend(messages.into_iter().skip(common).map(|message| (Arc::new(message), len)));
-    }
-
-    /// Keeps the messages that were complete at `len` tokens.
-    pub fn truncate(&mut self, len: usize) {
-        self.0.retain(|&(_, end)| end <= len);
-    }
-
-    /// Whether a session of `len` tokens ends with a reply.
-    pub fn ends_with_reply(&self, len: usize) -> bool {
-        self.0.last().is_some_and(|(message, end)| *end == len && message["role"] == "assistant")
-    }
-
-    pub fn begin_reply(&mut self, len: usize) {
-        self.0.push((Arc::new(message("assistant", "")), len));
-    }
-
-    /// Adds to the last message, which now ends at `len` tokens.
-    pub fn extend_reply(&mut self, text: &str, len: usize) {
-        let Some((message, end)) = self.0.last_mut() else { return };
-        if let Some(serde_json::Value::String(content)) = Arc::make_mut(message).get_mut("content") {
-            content.push_str(text);
-        }
-        *end = len;
-    }
-}
-
-pub(super) fn message(role: &str, content: &str) -> Message {
-    Message::from_iter([("role".into(), role.into()), ("content".into(), content.into())])
 }

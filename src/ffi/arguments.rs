@@ -65,19 +65,34 @@ impl<T> Out<T> {
         (!place.is_null()).then(|| unsafe { Self::new(place, name) }).transpose()
     }
 
-    /// For a struct that starts with `struct_size`. A caller built against a later header may pass a larger one.
-    pub unsafe fn sized(place: *mut T) -> Result<Self> {
-        let given = unsafe { pointer(place, "out")?.cast::<u32>().read() };
+    pub fn set(&self, value: T) {
+        unsafe { self.0.write(value) };
+    }
+}
+
+/// A place for a struct that starts with `struct_size`. The caller's header may be older or newer than ours, so the
+/// fields that both have are written.
+pub struct Struct<T> {
+    place: NonNull<T>,
+    /// The bytes that will be written, which is what `struct_size` says afterwards.
+    pub size: u32,
+}
+
+impl<T> Struct<T> {
+    pub unsafe fn new(place: *mut T) -> Result<Self> {
+        let place = pointer(place, "out")?;
+        let given = unsafe { place.cast::<u32>().read() };
+        // No struct has grown yet. One that does must still accept its first size here.
         ensure!(
             given as usize >= size_of::<T>(),
             InvalidArgument,
             "`struct_size` is {given}: set it to the struct's sizeof"
         );
-        Ok(Self(pointer(place, "out")?))
+        Ok(Self { place, size: given.min(size_of::<T>() as u32) })
     }
 
     pub fn set(&self, value: T) {
-        unsafe { self.0.write(value) };
+        unsafe { self.place.cast::<u8>().copy_from_nonoverlapping(NonNull::from(&value).cast(), self.size as usize) };
     }
 }
 

@@ -8,7 +8,8 @@ use super::handles::Handle;
 use super::types::*;
 
 /// Starts a job that continues from the session's tokens. The session keeps every token that the job has streamed,
-/// even if the job fails. Cancelled, the job ends with IL_OK and the `finish_reason` cancelled.
+/// even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
+/// reply, the text is added to that message.
 ///
 /// Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`.
 ///
@@ -33,7 +34,8 @@ pub unsafe extern "C" fn il_generate(
 
 /// Replaces the transcript with [{"role": "user", "content": "Hello"}, ...], and starts a job that answers it as
 /// il_generate does. Only the tokens after those that the session already holds are run. The answer joins the
-/// transcript. Message text never becomes a control token.
+/// transcript. Message text never becomes a control token. A job that is cancelled before it has run the messages
+/// leaves the session, and its transcript, as they were.
 ///
 /// Options: those of il_generate, `reply`, `template_args`.
 ///
@@ -65,7 +67,8 @@ pub unsafe extern "C" fn il_chat(
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: as il_chat.
-/// Errors: those of il_chat.
+/// Errors: those of il_chat; IL_ERR_INVALID_ARGUMENT if the session holds tokens that belong to no message, such as
+/// those of il_decode, because they would be lost.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_say(
     session: il_session,

@@ -3,12 +3,12 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use super::arguments::{Buffer, Out};
+use super::arguments::{Buffer, Out, Struct};
 use super::boundary::boundary;
 use super::handles::Handle;
 use super::types::*;
-use crate::Job;
 use crate::error::{Result, ensure};
+use crate::{FinishReason, Job};
 
 unsafe fn wait(
     job: il_job,
@@ -48,8 +48,8 @@ pub unsafe extern "C" fn il_job_wait_output(
     unsafe { boundary(error, || wait(job, timeout_ms, done, Job::wait_for_output)) }
 }
 
-/// Gives the job's progress, from 0 to 1. For a generation it follows the prompt, because the reply's length isn't
-/// known.
+/// Gives the job's progress, from 0 to 1. It moves with each step of up to 512 tokens. For a generation it follows the
+/// prompt, because the reply's length isn't known.
 ///
 /// Threading: never blocks.
 /// Errors: only the common ones.
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn il_job_progress(job: il_job, out: *mut f32, error: *mut
 }
 
 /// Reads a generation's stream of text. It never holds a control token, or any part of a stop string that ends the
-/// job.
+/// job. A model can generate a NUL, so go by `*len`.
 ///
 /// Ownership: what you have not read stays until the job is released.
 /// Threading: never blocks.
@@ -127,6 +127,36 @@ pub unsafe extern "C" fn il_job_result(
     error: *mut il_error,
 ) -> il_status {
     unsafe { boundary(error, || Buffer::new(json, cap, len)?.write_text(&job.get()?.result()?)) }
+}
+
+/// Tells how a generation that has ended went: the figures of il_job_result, without JSON.
+///
+/// Threading: never blocks.
+/// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a
+/// generation.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_summary(job: il_job, out: *mut il_summary, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, summary) = (Struct::new(out)?, job.get()?.summary()?);
+            out.set(il_summary {
+                struct_size: out.size,
+                finish_reason: match summary.finish_reason {
+                    FinishReason::Eos => IL_FINISH_EOS,
+                    FinishReason::Stop => IL_FINISH_STOP,
+                    FinishReason::Length => IL_FINISH_LENGTH,
+                    FinishReason::ContextFull => IL_FINISH_CONTEXT_FULL,
+                    FinishReason::Cancelled => IL_FINISH_CANCELLED,
+                },
+                prompt_tokens: summary.prompt_tokens as i32,
+                reused_tokens: summary.reused_tokens as i32,
+                generated_tokens: summary.generated_tokens as i32,
+                prompt_ms: summary.prompt_time.as_secs_f32() * 1e3,
+                generation_ms: summary.generation_time.as_secs_f32() * 1e3,
+            });
+            Ok(())
+        })
+    }
 }
 
 /// Takes the model of a load that has ended. It can be taken once.

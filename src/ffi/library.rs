@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use super::arguments::Out;
+use super::arguments::{Out, Struct};
 use super::boundary::{boundary, c_string};
 use super::types::*;
 use crate::AdapterKind;
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn il_adapter_describe(
 ) -> il_status {
     unsafe {
         boundary(error, || {
-            let (out, adapters) = (Out::sized(out)?, crate::adapters());
+            let (out, adapters) = (Struct::new(out)?, crate::adapters());
             let adapter = adapters
                 .get(index)
                 .ok_or_else(|| error!(NoDevice, "there is no adapter {index}: found {}", adapters.len()))?;
@@ -85,8 +85,7 @@ pub unsafe extern "C" fn il_adapter_describe(
                 AdapterKind::Other => IL_ADAPTER_OTHER,
                 AdapterKind::Software => IL_ADAPTER_SOFTWARE,
             };
-            let struct_size = size_of::<il_adapter_info>() as u32;
-            out.set(il_adapter_info { struct_size, kind, name: c_string(&adapter.name) });
+            out.set(il_adapter_info { struct_size: out.size, kind, name: c_string(&adapter.name) });
             Ok(())
         })
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{self, Buffer, Out};
+use super::arguments::{self, Buffer, Out, Struct};
 use super::boundary::{boundary, c_string};
 use super::handles::Handle;
 use super::types::*;
@@ -74,10 +74,10 @@ pub unsafe extern "C" fn il_model_describe(
 ) -> il_status {
     unsafe {
         boundary(error, || {
-            let (out, model) = (Out::sized(out)?, model.get()?);
+            let (out, model) = (Struct::new(out)?, model.get()?);
             let info = model.info();
             out.set(il_model_info {
-                struct_size: size_of::<il_model_info>() as u32,
+                struct_size: out.size,
                 is_decoder: info.is_decoder.into(),
                 vocab_size: info.vocab_size as i32,
                 hidden_size: info.hidden_size as i32,

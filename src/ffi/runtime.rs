@@ -34,7 +34,8 @@ pub unsafe extern "C" fn il_runtime_create(
 /// Works on the runtime's jobs for about `budget_us` microseconds. With `drive` = manual, call it once a frame.
 /// `jobs_left`, which may be NULL, gets the number of jobs that have not ended.
 ///
-/// Threading: returns early rather than wait for the GPU, or for another thread that is doing the work.
+/// Threading: returns early rather than wait for the GPU, or for another thread that is doing the work. So call it
+/// once a frame, and use il_job_wait to do nothing else.
 /// Errors: only the common ones. A job's error goes to that job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_runtime_step(

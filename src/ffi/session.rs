@@ -13,7 +13,7 @@ use super::types::*;
 ///
 /// Ownership: release `*out` with il_session_release.
 /// Threading: never blocks.
-/// Errors: IL_ERR_UNSUPPORTED if the model is an encoder.
+/// Errors: IL_ERR_UNSUPPORTED if the model is an encoder; IL_ERR_INVALID_ARGUMENT if `context` is above the model's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_session_create(
     model: il_model,

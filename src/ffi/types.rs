@@ -61,6 +61,20 @@ pub const IL_ADAPTER_OTHER: il_adapter_kind = 3;
 /// A driver that runs on the CPU. `backend` = auto never takes one.
 pub const IL_ADAPTER_SOFTWARE: il_adapter_kind = 4;
 
+/// One of the IL_FINISH_ constants. Later versions may add more, for options that you must ask for.
+pub type il_finish_reason = i32;
+
+/// The model ended the generation.
+pub const IL_FINISH_EOS: il_finish_reason = 1;
+/// A `stop` text came up.
+pub const IL_FINISH_STOP: il_finish_reason = 2;
+/// It reached `max_tokens`, or `reply` was 0.
+pub const IL_FINISH_LENGTH: il_finish_reason = 3;
+/// The session is full.
+pub const IL_FINISH_CONTEXT_FULL: il_finish_reason = 4;
+/// It was cancelled, or its runtime was released.
+pub const IL_FINISH_CANCELLED: il_finish_reason = 5;
+
 /// An index into a model's vocabulary.
 pub type il_token = i32;
 
@@ -145,4 +159,23 @@ pub struct il_model_info {
     pub architecture: [c_char; 64],
     /// The tier of CPU kernels or the adapter's name, ending with a NUL.
     pub device: [c_char; 256],
+}
+
+/// How a generation went.
+#[repr(C)]
+pub struct il_summary {
+    /// Set this to sizeof(il_summary) before the call.
+    pub struct_size: u32,
+    /// Why it ended.
+    pub finish_reason: il_finish_reason,
+    /// The tokens that it generated from.
+    pub prompt_tokens: i32,
+    /// Those of them that the session had already run.
+    pub reused_tokens: i32,
+    /// The tokens that it generated.
+    pub generated_tokens: i32,
+    /// From its start until the prompt had been run.
+    pub prompt_ms: f32,
+    /// From then until its end.
+    pub generation_ms: f32,
 }

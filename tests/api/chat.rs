@@ -61,6 +61,19 @@ fn say_and_chat_are_the_same_and_a_restore_brings_the_transcript_back() {
 }
 
 #[test]
+fn say_does_not_drop_decoded_tokens() {
+    let runtime = cpu();
+    let session = session(&tiny_llama(&runtime), &[]);
+    finish(&session.say("user", "Hello", &greedy(2)).unwrap());
+    let held = session.tokens().len();
+    session.decode(&[5, 6], &Default::default()).unwrap();
+    assert_refused(session.say("user", "Again", &greedy(2)), Status::InvalidArgument, &format!("rewind to {held}"));
+    session.rewind(held).unwrap();
+    finish(&session.say("user", "Again", &greedy(2)).unwrap());
+    assert_eq!(transcript(&session).as_array().unwrap().len(), 4);
+}
+
+#[test]
 fn generating_on_from_a_reply_extends_it() {
     let runtime = cpu();
     let session = session(&tiny_llama(&runtime), &[]);

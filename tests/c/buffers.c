@@ -14,7 +14,7 @@ static il_session session;
 static il_job job;
 
 static il_status tokenize(void *out, size_t cap, size_t *len) {
-    return il_tokenize(background.llama, TEXT, IL_NUL_TERMINATED, DEFAULTS, out, cap, len, &error);
+    return il_tokenize(background.llama, TEXT, IL_NUL_TERMINATED, IL_DEFAULTS, out, cap, len, &error);
 }
 
 static il_status detokenize(void *out, size_t cap, size_t *len) {
@@ -22,7 +22,7 @@ static il_status detokenize(void *out, size_t cap, size_t *len) {
 }
 
 static il_status chat_tokenize(void *out, size_t cap, size_t *len) {
-    return il_chat_tokenize(background.llama, MESSAGES, IL_NUL_TERMINATED, DEFAULTS, out, cap, len, &error);
+    return il_chat_tokenize(background.llama, MESSAGES, IL_NUL_TERMINATED, IL_DEFAULTS, out, cap, len, &error);
 }
 
 static il_status token_embeddings(void *out, size_t cap, size_t *len) {
@@ -31,7 +31,7 @@ static il_status token_embeddings(void *out, size_t cap, size_t *len) {
 
 static il_status embed(void *out, size_t cap, size_t *len) {
     const char *text = TEXT;
-    return il_embed(background.bert, &text, NULL, 1, DEFAULTS, out, cap, len, NULL, &error);
+    return il_embed(background.bert, &text, NULL, 1, IL_DEFAULTS, out, cap, len, NULL, &error);
 }
 
 static il_status logits(void *out, size_t cap, size_t *len) {
@@ -90,9 +90,9 @@ static void text_survives_tokenizing(void) {
 static void text_ends_at_its_length(void) {
     il_token tokens[16];
     size_t count = 0;
-    OK(il_tokenize(background.llama, "The ferry\xff", 9, DEFAULTS, tokens, COUNT(tokens), &count, &error));
+    OK(il_tokenize(background.llama, "The ferry\xff", 9, IL_DEFAULTS, tokens, COUNT(tokens), &count, &error));
     CHECK(count == 6 && memcmp(tokens, PROMPT, count * sizeof *tokens) == 0);
-    OK(il_tokenize(background.llama, NULL, 0, DEFAULTS, tokens, COUNT(tokens), &count, &error));
+    OK(il_tokenize(background.llama, NULL, 0, IL_DEFAULTS, tokens, COUNT(tokens), &count, &error));
     CHECK(count == 1 && tokens[0] == PROMPT[0]);
 }
 

@@ -20,11 +20,12 @@ static void blocking_and_async_match_the_reference(void) {
     il_job job;
     size_t length;
 
-    OK(il_embed(background.bert, TEXTS, NULL, TEXT_COUNT, DEFAULTS, blocking, FLOATS, &length, token_counts, &error));
+    OK(il_embed(background.bert, TEXTS, NULL, TEXT_COUNT, IL_DEFAULTS, blocking, FLOATS, &length, token_counts,
+                &error));
     CHECK(length == FLOATS && matches_reference(blocking, FLOATS, bert_folder, "vectors.bin"));
     CHECK(token_counts[0] == 2 && token_counts[1] == 23 && token_counts[2] == 25);
 
-    OK(il_embed_async(background.bert, TEXTS, lengths, TEXT_COUNT, DEFAULTS, &job, &error));
+    OK(il_embed_async(background.bert, TEXTS, lengths, TEXT_COUNT, IL_DEFAULTS, &job, &error));
     OK(il_job_wait(job, -1, NULL, &error));
     OK(il_job_read_floats(job, async, 7, &length, &error));
     CHECK(length == 7);
@@ -48,7 +49,7 @@ static void a_long_text_is_cut_or_refused(void) {
     float vector[DIMENSIONS];
     int32_t tokens = 0;
     size_t length;
-    OK(il_embed(background.bert, &text, NULL, 1, DEFAULTS, vector, DIMENSIONS, &length, &tokens, &error));
+    OK(il_embed(background.bert, &text, NULL, 1, IL_DEFAULTS, vector, DIMENSIONS, &length, &tokens, &error));
     CHECK(tokens == 60 + 2);
     FAILS(il_embed(background.bert, &text, NULL, 1, with_int("truncate", 0), vector, DIMENSIONS, &length, NULL, &error),
           IL_ERR_CONTEXT_FULL, "48");

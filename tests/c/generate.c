@@ -11,7 +11,7 @@ static const il_token CONTINUATION[] = {31,  341, 283, 322, 31,  88,  134, 194, 
 static il_job continue_prompt(il_session prompt, il_options options) {
     il_session session;
     il_job job;
-    OK(il_session_fork(prompt, DEFAULTS, &session, &error));
+    OK(il_session_fork(prompt, IL_DEFAULTS, &session, &error));
     OK(il_generate(session, options, &job, &error));
     return job;
 }

@@ -11,8 +11,8 @@ static void none_can_only_be_released(void) {
     OK(il_session_release((il_session){0}, &error));
     OK(il_snapshot_release((il_snapshot){0}, &error));
     OK(il_job_release((il_job){0}, &error));
-    INVALID(il_decode((il_session){0}, PROMPT, 1, DEFAULTS, &error), "none");
-    INVALID(il_options_set_int(DEFAULTS, "seed", 1, &error), "none");
+    INVALID(il_decode((il_session){0}, PROMPT, 1, IL_DEFAULTS, &error), "none");
+    INVALID(il_options_set_int(IL_DEFAULTS, "seed", 1, &error), "none");
 }
 
 static void invented_and_wrong_kind(void) {
@@ -20,7 +20,7 @@ static void invented_and_wrong_kind(void) {
     il_model_info info = {.struct_size = sizeof info};
     INVALID(il_job_cancel((il_job){12345}, &error), "never");
     INVALID(il_runtime_release((il_runtime){UINT64_MAX}, &error), "never");
-    INVALID(il_decode(not_a_session, PROMPT, 1, DEFAULTS, &error), "il_model");
+    INVALID(il_decode(not_a_session, PROMPT, 1, IL_DEFAULTS, &error), "il_model");
     INVALID(il_session_release(not_a_session, &error), "il_model");
     OK(il_model_describe(background.llama, &info, &error));
 }
@@ -31,7 +31,7 @@ static void stale_and_released_twice(void) {
     OK(il_session_release(stale, &error));
     fresh = prompted(background.llama, 0);
     CHECK(fresh.id != stale.id);
-    INVALID(il_decode(stale, PROMPT, 1, DEFAULTS, &error), "released");
+    INVALID(il_decode(stale, PROMPT, 1, IL_DEFAULTS, &error), "released");
     INVALID(il_session_release(stale, &error), "released");
 
     OK(il_options_create(&options, &error));
@@ -43,8 +43,8 @@ static void stale_and_released_twice(void) {
 static void a_failed_call_gives_none(void) {
     il_session session = {1};
     il_job job = {1};
-    INVALID(il_session_create((il_model){0}, DEFAULTS, &session, &error), "none");
-    INVALID(il_generate(session, DEFAULTS, &job, &error), "none");
+    INVALID(il_session_create((il_model){0}, IL_DEFAULTS, &session, &error), "none");
+    INVALID(il_generate(session, IL_DEFAULTS, &job, &error), "none");
     CHECK(session.id == 0 && job.id == 0);
 }
 
@@ -57,9 +57,9 @@ static void each_outlives_what_it_came_from(void) {
 
     OK(il_model_release(model, &error));
     INVALID(il_model_release(model, &error), "released");
-    OK(il_kv_snapshot(first, DEFAULTS, &snapshot, &error));
+    OK(il_kv_snapshot(first, IL_DEFAULTS, &snapshot, &error));
     OK(il_session_release(first, &error));
-    OK(il_kv_restore(second, snapshot, DEFAULTS, &error));
+    OK(il_kv_restore(second, snapshot, IL_DEFAULTS, &error));
     OK(il_snapshot_release(snapshot, &error));
     INVALID(il_snapshot_release(snapshot, &error), "released");
     CHECK(has_state(second, &expected));
@@ -79,7 +79,7 @@ static void the_runtime_takes_everything_but_options(void) {
     il_options options = greedy(CONTEXT);
     il_snapshot snapshot;
     il_job job;
-    OK(il_kv_snapshot(session, DEFAULTS, &snapshot, &error));
+    OK(il_kv_snapshot(session, IL_DEFAULTS, &snapshot, &error));
     OK(il_generate(session, options, &job, &error));
 
     OK(il_runtime_release(runtime, &error));

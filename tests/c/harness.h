@@ -36,7 +36,6 @@ typedef struct {
 } Fixture;
 
 extern il_error error;
-extern const il_options DEFAULTS;
 /* `prompt_ids` of tiny-llama/gold.json. */
 extern const il_token PROMPT[PROMPT_LENGTH];
 extern char llama_folder[], bert_folder[];

@@ -4,7 +4,6 @@
 
 #include "harness.h"
 
-const il_options DEFAULTS = {0};
 
 const il_token PROMPT[PROMPT_LENGTH] = {
     0,   324, 271, 267, 84,  91,  309, 287, 262, 77,  85,  263, 259, 89,  81,  291, 78,  88,  279, 294,
@@ -17,7 +16,7 @@ static il_options scratch;
 
 void release_scratch_options(void) {
     OK(il_options_release(scratch, &error));
-    scratch = DEFAULTS;
+    scratch = IL_DEFAULTS;
 }
 
 static il_options empty_options(void) {
@@ -65,9 +64,9 @@ il_model load(il_runtime runtime, const char *folder) {
 
 il_session prompted(il_model model, size_t length) {
     il_session session;
-    OK(il_session_create(model, DEFAULTS, &session, &error));
+    OK(il_session_create(model, IL_DEFAULTS, &session, &error));
     if (length > 0) {
-        OK(il_decode(session, PROMPT, length, DEFAULTS, &error));
+        OK(il_decode(session, PROMPT, length, IL_DEFAULTS, &error));
     }
     return session;
 }

@@ -18,7 +18,7 @@ static void manual_jobs_advance_only_when_stepped(int64_t threads) {
     int32_t done = -1;
     float progress = -1;
 
-    OK(il_decode_async(session, PROMPT, 8, DEFAULTS, &job, &error));
+    OK(il_decode_async(session, PROMPT, 8, IL_DEFAULTS, &job, &error));
     nanosleep(&pause, NULL);
     OK(il_job_wait(job, 0, &done, &error));
     OK(il_job_progress(job, &progress, &error));
@@ -42,13 +42,13 @@ static void a_session_runs_one_job_at_a_time(void) {
     size_t length;
 
     OK(il_generate(session, greedy(2), &job, &error));
-    OK(il_kv_snapshot(session, DEFAULTS, &snapshot, &error));
-    OK(il_session_fork(session, DEFAULTS, &fork, &error));
-    FAILS(il_decode(session, PROMPT, 1, DEFAULTS, &error), IL_ERR_BUSY, "job");
-    FAILS(il_generate(session, DEFAULTS, &second, &error), IL_ERR_BUSY, "job");
-    FAILS(il_say(session, "user", "Hi", 2, DEFAULTS, &second, &error), IL_ERR_BUSY, "job");
+    OK(il_kv_snapshot(session, IL_DEFAULTS, &snapshot, &error));
+    OK(il_session_fork(session, IL_DEFAULTS, &fork, &error));
+    FAILS(il_decode(session, PROMPT, 1, IL_DEFAULTS, &error), IL_ERR_BUSY, "job");
+    FAILS(il_generate(session, IL_DEFAULTS, &second, &error), IL_ERR_BUSY, "job");
+    FAILS(il_say(session, "user", "Hi", 2, IL_DEFAULTS, &second, &error), IL_ERR_BUSY, "job");
     FAILS(il_session_rewind(session, 0, &error), IL_ERR_BUSY, "job");
-    FAILS(il_kv_restore(session, snapshot, DEFAULTS, &error), IL_ERR_BUSY, "job");
+    FAILS(il_kv_restore(session, snapshot, IL_DEFAULTS, &error), IL_ERR_BUSY, "job");
     FAILS(il_job_result(job, NULL, 0, &length, &error), IL_ERR_BUSY, "job");
     CHECK(has_state(session, &before));
 
@@ -61,7 +61,7 @@ static void a_cancelled_decode_changes_nothing(void) {
     State before = state_of(session);
     il_job job;
     int32_t done = 0;
-    OK(il_decode_async(session, PROMPT, PROMPT_LENGTH, DEFAULTS, &job, &error));
+    OK(il_decode_async(session, PROMPT, PROMPT_LENGTH, IL_DEFAULTS, &job, &error));
     OK(il_job_cancel(job, &error));
     FAILS(il_job_wait(job, 0, &done, &error), IL_ERR_CANCELLED, "cancel");
     CHECK(done == 1 && has_state(session, &before));
@@ -70,7 +70,7 @@ static void a_cancelled_decode_changes_nothing(void) {
     OK(il_session_rewind_async(session, 2, &job, &error));
     OK(il_job_release(job, &error));
     CHECK(has_state(session, &before));
-    OK(il_decode(session, PROMPT, 1, DEFAULTS, &error));
+    OK(il_decode(session, PROMPT, 1, IL_DEFAULTS, &error));
 }
 
 static void a_cancelled_generation_keeps_what_it_streamed(void) {
@@ -88,7 +88,7 @@ static void a_cancelled_generation_keeps_what_it_streamed(void) {
     OK(il_job_wait(job, 0, NULL, &error));
     CHECK(result_has(job, "\"finish_reason\":\"cancelled\""));
     OK(il_job_read_tokens(job, tokens, MAX_HELD, &count, &error));
-    OK(il_decode(fresh, tokens, count, DEFAULTS, &error));
+    OK(il_decode(fresh, tokens, count, IL_DEFAULTS, &error));
     expected = state_of(fresh);
     CHECK(has_state(session, &expected));
 

@@ -14,11 +14,11 @@ static void a_missing_folder_is_named(void) {
     il_model model = {1};
     il_job job;
     il_status status;
-    FAILS(il_model_load(background.runtime, folder, DEFAULTS, &model, &error), IL_ERR_IO, folder);
+    FAILS(il_model_load(background.runtime, folder, IL_DEFAULTS, &model, &error), IL_ERR_IO, folder);
     CHECK(model.id == 0);
 
     /* The error may come at once, or from the job. */
-    status = il_model_load_async(background.runtime, folder, DEFAULTS, &job, &error);
+    status = il_model_load_async(background.runtime, folder, IL_DEFAULTS, &job, &error);
     if (status == IL_OK) {
         FAILS(il_job_wait(job, -1, NULL, &error), IL_ERR_IO, folder);
         status = il_job_take_model(job, &model, &error);
@@ -39,7 +39,7 @@ static il_status load_config(const char *json) {
     snprintf(path, sizeof path, "%s/config.json", folder);
     file = fopen(path, "w");
     CHECK(file != NULL && fputs(json, file) >= 0 && fclose(file) == 0);
-    status = il_model_load(background.runtime, folder, DEFAULTS, &model, &error);
+    status = il_model_load(background.runtime, folder, IL_DEFAULTS, &model, &error);
     CHECK(remove(path) == 0 && remove(folder) == 0);
     return status;
 }
@@ -68,7 +68,7 @@ static void an_async_load_gives_its_model_once(void) {
 static void a_cancelled_load_has_no_model(void) {
     il_model model;
     il_job job;
-    OK(il_model_load_async(manual.runtime, llama_folder, DEFAULTS, &job, &error));
+    OK(il_model_load_async(manual.runtime, llama_folder, IL_DEFAULTS, &job, &error));
     OK(il_job_cancel(job, &error));
     FAILS(il_job_take_model(job, &model, &error), IL_ERR_CANCELLED, "cancel");
 }
@@ -79,7 +79,7 @@ static void the_runtime_can_go_during_a_load(const char *drive, int64_t threads)
         const struct timespec delay = {.tv_nsec = delay_us * 1000L};
         il_runtime runtime = new_runtime(drive, threads);
         il_job job;
-        OK(il_model_load_async(runtime, llama_folder, DEFAULTS, &job, &error));
+        OK(il_model_load_async(runtime, llama_folder, IL_DEFAULTS, &job, &error));
         nanosleep(&delay, NULL);
         OK(il_runtime_step(runtime, delay_us, NULL, &error));
         OK(il_runtime_release(runtime, &error));

@@ -43,12 +43,12 @@ static void embeddings_stand_in_for_tokens(void) {
         expected.tokens[i] = -1;
     }
     OK(il_token_embeddings(background.llama, PROMPT, PART, rows, COUNT(rows), &length, &error));
-    OK(il_decode_embeds(blocking, rows, PART, DEFAULTS, &error));
+    OK(il_decode_embeds(blocking, rows, PART, IL_DEFAULTS, &error));
     CHECK(has_state(blocking, &expected));
     OK(il_session_rewind(blocking, PART, &error));
     CHECK(has_state(blocking, &expected));
 
-    OK(il_decode_embeds_async(async, rows, PART, DEFAULTS, &job, &error));
+    OK(il_decode_embeds_async(async, rows, PART, IL_DEFAULTS, &job, &error));
     /* The job has not started, so this shows that it has a copy. */
     memset(rows, 0, sizeof rows);
     finish(job);
@@ -60,7 +60,7 @@ static void rewinding(void) {
     il_job job;
     OK(il_session_rewind(session, PART, &error));
     CHECK(has_state(session, &part));
-    OK(il_decode_async(session, PROMPT + PART, REST, DEFAULTS, &job, &error));
+    OK(il_decode_async(session, PROMPT + PART, REST, IL_DEFAULTS, &job, &error));
     finish(job);
     CHECK(has_state(session, &whole));
     OK(il_session_rewind_async(session, PART, &job, &error));
@@ -72,10 +72,10 @@ static void rewinding(void) {
 
 static void forks_do_not_affect_each_other(void) {
     il_session origin = prompted(background.llama, PART), fork;
-    OK(il_session_fork(origin, DEFAULTS, &fork, &error));
-    OK(il_decode(origin, PROMPT, 5, DEFAULTS, &error));
+    OK(il_session_fork(origin, IL_DEFAULTS, &fork, &error));
+    OK(il_decode(origin, PROMPT, 5, IL_DEFAULTS, &error));
     CHECK(has_state(fork, &part));
-    OK(il_decode(fork, PROMPT + PART, REST, DEFAULTS, &error));
+    OK(il_decode(fork, PROMPT + PART, REST, IL_DEFAULTS, &error));
     CHECK(has_state(fork, &whole));
     OK(il_session_rewind(origin, PART, &error));
     CHECK(has_state(origin, &part));
@@ -84,21 +84,21 @@ static void forks_do_not_affect_each_other(void) {
 static void restoring_long_short_long(void) {
     il_session session = prompted(background.llama, PART), stranger = prompted(manual.llama, PART);
     il_snapshot early, late;
-    OK(il_kv_snapshot(session, DEFAULTS, &early, &error));
-    OK(il_decode(session, PROMPT + PART, REST, DEFAULTS, &error));
-    OK(il_kv_snapshot(session, DEFAULTS, &late, &error));
+    OK(il_kv_snapshot(session, IL_DEFAULTS, &early, &error));
+    OK(il_decode(session, PROMPT + PART, REST, IL_DEFAULTS, &error));
+    OK(il_kv_snapshot(session, IL_DEFAULTS, &late, &error));
 
-    OK(il_kv_restore(session, early, DEFAULTS, &error));
+    OK(il_kv_restore(session, early, IL_DEFAULTS, &error));
     CHECK(has_state(session, &part));
-    OK(il_decode(session, PROMPT, 5, DEFAULTS, &error));
-    OK(il_kv_restore(session, late, DEFAULTS, &error));
+    OK(il_decode(session, PROMPT, 5, IL_DEFAULTS, &error));
+    OK(il_kv_restore(session, late, IL_DEFAULTS, &error));
     CHECK(has_state(session, &whole));
     /* A snapshot holds its logits, so only running the model again shows that its KV cache is intact. */
     OK(il_session_rewind(session, PROMPT_LENGTH - 1, &error));
-    OK(il_decode(session, PROMPT + PROMPT_LENGTH - 1, 1, DEFAULTS, &error));
+    OK(il_decode(session, PROMPT + PROMPT_LENGTH - 1, 1, IL_DEFAULTS, &error));
     CHECK(has_state(session, &whole));
 
-    FAILS(il_kv_restore(stranger, late, DEFAULTS, &error), IL_ERR_WRONG_MODEL, "model");
+    FAILS(il_kv_restore(stranger, late, IL_DEFAULTS, &error), IL_ERR_WRONG_MODEL, "model");
     CHECK(has_state(stranger, &part));
 }
 
@@ -107,23 +107,26 @@ static void a_full_context_changes_nothing(il_session longer) {
     il_snapshot snapshot;
     il_job job;
     OK(il_session_create(background.llama, with_int("context", 64), &session, &error));
-    FAILS(il_decode(session, PROMPT, 65, DEFAULTS, &error), IL_ERR_CONTEXT_FULL, "65");
+    FAILS(il_decode(session, PROMPT, 65, IL_DEFAULTS, &error), IL_ERR_CONTEXT_FULL, "65");
     CHECK(strstr(error.message, "64"));
 
-    OK(il_decode(session, PROMPT, PART, DEFAULTS, &error));
-    FAILS(il_decode(session, PROMPT + PART, REST, DEFAULTS, &error), IL_ERR_CONTEXT_FULL, "64");
-    OK(il_kv_snapshot(longer, DEFAULTS, &snapshot, &error));
-    FAILS(il_kv_restore(session, snapshot, DEFAULTS, &error), IL_ERR_CONTEXT_FULL, "64");
+    OK(il_decode(session, PROMPT, PART, IL_DEFAULTS, &error));
+    FAILS(il_decode(session, PROMPT + PART, REST, IL_DEFAULTS, &error), IL_ERR_CONTEXT_FULL, "64");
+    OK(il_kv_snapshot(longer, IL_DEFAULTS, &snapshot, &error));
+    FAILS(il_kv_restore(session, snapshot, IL_DEFAULTS, &error), IL_ERR_CONTEXT_FULL, "64");
     FAILS(il_session_fork(session, with_int("context", PART - 1), &fork, &error), IL_ERR_CONTEXT_FULL, "19");
     CHECK(has_state(session, &part));
 
     OK(il_session_fork(session, with_int("context", PART + 2), &fork, &error));
-    FAILS(il_say(fork, "user", "Is there room for this?", IL_NUL_TERMINATED, DEFAULTS, &job, &error),
+    FAILS(il_say(fork, "user", "Is there room for this?", IL_NUL_TERMINATED, IL_DEFAULTS, &job, &error),
           IL_ERR_CONTEXT_FULL, "22");
     CHECK(has_state(fork, &part));
     OK(il_generate(fork, greedy(10), &job, &error));
     OK(il_job_wait(job, -1, NULL, &error));
-    CHECK(result_has(job, "\"finish_reason\":\"context_full\"") && state_of(fork).count == PART + 2);
+    il_summary summary = {.struct_size = sizeof summary};
+    OK(il_job_summary(job, &summary, &error));
+    CHECK(summary.finish_reason == IL_FINISH_CONTEXT_FULL && state_of(fork).count == PART + 2);
+    CHECK(summary.prompt_tokens == PART && summary.reused_tokens == PART && summary.generated_tokens == 2);
 }
 
 void test_session(void) {

@@ -20,9 +20,9 @@ typedef struct {
 
 static void *decode_one_by_one(void *argument) {
     Worker *worker = argument;
-    worker->status = il_session_create(worker->model, DEFAULTS, &worker->session, &worker->error);
+    worker->status = il_session_create(worker->model, IL_DEFAULTS, &worker->session, &worker->error);
     for (size_t i = 0; i < STEPS && worker->status == IL_OK; i++) {
-        worker->status = il_decode(worker->session, worker->tokens + i, 1, DEFAULTS, &worker->error);
+        worker->status = il_decode(worker->session, worker->tokens + i, 1, IL_DEFAULTS, &worker->error);
     }
     return NULL;
 }
@@ -39,7 +39,7 @@ static void sharing_a_model_changes_no_bit(il_model model) {
     for (size_t i = 0; i < THREADS; i++) {
         il_session alone = prompted(model, 0);
         State expected;
-        OK(il_decode(alone, workers[i].tokens, STEPS, DEFAULTS, &error));
+        OK(il_decode(alone, workers[i].tokens, STEPS, IL_DEFAULTS, &error));
         expected = state_of(alone);
         CHECK(has_state(workers[i].session, &expected));
     }

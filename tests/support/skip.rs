@@ -9,7 +9,7 @@ pub fn unless_available<T>(needed: Result<T, impl std::fmt::Display>) -> Option<
             let test = std::thread::current().name().unwrap_or("a test").to_owned();
             assert!(std::env::var_os("INLAY_NO_SKIP").is_none(), "{test} can't run: {reason}");
             // Not `eprintln!`, which the test harness would swallow.
-            writeln!(std::io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+            std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
         })
         .ok()
 }

@@ -122,11 +122,15 @@ impl Buffers {
         Ok(true)
     }
 
-    pub fn copy_page(&self, encoder: &mut wgpu::CommandEncoder, copy: PageCopy) {
+    pub fn copy_pages(&self, context: &Context, copies: &[PageCopy]) -> wgpu::CommandBuffer {
+        let mut encoder = context.device.create_command_encoder(&Default::default());
         for (cache, &bytes) in self.caches.iter().zip(&self.page_bytes) {
             let bytes = bytes as u64;
-            encoder.copy_buffer_to_buffer(cache, u64::from(copy.from) * bytes, &self.spare_page, 0, bytes);
-            encoder.copy_buffer_to_buffer(&self.spare_page, 0, cache, u64::from(copy.to) * bytes, bytes);
+            for copy in copies {
+                encoder.copy_buffer_to_buffer(cache, u64::from(copy.from) * bytes, &self.spare_page, 0, bytes);
+                encoder.copy_buffer_to_buffer(&self.spare_page, 0, cache, u64::from(copy.to) * bytes, bytes);
+            }
         }
+        encoder.finish()
     }
 }

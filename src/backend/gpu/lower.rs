@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::shader::{Shader, shader, wgsl};
-use super::step::{ATTENTION_TILE_ROWS, AttentionMode, Step};
+use super::step::{ATTENTION_TILE_ROWS, AttentionMode, StepShape};
 use super::tiles::Part;
 use crate::error::{Result, ensure};
 use crate::ir::{
@@ -64,7 +64,7 @@ impl Dispatch {
     }
 
     /// `None` if this step doesn't run it.
-    pub fn grid(&self, step: &Step) -> Option<[u32; 3]> {
+    pub fn grid(&self, step: &StepShape) -> Option<[u32; 3]> {
         let runs = match &self.when {
             When::Always => true,
             When::Rows(rows, counts) => counts.contains(&step.count(*rows)),

@@ -16,11 +16,11 @@ use buffers::Buffers;
 use context::Context;
 use lower::Dispatch;
 use readback::Readback;
-use step::Step;
+use step::{Step, StepShape};
 
 use super::{Device, Executor, Pool, Progress, Slice};
 use crate::error::{Result, ensure};
-use crate::ir::{Batch, Graph, MatrixId};
+use crate::ir::{Batch, Graph, MatrixId, Rows};
 
 pub struct Gpu {
     context: Arc<Context>,
@@ -64,7 +64,17 @@ impl Device for Gpu {
             Ok(())
         })?;
         let (context, pool, graph) = (context.clone(), self.pool.clone(), graph.clone());
-        Ok(Box::new(GpuExecutor { context, pool, graph, buffers, programs, step: Step::default(), readback }))
+        Ok(Box::new(GpuExecutor {
+            context,
+            pool,
+            graph,
+            buffers,
+            programs,
+            step: Step::default(),
+            last_shape: None,
+            encoded_ahead: None,
+            readback,
+        }))
     }
 }
 
@@ -82,6 +92,9 @@ struct GpuExecutor {
     buffers: Buffers,
     programs: Vec<Vec<Kernel>>,
     step: Step,
+    last_shape: Option<StepShape>,
+    /// The commands for another step of that shape.
+    encoded_ahead: Option<wgpu::CommandBuffer>,
     readback: Readback,
 }
 
@@ -105,12 +118,12 @@ impl Executor for GpuExecutor {
 
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.buffers.pages);
-        self.step.write(&self.graph, batch);
+        let shape = self.step.write(&self.graph, batch);
         if self.buffers.reserve_step(&self.context, size_of_val(self.step.words.as_slice()))? {
             self.drop_bind_groups();
         }
         self.context.clone().scoped(|| {
-            self.submit(batch);
+            self.submit(batch, shape);
             Ok(Progress::Waiting)
         })
     }
@@ -126,28 +139,41 @@ impl Executor for GpuExecutor {
 
 impl GpuExecutor {
     fn drop_bind_groups(&mut self) {
+        self.encoded_ahead = None;
         for kernel in self.programs.iter_mut().flatten() {
             kernel.bind_group = None;
         }
     }
 
-    fn submit(&mut self, batch: &Batch) {
+    fn encode(&mut self, shape: StepShape) -> wgpu::CommandBuffer {
         let (context, buffers) = (&self.context, &self.buffers);
-        context.queue.write_buffer(&buffers.step, 0, bytemuck::cast_slice(&self.step.words));
         let mut encoder = context.device.create_command_encoder(&Default::default());
-        for &copy in &batch.copies {
-            buffers.copy_page(&mut encoder, copy);
-        }
         let mut pass = encoder.begin_compute_pass(&Default::default());
-        for Kernel { dispatch, pipeline, bind_group } in &mut self.programs[batch.program.index()] {
-            let Some([x, y, z]) = dispatch.grid(&self.step) else { continue };
+        for Kernel { dispatch, pipeline, bind_group } in &mut self.programs[shape.program.index()] {
+            let Some([x, y, z]) = dispatch.grid(&shape) else { continue };
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, &*bind_group.get_or_insert_with(|| buffers.bind(context, &dispatch.resources)), &[]);
             pass.dispatch_workgroups(x, y, z);
         }
         drop(pass);
-        let results = self.graph[batch.program].results.iter();
-        let results = results.map(|&result| (buffers.value(result), batch.outputs.len() * self.graph[result].width));
-        self.readback.submit(context, encoder, results);
+        let results = self.graph[shape.program].results.iter();
+        let outputs = shape.count(Rows::Outputs);
+        self.readback
+            .encode(&mut encoder, results.map(|&result| (buffers.value(result), outputs * self.graph[result].width)));
+        encoder.finish()
+    }
+
+    fn submit(&mut self, batch: &Batch, shape: StepShape) {
+        let is_repeat = self.last_shape.replace(shape) == Some(shape);
+        let commands = self.encoded_ahead.take().filter(|_| is_repeat).unwrap_or_else(|| self.encode(shape));
+        let (context, buffers) = (&self.context, &self.buffers);
+        let copies = (!batch.copies.is_empty()).then(|| buffers.copy_pages(context, &batch.copies));
+        context.queue.write_buffer(&buffers.step, 0, bytemuck::cast_slice(&self.step.words));
+        self.readback.submit(context, copies.into_iter().chain([commands]));
+
+        // Encoding takes nearly as long as a small model's step, so do the next one's while this one runs.
+        if is_repeat {
+            self.encoded_ahead = Some(self.encode(shape));
+        }
     }
 }

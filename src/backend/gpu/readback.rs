@@ -37,17 +37,12 @@ impl Readback {
         })
     }
 
-    /// Submits `encoder`, followed by a copy of so many floats from each buffer.
-    pub fn submit<'a>(
+    /// Ends a step's commands with a copy of so many floats from each buffer.
+    pub fn encode<'a>(
         &mut self,
-        context: &Context,
-        mut encoder: wgpu::CommandEncoder,
+        encoder: &mut wgpu::CommandEncoder,
         results: impl Iterator<Item = (&'a Buffer, usize)>,
     ) {
-        if std::mem::replace(&mut self.claimed, true) {
-            // The last step failed halfway.
-            self.staging.unmap();
-        }
         self.results.clear();
         for (buffer, floats) in results {
             let start = self.floats();
@@ -58,7 +53,15 @@ impl Readback {
             // The map is how the step's end is noticed, so it must wait for something in the step.
             encoder.clear_buffer(&self.staging, 0, Some(4));
         }
-        context.queue.submit([encoder.finish()]);
+    }
+
+    /// Submits commands that end with those of the last [`Self::encode`].
+    pub fn submit(&mut self, context: &Context, commands: impl Iterator<Item = wgpu::CommandBuffer>) {
+        if std::mem::replace(&mut self.claimed, true) {
+            // The last step failed halfway.
+            self.staging.unmap();
+        }
+        context.queue.submit(commands);
         self.mapped = Arc::default();
         let mapped = self.mapped.clone();
         self.staging.map_async(wgpu::MapMode::Read, self.bytes(), move |outcome| drop(mapped.set(outcome)));

@@ -1,6 +1,6 @@
 //! A batch as the shaders read it (`shaders/lib/step.wgsl`), and the sizes that choose their variants.
 
-use crate::ir::{Batch, EMBEDDED, Graph, Rows};
+use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows};
 
 /// The rows of one sequence that a workgroup of prefill attention takes.
 pub const ATTENTION_TILE_ROWS: usize = 8;
@@ -15,20 +15,20 @@ const MAX_SPLITS: usize = 32;
 const HEADER_WORDS: usize = 8;
 const EMBEDDED_BIT: u32 = 1 << 31;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AttentionMode {
     /// Tiles of several rows, for prefill.
     Tiled,
     /// A workgroup for each row.
-    #[default]
     Single,
     /// Several workgroups for each row, when few rows have long sequences.
     Split,
 }
 
-#[derive(Default)]
-pub struct Step {
-    pub words: Vec<u32>,
+/// All that a step's commands depend on. The rest reaches the shaders as data.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StepShape {
+    pub program: ProgramId,
     pub attention: AttentionMode,
     pub tiles: usize,
     pub splits: usize,
@@ -36,25 +36,28 @@ pub struct Step {
     output_rows: usize,
 }
 
-impl Step {
+impl StepShape {
     pub fn count(&self, rows: Rows) -> usize {
         match rows {
             Rows::Tokens => self.token_rows,
             Rows::Outputs => self.output_rows,
         }
     }
+}
 
-    pub fn write(&mut self, graph: &Graph, batch: &Batch) {
-        (self.token_rows, self.output_rows) = (batch.tokens.len(), batch.outputs.len());
+#[derive(Default)]
+pub struct Step {
+    pub words: Vec<u32>,
+}
+
+impl Step {
+    pub fn write(&mut self, graph: &Graph, batch: &Batch) -> StepShape {
+        let (token_rows, output_rows) = (batch.tokens.len(), batch.outputs.len());
         let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(SPAN)).max().unwrap_or(1);
-        let splits = spans.min(MAX_SPLITS).min(MAX_PARTIALS / self.token_rows);
-        let tile_rows;
-        (self.attention, tile_rows, self.splits) = if self.token_rows > 4 * batch.segments.len() {
-            (AttentionMode::Tiled, ATTENTION_TILE_ROWS, 1)
-        } else if splits > 1 {
-            (AttentionMode::Split, 1, splits)
-        } else {
-            (AttentionMode::Single, 1, 1)
+        let (attention, tile_rows, splits) = match spans.min(MAX_SPLITS).min(MAX_PARTIALS / token_rows) {
+            _ if token_rows > 4 * batch.segments.len() => (AttentionMode::Tiled, ATTENTION_TILE_ROWS, 1),
+            0 | 1 => (AttentionMode::Single, 1, 1),
+            splits => (AttentionMode::Split, 1, splits),
         };
 
         self.words.clear();
@@ -77,9 +80,9 @@ impl Step {
         let turns = self.table(turns.flatten().map(f32::to_bits));
         let embedded = self.table(batch.embedded.iter().map(|value| value.to_bits()));
 
-        self.tiles = (pages - tiles) / 2;
-        let header = [self.token_rows, self.output_rows, self.splits, outputs, tiles, pages, turns, embedded];
+        let header = [token_rows, output_rows, splits, outputs, tiles, pages, turns, embedded];
         self.words[..HEADER_WORDS].copy_from_slice(&header.map(word));
+        StepShape { program: batch.program, attention, tiles: (pages - tiles) / 2, splits, token_rows, output_rows }
     }
 
     /// Appends a table, and returns where it starts.

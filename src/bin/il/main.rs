@@ -43,6 +43,8 @@ enum Command {
     /// Lists the GPU adapters, best first.
     Devices,
     /// Measures a model's speed.
+    // Manual drive queues all the calls of a round before its step begins.
+    #[command(mut_arg("drive", |drive| drive.default_value("manual")))]
     Bench(bench::Arguments),
 }
 

@@ -1,10 +1,10 @@
 //! `il run`: one prompt, and its answer as it comes.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use clap::Args;
 use inlay::options::{GenerateOptions, SessionOptions};
-use serde::Deserialize;
 
 use crate::Result;
 use crate::flags::Flags;
@@ -25,15 +25,6 @@ pub struct Arguments {
     setup: Setup,
 }
 
-#[derive(Deserialize)]
-struct Summary {
-    tokens: Vec<inlay::Token>,
-    finish_reason: String,
-    prompt_tokens: usize,
-    prompt_ms: f64,
-    generation_ms: f64,
-}
-
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let (_runtime, model) = arguments.setup.load(&arguments.model)?;
     let job = model.session(&arguments.session.0)?.say("user", &arguments.prompt, &arguments.generation.0)?;
@@ -49,10 +40,13 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         stdout.flush()?;
     }
 
-    let Summary { tokens, finish_reason, prompt_tokens, prompt_ms, generation_ms } =
-        serde_json::from_str(&job.result()?)?;
-    let rate = |count: usize, ms: f64| format!("{count} tokens at {:.0}/s", 1e3 * count as f64 / ms.max(1e-3));
-    let (prompt, answer) = (rate(prompt_tokens, prompt_ms), rate(tokens.len(), generation_ms));
-    eprintln!("[prompt: {prompt}; answer: {answer}, ended by {finish_reason}; on {}]", setup::device(&model));
+    let summary = job.summary()?;
+    let rate = |count: usize, time: Duration| {
+        format!("{count} tokens at {:.0}/s", count as f64 / time.as_secs_f64().max(1e-6))
+    };
+    let prompt = rate(summary.prompt_tokens, summary.prompt_time);
+    let answer = rate(summary.generated_tokens, summary.generation_time);
+    let (reason, device) = (summary.finish_reason.name(), setup::device(&model));
+    eprintln!("[prompt: {prompt}; answer: {answer}, ended by {reason}; on {device}]");
     Ok(())
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::{Decode, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
-use crate::engine::Token;
 use crate::engine::job::Report;
 use crate::engine::state::Lease;
+use crate::engine::{FinishReason, Summary, Token};
 use crate::error::{Result, Status};
 use crate::ir::EMBEDDED;
 use crate::options::{GenerateOptions, Outputs};
@@ -37,7 +37,7 @@ pub(in crate::engine) struct Generate {
     running: Option<Token>,
     tokens: Vec<Token>,
     text: String,
-    finish_reason: &'static str,
+    finish_reason: FinishReason,
     prompt_tokens: usize,
     reused_tokens: usize,
     started: Instant,
@@ -47,9 +47,12 @@ pub(in crate::engine) struct Generate {
 
 impl Generate {
     /// Goes on from the session's last token.
-    pub fn continuing(lease: Lease, options: &GenerateOptions) -> Result<Self> {
+    pub fn continuing(mut lease: Lease, options: &GenerateOptions) -> Result<Self> {
         let sequence = &lease.state.sequence;
         let turn = if lease.state.transcript.ends_with_reply(sequence.len()) { Turn::Open } else { Turn::None };
+        if turn == Turn::None {
+            lease.state.transcript.note_unlisted(sequence.len());
+        }
         let before = sequence.tokens().last().copied().filter(|&token| token != EMBEDDED);
         Self::new(lease, options, turn, before)
     }
@@ -84,7 +87,7 @@ impl Generate {
             running: None,
             tokens: Vec::new(),
             text: String::new(),
-            finish_reason: "cancelled",
+            finish_reason: FinishReason::Cancelled,
             prompt_tokens: sequence.len(),
             reused_tokens: sequence.cached.len(),
             started: Instant::now(),
@@ -129,16 +132,16 @@ impl Generate {
         }
     }
 
-    fn reason_to_finish(&self) -> Option<&'static str> {
+    fn reason_to_finish(&self) -> Option<FinishReason> {
         let lease = &self.decode.lease;
         if self.tokens.last().is_some_and(|&token| self.is_eos(token)) {
-            Some("eos")
+            Some(FinishReason::Eos)
         } else if self.reply.has_stopped() {
-            Some("stop")
+            Some(FinishReason::Stop)
         } else if self.tokens.len() == self.max_tokens {
-            Some("length")
+            Some(FinishReason::Length)
         } else {
-            (lease.state.sequence.len() == lease.session.context).then_some("context_full")
+            (lease.state.sequence.len() == lease.session.context).then_some(FinishReason::ContextFull)
         }
     }
 
@@ -186,14 +189,23 @@ impl Task for Generate {
         }
         let total_time = self.started.elapsed();
         let prompt_time = self.prompt_time.unwrap_or(total_time);
+        let summary = Summary {
+            finish_reason: self.finish_reason,
+            prompt_tokens: self.prompt_tokens,
+            reused_tokens: self.reused_tokens,
+            generated_tokens: self.tokens.len(),
+            prompt_time,
+            generation_time: total_time - prompt_time,
+        };
+        report.update(|output| output.summary = Some(summary));
         Ok(serde_json::json!({
             "text": self.text,
             "tokens": self.tokens,
-            "finish_reason": self.finish_reason,
-            "prompt_tokens": self.prompt_tokens,
-            "reused_tokens": self.reused_tokens,
-            "prompt_ms": prompt_time.as_secs_f64() * 1e3,
-            "generation_ms": (total_time - prompt_time).as_secs_f64() * 1e3,
+            "finish_reason": summary.finish_reason.name(),
+            "prompt_tokens": summary.prompt_tokens,
+            "reused_tokens": summary.reused_tokens,
+            "prompt_ms": summary.prompt_time.as_secs_f64() * 1e3,
+            "generation_ms": summary.generation_time.as_secs_f64() * 1e3,
         }))
     }
 }

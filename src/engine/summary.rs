@@ -1,0 +1,50 @@
+//! The figures of a generation that has ended.
+
+use std::time::Duration;
+
+/// How a generation went.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Why it ended.
+    pub finish_reason: FinishReason,
+    /// The tokens that it generated from.
+    pub prompt_tokens: usize,
+    /// Those of them that the session had already run.
+    pub reused_tokens: usize,
+    /// The tokens that it generated.
+    pub generated_tokens: usize,
+    /// From its start until the prompt had been run.
+    pub prompt_time: Duration,
+    /// From then until its end.
+    pub generation_time: Duration,
+}
+
+/// Why a generation ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model ended it.
+    Eos,
+    /// A `stop` text came up.
+    Stop,
+    /// It reached `max_tokens`, or `reply` was off.
+    Length,
+    /// The session is full.
+    ContextFull,
+    /// It was cancelled.
+    Cancelled,
+}
+
+impl FinishReason {
+    /// As a job's result spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Eos => "eos",
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ContextFull => "context_full",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
