@@ -1,5 +1,6 @@
 //! The runtime, its models, sessions and jobs: the safe API that the C ABI and the command sit on.
 
+mod chat;
 mod driver;
 mod embed;
 mod job;

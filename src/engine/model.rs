@@ -13,8 +13,8 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::ir::Graph;
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::Outline;
-use crate::options::{Backend, GenerateOptions, SessionOptions, TokenizeOptions};
-use crate::text::{ChatTemplate, Message, Tokenizer, parse_messages};
+use crate::options::{Backend, SessionOptions, TokenizeOptions};
+use crate::text::{ChatTemplate, Tokenizer};
 
 /// Weights on a device, shared by any number of sessions and threads. A clone is the same model.
 #[derive(Clone)]
@@ -93,12 +93,6 @@ impl Model {
         self.loaded.tokenizer()?.decode(tokens, false)
     }
 
-    /// The tokens that [`Session::chat`] would run for the same messages and options.
-    pub fn chat_tokenize(&self, messages_json: &str, options: &GenerateOptions) -> Result<Vec<Token>> {
-        options.check()?;
-        self.loaded.encode_chat(parse_messages(messages_json)?, options)
-    }
-
     /// The rows that [`Session::decode_embeds`] takes in place of these tokens, end to end.
     pub fn token_embeddings(&self, tokens: &[Token]) -> Result<Vec<f32>> {
         self.loaded.check_tokens(tokens)?;
@@ -121,12 +115,5 @@ impl LoadedModel {
             );
         }
         Ok(())
-    }
-
-    pub fn encode_chat(&self, messages: Vec<Message>, options: &GenerateOptions) -> Result<Vec<Token>> {
-        let arguments =
-            options.template_args.as_ref().map(|json| json.parse("template_args", "a JSON object")).transpose()?;
-        let template = self.template.as_ref().map_err(Error::clone)?;
-        template.encode(self.tokenizer()?, messages, arguments.unwrap_or_default(), options.reply.unwrap_or(true))
     }
 }

@@ -5,23 +5,18 @@ use std::sync::Arc;
 use super::model::LoadedModel;
 use super::scheduler::Scheduler;
 use super::state::{Lease, SessionCore, State};
-use super::tasks::{Decode, Generate};
-use super::transcript::message;
+use super::tasks::Decode;
 use super::{Job, Token};
 use crate::cache::Outputs as OutputRows;
 use crate::error::{Result, bail, ensure, error};
-use crate::options::{
-    DecodeOptions, GenerateOptions, Outputs, RestoreOptions, SampleOptions, SessionOptions, SnapshotOptions,
-};
-use crate::sample::Sampler;
-use crate::text::{Message, check_length, parse_messages};
+use crate::options::{DecodeOptions, Outputs, RestoreOptions, SessionOptions, SnapshotOptions};
 
 /// A sequence of tokens with its KV cache and chat transcript.
 ///
 /// It runs one job at a time; a second fails with [`Status::Busy`](crate::Status::Busy). Reading, forking and taking
 /// a snapshot work during a job, at its last committed token. A call that fails leaves the session as it was.
 pub struct Session {
-    core: Arc<SessionCore>,
+    pub(super) core: Arc<SessionCore>,
 }
 
 /// A session's state at one moment. It never changes, and shares its KV pages rather than copying them.
@@ -77,13 +72,6 @@ impl Session {
         self.with_hidden(<[f32]>::to_vec)
     }
 
-    /// Picks a token from the last logits. It is not appended.
-    pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
-        let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
-        let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
-        sampler.pick(sequence.last_logits(model.outline.vocab).ok_or_else(no_outputs)?, sequence.tokens())
-    }
-
     /// Every token that the session holds.
     pub fn tokens(&self) -> Vec<Token> {
         self.core.read(|state| state.sequence.tokens().to_vec())
@@ -131,46 +119,6 @@ impl Session {
         Ok(())
     }
 
-    /// Continues from the session's tokens. If they end with a reply, the text is added to that message.
-    pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
-        let is_plain = options.reply.is_none() && options.template_args.is_none();
-        ensure!(is_plain, InvalidArgument, "`reply` and `template_args` are for chatting: leave them out here");
-        let lease = self.core.lease()?;
-        ensure!(
-            lease.state.sequence.len() > 0,
-            InvalidArgument,
-            "the session is empty: decode a prompt first, or chat"
-        );
-        self.scheduler().submit(Generate::continuing(lease, options)?)
-    }
-
-    /// Replaces the transcript with `[{"role": …, "content": …}, …]`, and answers it.
-    ///
-    /// Only the tokens after those that the session already holds are run. The template is rendered, and its text
-    /// tokenised, on the calling thread.
-    pub fn chat(&self, messages_json: &str, options: &GenerateOptions) -> Result<Job> {
-        self.answer(self.core.lease()?, parse_messages(messages_json)?, options)
-    }
-
-    /// Adds one message to the transcript, and answers as [`Self::chat`] does.
-    ///
-    /// It is refused while the session holds tokens that belong to no message, such as decoded ones.
-    pub fn say(&self, role: &str, text: &str, options: &GenerateOptions) -> Result<Job> {
-        check_length("the text", text.len())?;
-        ensure!(!role.is_empty(), InvalidArgument, "the role is empty: pass \"user\", \"system\" or \"assistant\"");
-        let lease = self.core.lease()?;
-        if let Some(position) = lease.state.transcript.first_unlisted().filter(|&at| at < lease.state.sequence.len()) {
-            bail!(
-                InvalidArgument,
-                "the tokens from {position} on belong to no message, and would be lost: rewind to {position}, or \
-                 chat with the whole list of messages"
-            );
-        }
-        let mut messages = lease.state.transcript.messages();
-        messages.push(message(role, text));
-        self.answer(lease, messages, options)
-    }
-
     pub(crate) fn with_logits<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
         Ok(look(&self.outputs()?.logits))
     }
@@ -183,7 +131,7 @@ impl Session {
         self.core.model.outline.hidden
     }
 
-    fn scheduler(&self) -> &Arc<Scheduler> {
+    pub(super) fn scheduler(&self) -> &Arc<Scheduler> {
         &self.core.model.runtime.scheduler
     }
 
@@ -191,7 +139,7 @@ impl Session {
         self.core.read(|state| state.sequence.outputs.clone()).ok_or_else(no_outputs)
     }
 
-    fn check_room(&self, held: usize, more: usize) -> Result<()> {
+    pub(super) fn check_room(&self, held: usize, more: usize) -> Result<()> {
         let context = self.core.context;
         ensure!(
             more <= context - held,
@@ -250,20 +198,9 @@ impl Session {
         transcript.truncate(length);
         Decode::new(lease, Outputs::Last)
     }
-
-    fn answer(&self, mut lease: Lease, messages: Vec<Message>, options: &GenerateOptions) -> Result<Job> {
-        let prompt = self.core.model.encode_chat(messages.clone(), options)?;
-        self.check_room(0, prompt.len())?;
-        lease.state.sequence.replace(&prompt);
-        lease.state.transcript.replace(messages, prompt.len());
-        if options.reply == Some(false) {
-            return self.scheduler().submit(Generate::prompt_only(lease, options)?);
-        }
-        self.scheduler().submit(Generate::replying(lease, options)?)
-    }
 }
 
-fn no_outputs() -> crate::Error {
+pub(super) fn no_outputs() -> crate::Error {
     error!(
         InvalidArgument,
         "the session has no logits or hidden state: decode something first, and not with `outputs` = none"

@@ -1,0 +1,54 @@
+//! The options of sampling, generation and chat.
+
+use super::MAX_COUNT;
+use super::schema::{self, Json, Key, Value, option_set};
+use crate::error::Result;
+
+option_set! {
+    /// Options of [`Session::sample`](crate::Session::sample). Unset keys follow the model's generation_config.json.
+    SampleOptions {
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        temperature: f64 = 0.0..=1000.0,
+        /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+        top_k: i64 = 0..=MAX_COUNT,
+        /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+        top_p: f64 = 0.0..=1.0,
+        /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+        min_p: f64 = 0.0..=1.0,
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token.
+        /// Default: the model's, or 1.
+        repeat_penalty: f64 = 0.01..=100.0,
+        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        frequency_penalty: f64 = -100.0..=100.0,
+        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        presence_penalty: f64 = -100.0..=100.0,
+        /// Numbers to add to logits, by token id, such as {"42": -100}.
+        logit_bias: Json,
+        /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+        seed: i64,
+    }
+}
+
+impl SampleOptions {
+    pub(crate) fn shapes_distribution(&self) -> bool {
+        self.temperature.is_some() || self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
+    }
+}
+
+option_set! {
+    /// Options of [`Session::generate`](crate::Session::generate), [`chat`](crate::Session::chat) and
+    /// [`say`](crate::Session::say).
+    GenerateOptions with sampling: SampleOptions {
+        /// The most tokens to generate. Default: no limit but the context.
+        max_tokens: i64 = 0..=MAX_COUNT,
+        /// Texts that end the generation and are left out of it.
+        stop: Vec<String>,
+        /// Goes on past the model's end-of-sequence tokens. Default: 0.
+        ignore_eos: bool,
+        /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
+        reply: bool,
+        /// In a chat, a JSON object of further variables for the template.
+        template_args: Json,
+    }
+}
