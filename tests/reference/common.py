@@ -32,7 +32,7 @@ def fresh_folder(name: str) -> Path:
     folder = DATA / name
     if folder.exists():
         shutil.rmtree(folder)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     return folder
 
 

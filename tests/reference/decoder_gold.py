@@ -1,8 +1,9 @@
 """gold.json: a decoder's logits, hidden states and greedy continuation."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
@@ -14,10 +15,29 @@ MIN_MARGIN = 0.01
 MIN_DISTINCT = 16
 
 
+class Gold(NamedTuple):
+    prompt_ids: list[int]
+    logits: torch.Tensor
+    # The last prompt token's state after each layer, and after the final norm.
+    layers: list[torch.Tensor]
+    hidden: torch.Tensor
+    continuation: list[int]
+    # The smallest gap between the top two logits along the continuation.
+    margin: float
+
+
 def load_decoder(source: str | Path, **options: Any) -> Any:
-    return AutoModelForCausalLM.from_pretrained(
-        source, dtype=torch.float32, attn_implementation="eager", **options
-    ).eval()
+    model, report = AutoModelForCausalLM.from_pretrained(
+        source,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        output_loading_info=True,
+        **options,
+    )
+    # transformers would go on with random values in their place.
+    if report["missing_keys"]:
+        raise ValueError(f"{source} lacks {sorted(report['missing_keys'])}")
+    return model.eval()
 
 
 @torch.no_grad()
@@ -30,50 +50,83 @@ def _traced_prefill(model: Any, ids: list[int]) -> tuple[torch.Tensor, list[torc
     """Returns the last token's logits, and its state after each layer and the final norm."""
     states: list[torch.Tensor] = []
 
-    def record(_module: Any, _inputs: Any, output: torch.Tensor) -> None:
-        assert output.shape == (1, len(ids), model.config.hidden_size)
-        states.append(output[0, -1].clone())
+    def record(_module: Any, _inputs: Any, output: Any) -> None:
+        state = output if isinstance(output, torch.Tensor) else output[0]
+        assert state.shape[:2] == (1, len(ids))
+        states.append(state[0, -1].clone())
 
-    hooks = [m.register_forward_hook(record) for m in [*model.model.layers, model.model.norm]]
+    decoder = getattr(model.base_model, "language_model", model.base_model)
+    layers = decoder.layers if hasattr(decoder, "layers") else decoder.h
+    hooks = [module.register_forward_hook(record) for module in [*layers, decoder]]
     logits = last_logits(model, ids)
     for hook in hooks:
         hook.remove()
+    assert len(states) == len(layers) + 1
     return logits, states
 
 
-def _greedy(model: Any, ids: list[int]) -> tuple[list[int], float]:
+def greedy(model: Any, ids: list[int], steps: int = STEPS) -> tuple[list[int], float]:
     """Returns the continuation and the smallest top-2 logit margin along it."""
     tokens: list[int] = []
     margins: list[float] = []
-    for _ in range(STEPS):
+    for _ in range(steps):
         top = last_logits(model, ids + tokens).topk(2)
         tokens.append(int(top.indices[0]))
         margins.append(float(top.values[0] - top.values[1]))
     return tokens, min(margins)
 
 
-def write_gold(folder: Path, model: Any, prompt_ids: list[int]) -> None:
-    assert 70 < len(prompt_ids) <= 3 * PAGE_TOKENS, len(prompt_ids)
+def compute_gold(model: Any, prompt_ids: list[int], steps: int = STEPS) -> Gold:
     logits, (*layers, hidden) = _traced_prefill(model, prompt_ids)
-    continuation, margin = _greedy(model, prompt_ids)
+    return Gold(prompt_ids, logits, layers, hidden, *greedy(model, prompt_ids, steps))
 
-    assert continuation[0] == int(logits.argmax())
-    assert margin > MIN_MARGIN, f"rounding could flip a step with margin {margin}"
-    assert len(set(continuation)) >= MIN_DISTINCT, continuation
-    assert isinstance(model.config.eos_token_id, int)
-    assert model.config.eos_token_id not in continuation
 
+def weaknesses(model: Any, gold: Gold) -> list[str]:
+    """Returns the reasons, if any, why the continuation makes a poor test."""
+    eos = [
+        config.eos_token_id for config in [model.generation_config, model.config.get_text_config()]
+    ]
+    stops = {token for ids in eos for token in (ids if isinstance(ids, list) else [ids])}
+    distinct = len(set(gold.continuation))
+    found = []
+    if gold.margin <= MIN_MARGIN:
+        found.append(f"rounding could flip a step with margin {gold.margin:.5f}")
+    if distinct * STEPS < MIN_DISTINCT * len(gold.continuation):
+        found.append(f"the continuation has only {distinct} distinct tokens")
+    if stops & set(gold.continuation):
+        found.append("the continuation contains an EOS token")
+    return found
+
+
+def save_gold(folder: Path, gold: Gold) -> None:
+    assert gold.continuation[0] == int(gold.logits.argmax())
     logits_file = "last_logits.bin"
-    write_f32(folder / logits_file, logits)
+    write_f32(folder / logits_file, gold.logits)
     write_json(
         folder / "gold.json",
         {
-            "prompt_ids": prompt_ids,
-            "prefill_argmax": continuation[0],
-            "continuation": continuation,
+            "prompt_ids": gold.prompt_ids,
+            "prefill_argmax": gold.continuation[0],
+            "continuation": gold.continuation,
             "last_logits_bin": logits_file,
-            "last_hidden": hidden.tolist(),
-            "layer_hidden": [{"norm": float(state.norm())} for state in layers],
+            "last_hidden": gold.hidden.tolist(),
+            "layer_hidden": [{"norm": float(state.norm())} for state in gold.layers],
         },
     )
-    print(f"{folder.name}: {len(prompt_ids)} prompt tokens, smallest margin {margin:.4f}")
+    print(f"{folder.name}: {len(gold.prompt_ids)} prompt tokens, smallest margin {gold.margin:.4f}")
+
+
+def write_gold(folder: Path, model: Any, prompt_ids: list[int]) -> None:
+    assert 70 < len(prompt_ids) <= 3 * PAGE_TOKENS, len(prompt_ids)
+    gold = compute_gold(model, prompt_ids)
+    assert not weaknesses(model, gold), weaknesses(model, gold)
+    save_gold(folder, gold)
+
+
+def random_prompt(config: Any, length: int) -> list[int]:
+    """Returns ids from all over the vocabulary, except those that the config gives a meaning."""
+    settings = config.to_dict() | config.get_text_config().to_dict()
+    special = [v for k, v in settings.items() if k.endswith(("_token_id", "_token_index"))]
+    reserved = {token for ids in special for token in (ids if isinstance(ids, list) else [ids])}
+    ordinary = [token for token in range(settings["vocab_size"]) if token not in reserved]
+    return list(np.random.RandomState(0).choice(ordinary, length).tolist())

@@ -1,0 +1,78 @@
+"""Random bfloat16 parameters for any supported family, with the same bits on every machine."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+CHUNK = 1 << 18
+# These multiply by 1 + weight.
+OFFSET_NORMS = {"Gemma3RMSNorm", "Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}
+HEAD_NORMS = {"q_norm", "k_norm", "q_layernorm", "k_layernorm"}
+FINAL_NORMS = ("model.norm", "ln_f")
+QUERIES_AND_KEYS = {"q_proj", "k_proj", "query", "key", "q", "k", "qkv_proj", "Wqkv", "c_attn"}
+
+
+class Scales(NamedTuple):
+    # Small next to the layers' outputs, or a tied head would always predict the input token.
+    embedding: float = 0.125
+    # Attention scores spread with the square of this.
+    query_key: float = 1.5
+    # Spreads the logits of a tied head whose embedding has to be small.
+    final_norm: float = 1.0
+
+
+def _distribution(model: Any, name: str, shape: torch.Size, scales: Scales) -> tuple[float, float]:
+    """Returns a mean and a standard deviation under which the parameter affects the output."""
+    path, _, leaf = name.rpartition(".")
+    module = model.get_submodule(path)
+    role, kind = path.rpartition(".")[2], type(module).__name__
+    if leaf == "A_log":
+        # With dt_bias, gives heads that remember from one token to about a hundred.
+        return -1.5, 1.0
+    if leaf == "dt_bias":
+        return -1.0, 1.0
+    if leaf == "bias":
+        return 0.0, 0.1
+    if "Norm" in kind:
+        gain = scales.query_key if role in HEAD_NORMS else 1.0
+        if path.endswith(FINAL_NORMS):
+            gain = scales.final_norm
+        return gain - (kind in OFFSET_NORMS), 0.25 * gain
+    if role == "relative_attention_bias":
+        return 0.0, 2.0
+    if isinstance(module, torch.nn.Embedding):
+        return 0.0, scales.embedding
+    # GPT-2's Conv1D is a linear layer stored as [inputs, outputs].
+    inputs = shape[0] if kind == "Conv1D" else shape[-1]
+    gain = scales.query_key if role in QUERIES_AND_KEYS else 1.0
+    return 0.0, gain / math.sqrt(inputs)
+
+
+def _sample(bits: np.random.PCG64, count: int, mean: float, std: float) -> torch.Tensor:
+    """Sums four uniform integers per value: close to normal, and independent of the C library."""
+    values = torch.empty(count, dtype=torch.bfloat16)
+    step = np.float32(std * math.sqrt(3.0) / 65536)
+    for chunk in values.split(CHUNK):
+        parts = np.asarray(bits.random_raw(len(chunk)), dtype="<u8").view("<i2").reshape(4, -1)
+        sums = parts.sum(axis=0, dtype=np.float32)
+        chunk.copy_(torch.from_numpy(sums * step + np.float32(mean)))
+    return values
+
+
+def seeded_tensors(model: Any, seed: int, scales: Scales) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields a value for every parameter, sorted by name. `model` may be on the meta device."""
+    for name, parameter in sorted(model.named_parameters()):
+        # NumPy guarantees that this generator's raw stream never changes.
+        bits = np.random.PCG64([seed, zlib.crc32(name.encode())])
+        mean, std = _distribution(model, name, parameter.shape, scales)
+        yield name, _sample(bits, parameter.numel(), mean, std).view(parameter.shape)
+
+
+@torch.no_grad()
+def reseed(model: Any, seed: int, scales: Scales) -> None:
+    for name, values in seeded_tensors(model, seed, scales):
+        model.get_parameter(name).copy_(values)
