@@ -21,6 +21,21 @@ SMOLLM2 = HubModel(
 MINILM = HubModel(
     "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 )
+GPT2 = HubModel("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e")
+SMOLLM2_360M = HubModel(
+    "HuggingFaceTB/SmolLM2-360M-Instruct", "a10cc1512eabd3dde888204e902eca88bddb4951"
+)
+MPNET = HubModel(
+    "sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130"
+)
+MULTILINGUAL_MINILM = HubModel(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+)
+E5_SMALL = HubModel("intfloat/e5-small-v2", "ffb93f3bd4047442299a41ebb6fa998a38507c52")
+MS_MARCO = HubModel(
+    "cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a"
+)
 
 
 def prose() -> str:

@@ -37,20 +37,26 @@ def chat_ids(tokenizer: Any, messages: list[dict[str, str]]) -> list[int]:
     )
 
 
+def tokenize_case(tokenizer: Any, text: str) -> dict[str, Any]:
+    bare_ids = tokenizer.encode(text, add_special_tokens=False)
+    return {
+        "text": text,
+        "ids": tokenizer.encode(text, add_special_tokens=True),
+        "bare_ids": bare_ids,
+        "decoded": tokenizer.decode(bare_ids, clean_up_tokenization_spaces=False),
+    }
+
+
 def write_text(folder: Path, tokenizer: Any, tokenizer_json: str | Path) -> None:
     # transformers may rebuild a tokenizer's pipeline instead of taking it from
     # tokenizer.json. Only cases on which the two agree make sound references.
     stored = Tokenizer.from_file(str(tokenizer_json))
 
-    tokenize = []
-    for text in TEXTS:
-        ids = tokenizer.encode(text, add_special_tokens=True)
-        bare_ids = tokenizer.encode(text, add_special_tokens=False)
-        decoded = tokenizer.decode(bare_ids, clean_up_tokenization_spaces=False)
-        assert ids == stored.encode(text).ids, text
-        assert bare_ids == stored.encode(text, add_special_tokens=False).ids, text
-        assert decoded == stored.decode(bare_ids), text
-        tokenize.append({"text": text, "ids": ids, "bare_ids": bare_ids, "decoded": decoded})
+    tokenize = [tokenize_case(tokenizer, text) for text in TEXTS]
+    for text, case in zip(TEXTS, tokenize, strict=True):
+        assert case["ids"] == stored.encode(text).ids, text
+        assert case["bare_ids"] == stored.encode(text, add_special_tokens=False).ids, text
+        assert case["decoded"] == stored.decode(case["bare_ids"]), text
 
     chat = []
     for turns in CONVERSATIONS:

@@ -8,6 +8,8 @@ from sentence_transformers import SentenceTransformer
 
 from common import prose, write_f32, write_json
 
+MAX_LIKENESS = 0.99
+
 
 class Case(NamedTuple):
     text: str
@@ -54,14 +56,33 @@ def case_of_length(model: Any, tokens: int, prompt_name: str | None = None) -> C
     raise ValueError(f"prose.txt has no run of {tokens} tokens")
 
 
-def write_embeddings(folder: Path, model: Any, cases: list[Case]) -> None:
-    # One text at a time, so that no reference depends on padding.
-    vectors = torch.stack(
-        [model.encode(c.text, prompt_name=c.prompt_name, convert_to_tensor=True) for c in cases]
-    )
+def encode(model: Any, case: Case, **options: Any) -> torch.Tensor:
+    """Encodes one text at a time, so that no reference depends on padding."""
+    return model.encode(case.text, prompt_name=case.prompt_name, convert_to_tensor=True, **options)
+
+
+def closest_pair(vectors: torch.Tensor) -> float:
     cosines = torch.cosine_similarity(vectors[:, None], vectors[None], dim=-1)
-    closest = float(cosines.triu(diagonal=1).max())
-    assert closest < 0.99, f"two cases are too alike to tell apart: {closest}"
+    return float(cosines.triu(diagonal=1).max())
+
+
+def write_token_case(folder: Path, model: Any, cases: list[Case], index: int) -> dict[str, Any]:
+    vectors_file = "token_vectors.bin"
+    write_f32(folder / vectors_file, encode(model, cases[index], output_value="token_embeddings"))
+    return {"case": index, "vectors_bin": vectors_file}
+
+
+def write_shortened(folder: Path, model: Any, cases: list[Case], dimensions: int) -> dict[str, Any]:
+    vectors_file = "shortened_vectors.bin"
+    vectors = torch.stack([encode(model, case, truncate_dim=dimensions) for case in cases])
+    write_f32(folder / vectors_file, vectors)
+    return {"dimensions": dimensions, "vectors_bin": vectors_file}
+
+
+def write_embeddings(folder: Path, model: Any, cases: list[Case], **extras: Any) -> None:
+    vectors = torch.stack([encode(model, case) for case in cases])
+    closest = closest_pair(vectors)
+    assert closest < MAX_LIKENESS, f"two cases are too alike to tell apart: {closest}"
 
     vectors_file = "vectors.bin"
     write_f32(folder / vectors_file, vectors)
@@ -74,6 +95,7 @@ def write_embeddings(folder: Path, model: Any, cases: list[Case]) -> None:
             ],
             "dimensions": vectors.shape[1],
             "vectors_bin": vectors_file,
+            **extras,
         },
     )
     print(f"{folder.name}: {len(cases)} cases, closest pair at cosine {closest:.4f}")

@@ -1,25 +1,51 @@
-"""Remakes everything in tests/data except prose.txt."""
+"""Remakes everything in tests/data except prose.txt, or only what the named scripts write."""
+
+import argparse
 
 import torch
 from transformers.utils import logging
 
 import blocks
+import hub_models
 import minilm
 import smollm2
 import tiny_bert
+import tiny_decoders
+import tiny_encoders
 import tiny_llama
+import tiny_rerankers
+import vocab_files
+
+SCRIPTS = {
+    script.__name__: script.make
+    for script in [
+        blocks,
+        tiny_llama,
+        tiny_bert,
+        tiny_decoders,
+        tiny_encoders,
+        tiny_rerankers,
+        vocab_files,
+        minilm,
+        smollm2,
+        hub_models,
+    ]
+}
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scripts", nargs="*", metavar="SCRIPT", help=", ".join(SCRIPTS))
+    names = parser.parse_args().scripts or list(SCRIPTS)
+    if unknown := set(names) - set(SCRIPTS):
+        parser.error(f"unknown scripts: {', '.join(sorted(unknown))}")
+
     # The order of floating-point sums depends on the number of threads.
     torch.set_num_threads(1)
     torch.use_deterministic_algorithms(True)
     logging.disable_progress_bar()
-    blocks.make()
-    tiny_llama.make()
-    tiny_bert.make()
-    minilm.make()
-    smollm2.make()
+    for name in names:
+        SCRIPTS[name]()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,224 @@
+"""The tiny encoders and rerankers: their configs, and mistakes their references must expose."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tiny_tokenizers
+from sentence_modules import IDENTITY, TANH, Dense, Modules
+from tiny_checkpoint import Json
+
+CONFIG, POOLING = "config.json", "1_Pooling/config.json"
+
+
+class Encoder(NamedTuple):
+    name: str
+    tokenizer: Callable[[], Any]
+    # The vocabulary size and special token ids come from the tokenizer.
+    config: Json
+    modules: Modules
+    # Changes to the folder's JSON files that must each change the vectors.
+    mistakes: list[tuple[str, Json]]
+    # Whether to keep the classic layout or let sentence-transformers save its own.
+    classic: bool = True
+    # What config.json claims, where that is not the class whose tensors were saved.
+    architecture: str | None = None
+
+
+class Reranker(NamedTuple):
+    name: str
+    tokenizer: Callable[[], Any]
+    config: Json
+    max_length: int
+
+
+def _config(architecture: str, model_type: str, hidden: int, ffn: int, **settings: Any) -> Json:
+    return {
+        "architectures": [architecture],
+        "model_type": model_type,
+        "hidden_size": hidden,
+        "intermediate_size": ffn,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        **settings,
+    }
+
+
+def _labels(*names: str) -> Json:
+    return {
+        "id2label": {str(i): name for i, name in enumerate(names)},
+        "label2id": {name: i for i, name in enumerate(names)},
+    }
+
+
+ROBERTA: Json = {"hidden_act": "gelu", "layer_norm_eps": 1e-5, "type_vocab_size": 1}
+MODERNBERT: Json = {
+    "num_hidden_layers": 3,
+    "max_position_embeddings": 128,
+    "global_attn_every_n_layers": 2,
+    "local_attention": 16,
+    "global_rope_theta": 160000.0,
+    "local_rope_theta": 1000.0,
+    "hidden_activation": "gelu",
+    "norm_eps": 1e-5,
+}
+
+ENCODERS = [
+    Encoder(
+        "roberta",
+        tiny_tokenizers.roberta,
+        _config("RobertaModel", "roberta", 32, 48, max_position_embeddings=66, **ROBERTA),
+        Modules(64, "mean_tokens"),
+        # Positions start after the pad token's id.
+        [(CONFIG, {"pad_token_id": 0})],
+    ),
+    Encoder(
+        "xlm-roberta",
+        tiny_tokenizers.xlm_roberta,
+        _config("XLMRobertaModel", "xlm-roberta", 32, 44, max_position_embeddings=66, **ROBERTA),
+        Modules(48, "cls_token", dense=(Dense(32, 20, True, TANH),), normalize=True),
+        [
+            (CONFIG, {"pad_token_id": 0}),
+            (POOLING, {"pooling_mode": "mean"}),
+            ("2_Dense/config.json", {"activation_function": IDENTITY}),
+        ],
+        classic=False,
+    ),
+    Encoder(
+        "mpnet",
+        tiny_tokenizers.mpnet,
+        _config(
+            "MPNetModel",
+            "mpnet",
+            24,
+            40,
+            max_position_embeddings=194,
+            relative_attention_num_buckets=32,
+            layer_norm_eps=1e-5,
+        ),
+        # Past the distance of 128 at which the relative position buckets end.
+        Modules(160, "mean_tokens", normalize=True),
+        [(POOLING, {"pooling_mode_mean_tokens": False, "pooling_mode_cls_token": True})],
+    ),
+    Encoder(
+        "modernbert",
+        tiny_tokenizers.modernbert,
+        _config("ModernBertModel", "modernbert", 32, 40, **MODERNBERT),
+        Modules(64, "mean_tokens", normalize=True, prompts={"query": "search_query: "}),
+        [
+            (CONFIG, {"local_attention": 14}),
+            (CONFIG, {"local_attention": 18}),
+            (CONFIG, {"layer_types": ["full_attention"] * 3}),
+            (CONFIG, {"rope_parameters": {"sliding_attention": {"rope_theta": 160000.0}}}),
+            (CONFIG, {"rope_parameters": {"full_attention": {"rope_theta": 1000.0}}}),
+        ],
+        classic=False,
+    ),
+    Encoder(
+        "qwen3-embedding",
+        tiny_tokenizers.qwen3_embedding,
+        _config(
+            "Qwen3Model",
+            "qwen3",
+            32,
+            48,
+            num_key_value_heads=1,
+            head_dim=24,
+            max_position_embeddings=512,
+            rms_norm_eps=1e-6,
+            rope_theta=1e6,
+            tie_word_embeddings=True,
+        ),
+        Modules(
+            64,
+            "lasttoken",
+            normalize=True,
+            prompts={"query": "Instruct: find the answer\nQuery:", "document": ""},
+        ),
+        [(POOLING, {"pooling_mode_lasttoken": False, "pooling_mode_mean_tokens": True})],
+        architecture="Qwen3ForCausalLM",
+    ),
+    Encoder(
+        "gemma3-embedding",
+        tiny_tokenizers.gemma3_embedding,
+        _config(
+            "Gemma3TextModel",
+            "gemma3_text",
+            32,
+            40,
+            num_key_value_heads=1,
+            head_dim=16,
+            query_pre_attn_scalar=16,
+            max_position_embeddings=512,
+            layer_types=["sliding_attention", "full_attention"],
+            sliding_window=16,
+            rope_theta=1e6,
+            rope_local_base_freq=1e4,
+            use_bidirectional_attention=True,
+        ),
+        Modules(
+            64,
+            "mean_tokens",
+            dense=(Dense(32, 48, False, IDENTITY), Dense(48, 24, False, IDENTITY)),
+            normalize=True,
+            prompts={"query": "task: search | query: ", "document": "text: "},
+            include_prompt=False,
+        ),
+        [
+            (CONFIG, {"use_bidirectional_attention": False}),
+            (CONFIG, {"sliding_window": 14}),
+            (CONFIG, {"sliding_window": 18}),
+            (POOLING, {"include_prompt": True}),
+        ],
+    ),
+]
+
+# Each length leaves an odd number of tokens for the two texts to share.
+RERANKERS = [
+    Reranker(
+        "bert",
+        tiny_tokenizers.bert,
+        _config(
+            "BertForSequenceClassification",
+            "bert",
+            32,
+            40,
+            max_position_embeddings=64,
+            **_labels("LABEL_0"),
+        ),
+        64,
+    ),
+    Reranker(
+        "xlm-roberta",
+        tiny_tokenizers.xlm_roberta,
+        _config(
+            "XLMRobertaForSequenceClassification",
+            "xlm-roberta",
+            32,
+            40,
+            max_position_embeddings=67,
+            **ROBERTA,
+            **_labels("contradiction", "entailment", "neutral"),
+        ),
+        65,
+    ),
+    Reranker(
+        "modernbert",
+        tiny_tokenizers.modernbert,
+        _config(
+            "ModernBertForSequenceClassification",
+            "modernbert",
+            32,
+            24,
+            classifier_pooling="mean",
+            classifier_activation="gelu",
+            **MODERNBERT,
+            **_labels("LABEL_0"),
+        ),
+        72,
+    ),
+]
+
+
+def token_settings(tokenizer: Any) -> Json:
+    roles = [f"{role}_token_id" for role in ["pad", "bos", "eos", "cls", "sep"]]
+    return {"vocab_size": len(tokenizer), **{role: getattr(tokenizer, role) for role in roles}}
