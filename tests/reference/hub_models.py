@@ -11,15 +11,16 @@ from common import (
     SMOLLM2_360M,
     HubModel,
     fresh_folder,
+    prose,
 )
 from decoder_gold import load_decoder, write_gold
 from decoder_text import chat_ids
 from embeddings import SENTENCES, Case, case_of_length, load_encoder, write_embeddings
-from make_gold import DEFAULT_PROMPT
 from minilm import LENGTHS
 from scores import compute_scores, load_reranker, write_scores
 from smollm2 import QUESTION
 
+GPT2_PROMPT_TOKENS = 77
 NON_LATIN = [
     Case("Библиотека закрыта по понедельникам."),
     Case("我们明天早上坐火车去北京。"),
@@ -33,14 +34,15 @@ NON_LATIN = [
 
 def make_gpt2() -> None:
     name, revision = GPT2
-    ids = AutoTokenizer.from_pretrained(name, revision=revision).encode(DEFAULT_PROMPT)
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
+    ids = tokenizer.encode(prose(), verbose=False)[:GPT2_PROMPT_TOKENS]
     write_gold(fresh_folder("gpt2"), load_decoder(name, revision=revision), ids)
 
 
 def make_smollm2_360m() -> None:
     name, revision = SMOLLM2_360M
     tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
-    ids = chat_ids(tokenizer, [{"role": "user", "content": QUESTION}])
+    ids = chat_ids(tokenizer, [{"role": "user", "content": f"{QUESTION} Start with the weather."}])
     write_gold(fresh_folder("smollm2-360m"), load_decoder(name, revision=revision), ids)
 
 
