@@ -783,11 +783,13 @@ il_status il_snapshot_release(il_snapshot snapshot, il_error *error);
  * even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
  * reply, the text is added to that message.
  *
- * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`.
+ * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, and one of `json_schema`,
+ * `regex`, `grammar` and `choices`. docs/generation.md describes them.
  *
  * Ownership: release `*out` with il_job_release.
- * Threading: never blocks.
- * Errors: IL_ERR_INVALID_ARGUMENT if the session is empty; IL_ERR_BUSY if the session is running a job.
+ * Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or has nothing to resume; IL_ERR_UNSUPPORTED for a schema
+ * keyword that can't be enforced; IL_ERR_BUSY if the session is running a job.
  */
 il_status il_generate(il_session session, il_options options, il_job *out, il_error *error);
 
@@ -797,10 +799,10 @@ il_status il_generate(il_session session, il_options options, il_job *out, il_er
  * transcript. Message text never becomes a control token. A job that is cancelled before it has run the messages
  * leaves the session, and its transcript, as they were.
  *
- * Options: those of il_generate, `reply`, `template_args`.
+ * Options: those of il_generate but `resume`; `tools`, `tool_choice`, `template_args`, `date`, `reply`, `overflow`.
  *
  * Ownership: release `*out` with il_job_release.
- * Threading: renders the template and tokenises on this thread, and then returns.
+ * Threading: renders the template, tokenises and compiles a constraint on this thread, and then returns.
  * Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_INVALID_ARGUMENT if the template refuses the
  * messages; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
  */
@@ -827,6 +829,22 @@ il_status il_say(il_session session,
                  il_options options,
                  il_job *out,
                  il_error *error);
+
+/**
+ * Gives the text that il_chat would tokenise for the same messages and options. It is for reading: it doesn't show
+ * which control tokens are a message's mere text.
+ *
+ * Threading: renders on this thread.
+ * Errors: those of il_chat_tokenize.
+ */
+il_status il_chat_render(il_model model,
+                         const char *messages_json,
+                         size_t n,
+                         il_options options,
+                         char *out,
+                         size_t cap,
+                         size_t *len,
+                         il_error *error);
 
 /**
  * Embeds `count` texts, and writes their vectors end to end. If `lengths` is NULL, each text ends with a NUL.
@@ -905,6 +923,15 @@ il_status il_job_progress(il_job job, float *out, il_error *error);
 il_status il_job_read_text(il_job job, char *out, size_t cap, size_t *len, il_error *error);
 
 /**
+ * Reads the reasoning that a thinking model does before its answer. It is no part of the stream of text.
+ *
+ * Ownership: as il_job_read_text.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_job_read_reasoning(il_job job, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
  * Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included.
  *
  * Ownership: as il_job_read_text.
@@ -914,7 +941,8 @@ il_status il_job_read_text(il_job job, char *out, size_t cap, size_t *len, il_er
 il_status il_job_read_tokens(il_job job, il_token *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Reads an embedding job's stream of vectors.
+ * Reads a job's stream of numbers: an embedding job's vectors, the log-probability of each token under `logprobs`, or
+ * that of each of the `choices`.
  *
  * Ownership: as il_job_read_text.
  * Threading: never blocks.
@@ -923,9 +951,9 @@ il_status il_job_read_tokens(il_job job, il_token *out, size_t cap, size_t *len,
 il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `tokens`, `finish_reason`
- * (eos, stop, length, context_full or cancelled), `prompt_tokens`, `reused_tokens`, `prompt_ms` and `generation_ms`.
- * Later versions may add keys.
+ * Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `reasoning`, `tool_calls`,
+ * `tokens` and `finish_reason` (eos, stop, length, context_full or cancelled), among the keys that docs/generation.md
+ * lists. Later versions may add keys.
  *
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.

@@ -125,6 +125,15 @@ fn the_harness_calls_every_export() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_library_exports_only_its_own_functions() {
+    let Some(mut nm) = tool("nm") else { return };
+    let library = std::env::current_exe().unwrap().with_file_name("libinlay.so");
+    let symbols = stdout_of(nm.args(["--dynamic", "--defined-only", "--format=just-symbols"]).arg(library));
+    assert!(symbols.contains("il_version") && symbols.lines().all(|name| name.starts_with("il_")), "{symbols}");
+}
+
+#[test]
 fn the_c_chat_answers_and_repeats_itself_after_a_restore() {
     let Some(printed) = c_sample("chat", SMOLLM2) else { return };
     assert!(after(&printed, "capital of France?\n").contains("Paris"), "{printed}");

@@ -1,35 +1,39 @@
 //! The calls that sample, generate and chat.
 
-use super::model::LoadedModel;
 use super::session::no_outputs;
 use super::state::Lease;
-use super::tasks::Generate;
-use super::transcript::message;
+use super::tasks::{Generate, Score};
 use super::{Job, Model, Session, Token};
-use crate::error::{Error, Result, bail, ensure};
-use crate::options::{GenerateOptions, SampleOptions};
+use crate::error::{Result, bail, ensure};
+use crate::options::{GenerateOptions, Overflow, SampleOptions};
 use crate::sample::Sampler;
-use crate::text::{Message, check_length, parse_messages};
+use crate::text::{Message, check_length, message, parse_messages};
 
 impl Session {
     /// Picks a token from the last logits. It is not appended.
     pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
         let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
         let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
-        sampler.pick(sequence.last_logits(model.outline.vocab).ok_or_else(no_outputs)?, sequence.tokens())
+        sampler.pick(sequence.last_logits(model.outline.vocab).ok_or_else(no_outputs)?, sequence.tokens(), None)
     }
 
     /// Continues from the session's tokens. If they end with a reply, the text is added to that message.
+    ///
+    /// A constraint is compiled on the calling thread. `docs/generation.md` describes the options and the result.
     pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
-        let is_plain = options.reply.is_none() && options.template_args.is_none();
-        ensure!(is_plain, InvalidArgument, "`reply` and `template_args` are for chatting: leave them out here");
+        options.check()?;
+        options.refuse(|key| GenerateOptions::PROMPT_KEYS.contains(&key), "is for chatting")?;
         let lease = self.core.lease()?;
         ensure!(
             lease.state.sequence.len() > 0,
             InvalidArgument,
             "the session is empty: decode a prompt first, or chat"
         );
-        self.scheduler().submit(Generate::continuing(lease, options)?)
+        match (options.resume, &options.choices) {
+            (Some(true), _) => self.scheduler().submit(Generate::resuming(lease, options)?),
+            (_, Some(_)) => self.scheduler().submit(Score::continuations(lease, options)?),
+            _ => self.scheduler().submit(Generate::continuing(lease, options)?),
+        }
     }
 
     /// Replaces the transcript with `[{"role": …, "content": …}, …]`, and answers it.
@@ -59,31 +63,32 @@ impl Session {
         self.answer(lease, messages, options)
     }
 
-    fn answer(&self, mut lease: Lease, messages: Vec<Message>, options: &GenerateOptions) -> Result<Job> {
-        let prompt = self.core.model.encode_chat(messages.clone(), options)?;
+    fn answer(&self, mut lease: Lease, mut messages: Vec<Message>, options: &GenerateOptions) -> Result<Job> {
+        let given = messages.len();
+        let prompt = self.core.model.fit_chat(&mut messages, options, self.core.context)?;
         self.check_room(0, prompt.len())?;
+        let dropped = given - messages.len();
         lease.state.sequence.replace(&prompt);
         lease.state.transcript.replace(messages, prompt.len());
-        if options.reply == Some(false) {
-            return self.scheduler().submit(Generate::prompt_only(lease, options)?);
+        match options.choices {
+            Some(_) => self.scheduler().submit(Score::replies(lease, options, dropped)?),
+            None => self.scheduler().submit(Generate::replying(lease, options, dropped)?),
         }
-        self.scheduler().submit(Generate::replying(lease, options)?)
     }
 }
 
 impl Model {
-    /// The tokens that [`Session::chat`] would run for the same messages and options.
+    /// The tokens that [`Session::chat`] would run for the same messages and options, given the model's own context.
     pub fn chat_tokenize(&self, messages_json: &str, options: &GenerateOptions) -> Result<Vec<Token>> {
-        options.check()?;
-        self.loaded.encode_chat(parse_messages(messages_json)?, options)
+        self.loaded.fit_chat(&mut parse_messages(messages_json)?, options, self.info().context)
     }
-}
 
-impl LoadedModel {
-    pub fn encode_chat(&self, messages: Vec<Message>, options: &GenerateOptions) -> Result<Vec<Token>> {
-        let arguments =
-            options.template_args.as_ref().map(|json| json.parse("template_args", "a JSON object")).transpose()?;
-        let template = self.template.as_ref().map_err(Error::clone)?;
-        template.encode(self.tokenizer()?, messages, arguments.unwrap_or_default(), options.reply.unwrap_or(true))
+    /// The text that those tokens are made from. It doesn't show which control tokens are a message's mere text.
+    pub fn chat_render(&self, messages_json: &str, options: &GenerateOptions) -> Result<String> {
+        let mut messages = parse_messages(messages_json)?;
+        if options.overflow == Some(Overflow::DropTurns) {
+            self.loaded.fit_chat(&mut messages, options, self.info().context)?;
+        }
+        Ok(self.loaded.render_chat(&messages, options)?.text())
     }
 }

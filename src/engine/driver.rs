@@ -103,7 +103,10 @@ impl Driver {
         let begun = contain(|| executor.begin(&batch));
         drop(executor);
         match begun {
-            Ok(progress) => self.flight = Some(Flight { model, batch, riders, progress }),
+            Ok(progress) => {
+                riders.iter().for_each(|(job, _)| job.work(|task, _| task.overlap()));
+                self.flight = Some(Flight { model, batch, riders, progress });
+            }
             Err(error) => riders.iter().for_each(|(job, _)| job.fail(&error)),
         }
     }

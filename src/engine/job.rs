@@ -37,6 +37,7 @@ pub(super) struct Report(Mutex<Output>);
 #[derive(Default)]
 pub(super) struct Output {
     pub text: String,
+    pub reasoning: String,
     pub tokens: VecDeque<Token>,
     pub floats: VecDeque<f32>,
     pub model: Option<Model>,
@@ -139,12 +140,17 @@ impl Job {
         self.read_text_up_to(usize::MAX)
     }
 
+    /// The reasoning, which a thinking model does before its answer, that hasn't been read yet.
+    pub fn read_reasoning(&self) -> String {
+        self.read_reasoning_up_to(usize::MAX)
+    }
+
     /// The generated tokens that haven't been read yet.
     pub fn read_tokens(&self) -> Vec<Token> {
         self.read_tokens_up_to(usize::MAX)
     }
 
-    /// The embeddings that haven't been read yet, end to end.
+    /// The numbers that haven't been read yet: embeddings end to end, or the log-probabilities of tokens or choices.
     pub fn read_floats(&self) -> Vec<f32> {
         self.read_floats_up_to(usize::MAX)
     }
@@ -181,6 +187,10 @@ impl Job {
 
     pub(crate) fn read_text_up_to(&self, bytes: usize) -> String {
         take_text(&mut self.output().text, bytes)
+    }
+
+    pub(crate) fn read_reasoning_up_to(&self, bytes: usize) -> String {
+        take_text(&mut self.output().reasoning, bytes)
     }
 
     pub(crate) fn read_tokens_up_to(&self, count: usize) -> Vec<Token> {

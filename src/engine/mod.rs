@@ -5,6 +5,7 @@ mod driver;
 mod embed;
 mod job;
 mod model;
+mod prompt;
 mod runtime;
 mod scheduler;
 mod session;

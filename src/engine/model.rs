@@ -1,6 +1,6 @@
 //! A loaded model, and the calls that need no session.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -14,6 +14,7 @@ use crate::ir::Graph;
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::Outline;
 use crate::options::{Backend, SessionOptions, TokenizeOptions};
+use crate::sample::Vocabulary;
 use crate::text::{ChatTemplate, Tokenizer};
 
 /// Weights on a device, shared by any number of sessions and threads. A clone is the same model.
@@ -59,6 +60,8 @@ pub(super) struct LoadedModel {
     pub template: Result<ChatTemplate>,
     pub embedder: Result<EmbedderConfig>,
     pub generation: GenerationConfig,
+    /// Built for the first constraint.
+    pub vocabulary: OnceLock<Result<Vocabulary>>,
 }
 
 impl Model {

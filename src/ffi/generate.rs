@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{self, Out};
+use super::arguments::{self, Buffer, Out};
 use super::boundary::boundary;
 use super::handles::Handle;
 use super::types::*;
@@ -11,11 +11,13 @@ use super::types::*;
 /// even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
 /// reply, the text is added to that message.
 ///
-/// Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`.
+/// Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, and one of `json_schema`,
+/// `regex`, `grammar` and `choices`. docs/generation.md describes them.
 ///
 /// Ownership: release `*out` with il_job_release.
-/// Threading: never blocks.
-/// Errors: IL_ERR_INVALID_ARGUMENT if the session is empty; IL_ERR_BUSY if the session is running a job.
+/// Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.
+/// Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or has nothing to resume; IL_ERR_UNSUPPORTED for a schema
+/// keyword that can't be enforced; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_generate(
     session: il_session,
@@ -37,10 +39,10 @@ pub unsafe extern "C" fn il_generate(
 /// transcript. Message text never becomes a control token. A job that is cancelled before it has run the messages
 /// leaves the session, and its transcript, as they were.
 ///
-/// Options: those of il_generate, `reply`, `template_args`.
+/// Options: those of il_generate but `resume`; `tools`, `tool_choice`, `template_args`, `date`, `reply`, `overflow`.
 ///
 /// Ownership: release `*out` with il_job_release.
-/// Threading: renders the template and tokenises on this thread, and then returns.
+/// Threading: renders the template, tokenises and compiles a constraint on this thread, and then returns.
 /// Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_INVALID_ARGUMENT if the template refuses the
 /// messages; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
@@ -85,6 +87,30 @@ pub unsafe extern "C" fn il_say(
             let (role, text) = (arguments::c_text(role, "role")?, arguments::text(text, n, "text")?);
             out.set(il_job::register(session.say(role, text, &options.read()?)?, session.owner)?);
             Ok(())
+        })
+    }
+}
+
+/// Gives the text that il_chat would tokenise for the same messages and options. It is for reading: it doesn't show
+/// which control tokens are a message's mere text.
+///
+/// Threading: renders on this thread.
+/// Errors: those of il_chat_tokenize.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_chat_render(
+    model: il_model,
+    messages_json: *const c_char,
+    n: usize,
+    options: il_options,
+    out: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, messages) = (Buffer::new(out, cap, len)?, arguments::text(messages_json, n, "messages_json")?);
+            out.write_text(&model.get()?.chat_render(messages, &options.read()?)?)
         })
     }
 }

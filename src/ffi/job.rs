@@ -80,6 +80,22 @@ pub unsafe extern "C" fn il_job_read_text(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.read_text_up_to(cap))) }
 }
 
+/// Reads the reasoning that a thinking model does before its answer. It is no part of the stream of text.
+///
+/// Ownership: as il_job_read_text.
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_read_reasoning(
+    job: il_job,
+    out: *mut c_char,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.read_reasoning_up_to(cap))) }
+}
+
 /// Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included.
 ///
 /// Ownership: as il_job_read_text.
@@ -96,7 +112,8 @@ pub unsafe extern "C" fn il_job_read_tokens(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_tokens_up_to(cap))) }
 }
 
-/// Reads an embedding job's stream of vectors.
+/// Reads a job's stream of numbers: an embedding job's vectors, the log-probability of each token under `logprobs`, or
+/// that of each of the `choices`.
 ///
 /// Ownership: as il_job_read_text.
 /// Threading: never blocks.
@@ -112,9 +129,9 @@ pub unsafe extern "C" fn il_job_read_floats(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_floats_up_to(cap))) }
 }
 
-/// Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `tokens`, `finish_reason`
-/// (eos, stop, length, context_full or cancelled), `prompt_tokens`, `reused_tokens`, `prompt_ms` and `generation_ms`.
-/// Later versions may add keys.
+/// Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `reasoning`, `tool_calls`,
+/// `tokens` and `finish_reason` (eos, stop, length, context_full or cancelled), among the keys that docs/generation.md
+/// lists. Later versions may add keys.
 ///
 /// Threading: never blocks.
 /// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.

@@ -1,8 +1,18 @@
 //! The options of sampling, generation and chat.
 
-use super::MAX_COUNT;
-use super::schema::{self, Json, Key, Value, option_set};
-use crate::error::Result;
+use super::schema::{self, Fields, Json, Key, Kind, Value, choices, option_set};
+use super::{MAX_COUNT, OptionSet};
+use crate::error::{Result, bail, error};
+
+choices! {
+    /// What a chat does when its messages outgrow the context.
+    Overflow {
+        /// Refuses them.
+        Error = "error",
+        /// Drops whole turns, oldest first. The system prompt and the last turn stay.
+        DropTurns = "drop_turns",
+    }
+}
 
 option_set! {
     /// Options of [`Session::sample`](crate::Session::sample). Unset keys follow the model's generation_config.json.
@@ -46,9 +56,95 @@ option_set! {
         stop: Vec<String>,
         /// Goes on past the model's end-of-sequence tokens. Default: 0.
         ignore_eos: bool,
+        /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
+        logprobs: i64 = 0..=256,
+        /// A JSON Schema that the answer must satisfy.
+        json_schema: Json,
+        /// A regular expression that the whole answer must match.
+        regex: String,
+        /// A grammar, in Lark's syntax, that the answer must follow.
+        grammar: String,
+        /// Texts to score as the answer, in place of generating one.
+        choices: Vec<String>,
+        /// In a chat, a JSON list of the functions that the model may call.
+        tools: Json,
+        /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
+        tool_choice: String,
+        /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
+        template_args: Json,
+        /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+        date: String,
         /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
         reply: bool,
-        /// In a chat, a JSON object of further variables for the template.
-        template_args: Json,
+        /// In a chat, what to do with messages that outgrow the context. Default: error.
+        overflow: Overflow,
+        /// Goes on with the session's last generation, under the options that it had. Default: 0.
+        resume: bool,
+    }
+}
+
+impl GenerateOptions {
+    /// The keys that decide how messages become a prompt.
+    pub(crate) const PROMPT_KEYS: [&str; 6] = ["tools", "tool_choice", "template_args", "date", "reply", "overflow"];
+
+    /// Refuses a key that is set but would have no effect, for the reason that `why` gives.
+    pub(crate) fn refuse(&self, is_useless: impl Fn(&str) -> bool, why: &str) -> Result<()> {
+        match self.entries().into_iter().find(|(key, _)| is_useless(key)) {
+            Some((key, _)) => bail!(InvalidArgument, "option `{key}` {why}: leave it out"),
+            None => Ok(()),
+        }
+    }
+
+    /// An object of the keys that are set. JSON documents stay text, so that they come back as they were.
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        let plain = |value| match value {
+            Value::Int(number) => serde_json::Value::from(number),
+            Value::Float(number) => number.into(),
+            Value::Text(text) | Value::Json(text) => text.into(),
+            Value::List(texts) => texts.into(),
+        };
+        self.entries().into_iter().map(|(key, value)| (key, plain(value))).collect()
+    }
+
+    pub(crate) fn from_json(json: &serde_json::Value) -> Result<Self> {
+        let (mut options, keys) = (Self::default(), Self::keys());
+        for (name, saved) in json.as_object().into_iter().flatten() {
+            let value = match keys.iter().find(|key| key.name == name).map(|key| key.kind) {
+                Some(Kind::Int | Kind::Flag) => saved.as_i64().map(Value::Int),
+                Some(Kind::Float) => saved.as_f64().map(Value::Float),
+                Some(Kind::Text | Kind::Choice(_)) => saved.as_str().map(|text| Value::Text(text.into())),
+                Some(Kind::Json) => saved.as_str().map(|text| Value::Json(text.into())),
+                Some(Kind::List) => serde_json::from_value(saved.clone()).ok().map(Value::List),
+                None => None,
+            };
+            let unreadable =
+                || error!(BadSnapshot, "the saved option `{name}` is not valid: is it of a later version?");
+            options.set(name, &value.ok_or_else(unreadable)?)?;
+        }
+        Ok(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_comes_back_from_json() {
+        let mut options = GenerateOptions::default();
+        for key in GenerateOptions::keys() {
+            let value = match key.kind {
+                Kind::Int | Kind::Flag => Value::Int(1),
+                Kind::Float => Value::Float(0.1 + 0.2),
+                Kind::Text => Value::Text("\"é\n".into()),
+                Kind::Choice(names) => Value::Text(names[1].into()),
+                Kind::Json => Value::Json("{ \"a\": 1.50 }".into()),
+                Kind::List => Value::List(vec!["a".into(), "b".into()]),
+            };
+            options.set(key.name, &value).unwrap();
+        }
+        let restored = GenerateOptions::from_json(&options.to_json().to_string().parse().unwrap()).unwrap();
+        assert_eq!(format!("{restored:?}"), format!("{options:?}"));
+        assert!(GenerateOptions::from_json(&serde_json::json!({"max_tokens": "1"})).is_err());
     }
 }

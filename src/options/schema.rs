@@ -76,6 +76,10 @@ pub trait Fields {
     /// `None` if the key is not in this set.
     #[doc(hidden)]
     fn assign(&mut self, key: &str, value: &Value) -> Option<Result<()>>;
+
+    /// The options that are set.
+    #[doc(hidden)]
+    fn entries(&self) -> Vec<(&'static str, Value)>;
 }
 
 /// A JSON document, as text.
@@ -89,8 +93,14 @@ impl<T: Into<String>> From<T> for Json {
 }
 
 impl Json {
+    pub(crate) fn within(&self, key: &str, limit: usize) -> Result<&Self> {
+        let bytes = self.0.len();
+        ensure!(bytes <= limit, InvalidArgument, "`{key}` has {bytes} bytes, and the limit is {limit}: shorten it");
+        Ok(self)
+    }
+
     pub(crate) fn parse<T: serde::de::DeserializeOwned>(&self, key: &str, expected: &str) -> Result<T> {
-        serde_json::from_str(&self.0)
+        serde_json::from_str(self.0.trim_start_matches('\u{feff}'))
             .map_err(|cause| error!(InvalidArgument, "option `{key}` takes {expected}: {cause}"))
     }
 }
@@ -100,10 +110,12 @@ pub(super) trait Field: Sized {
     const KIND: Kind;
 
     fn from_value(value: &Value) -> Option<Self>;
+
+    fn to_value(&self) -> Value;
 }
 
 macro_rules! field {
-    ($type:ty, $kind:ident, $($pattern:pat => $result:expr),+) => {
+    ($type:ty, $kind:ident, $to_value:expr, $($pattern:pat => $result:expr),+) => {
         impl Field for $type {
             const KIND: Kind = Kind::$kind;
 
@@ -113,16 +125,20 @@ macro_rules! field {
                     _ => None,
                 }
             }
+
+            fn to_value(&self) -> Value {
+                $to_value(self.to_owned())
+            }
         }
     };
 }
 
-field!(i64, Int, Value::Int(number) => *number);
-field!(bool, Flag, Value::Int(flag @ (0 | 1)) => *flag == 1);
-field!(f64, Float, Value::Float(number) => *number, Value::Int(number) => *number as f64);
-field!(String, Text, Value::Text(text) => text.clone());
-field!(Json, Json, Value::Json(text) => text.into());
-field!(Vec<String>, List, Value::List(texts) => texts.clone(), Value::Text(text) => vec![text.clone()]);
+field!(i64, Int, Value::Int, Value::Int(number) => *number);
+field!(bool, Flag, |flag: bool| Value::Int(flag.into()), Value::Int(flag @ (0 | 1)) => *flag == 1);
+field!(f64, Float, Value::Float, Value::Float(number) => *number, Value::Int(number) => *number as f64);
+field!(String, Text, Value::Text, Value::Text(text) => text.clone());
+field!(Json, Json, |json: Json| Value::Json(json.0), Value::Json(text) => text.into());
+field!(Vec<String>, List, Value::List, Value::List(texts) => texts.clone(), Value::Text(text) => vec![text.clone()]);
 
 pub(super) fn convert<T: Field>(key: &str, value: &Value) -> Result<T> {
     T::from_value(value).ok_or_else(|| {
@@ -193,6 +209,10 @@ macro_rules! choices {
                     _ => None,
                 }
             }
+
+            fn to_value(&self) -> Value {
+                Value::Text(self.name().into())
+            }
         }
     };
 }
@@ -261,6 +281,12 @@ macro_rules! option_set {
                     }));
                 })*
                 None $(.or_else(|| self.$inner.assign(key, value)))?
+            }
+
+            fn entries(&self) -> Vec<(&'static str, Value)> {
+                let own: [Option<_>; _] =
+                    [$(self.$key.as_ref().map(|value| (stringify!($key), schema::Field::to_value(value)))),*];
+                own.into_iter().flatten()$(.chain(self.$inner.entries()))?.collect()
             }
         }
     };

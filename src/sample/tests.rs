@@ -1,53 +1,126 @@
+use rand_xoshiro::Xoshiro256PlusPlus;
+
 use super::*;
 
-const PROBABILITIES: [f32; 5] = [0.1, 0.4, 0.05, 0.25, 0.2];
-
-fn sampler(options: SampleOptions) -> Sampler {
-    Sampler::new(&options, &GenerationConfig::default(), PROBABILITIES.len()).unwrap()
+fn sampler(options: SampleOptions, vocab: usize) -> Sampler {
+    Sampler::new(&options, &GenerationConfig::default(), vocab).unwrap()
 }
 
-/// Draws at many positions, and compares the counts with `weights` to four standard deviations.
-fn assert_draws_follow(options: SampleOptions, weights: [f32; 5]) {
-    const DRAWS: usize = 20_000;
-    let (mut sampler, history, mut counts) = (sampler(options.seed(1)), vec![-1; DRAWS], [0.0; 5]);
+/// A long tail with a few likely tokens, over several blocks and a part of one.
+fn some_logits(seed: u64) -> Vec<f32> {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let mut uniform = move || (random.next_u32() as f32 + 1.0) / 2f32.powi(32);
+    (0..1003).map(|_| -1.6 * uniform().ln() - 4.0).collect()
+}
+
+/// Each token's probability, straight from the definitions: in f64, with a full sort.
+fn defined(logits: &[f32], options: &SampleOptions) -> Vec<f64> {
+    let weight = |token: usize| (f64::from(logits[token]) / options.temperature.unwrap_or(1.0)).exp();
+    let total = |tokens: &[usize]| tokens.iter().map(|&token| weight(token)).sum::<f64>();
+    let mut kept: Vec<usize> = (0..logits.len()).collect();
+    kept.sort_by(|&left, &right| logits[right].total_cmp(&logits[left]));
+    kept.truncate(options.top_k.map_or(usize::MAX, |k| k as usize));
+    if let Some(top_p) = options.top_p {
+        kept.truncate((1..kept.len()).find(|&n| total(&kept[..n]) >= top_p * total(&kept)).unwrap_or(kept.len()));
+    }
+    let least = options.min_p.unwrap_or(0.0) * weight(kept[0]);
+    kept.retain(|&token| weight(token) >= least);
+    (0..logits.len()).map(|token| if kept.contains(&token) { weight(token) / total(&kept) } else { 0.0 }).collect()
+}
+
+/// Pearson's chi-squared test at p = 0.0001, with the rare tokens pooled. An impossible token fails at once.
+fn draws_follow(options: &SampleOptions, logits: &[f32], allowed: Option<&[u32]>, probabilities: &[f64]) -> bool {
+    const DRAWS: usize = 30_000;
+    let (mut sampler, history) = (sampler(options.clone().seed(1), logits.len()), vec![-1; DRAWS]);
+    let mut counts = vec![0.0; logits.len()];
     for position in 0..DRAWS {
-        counts[sampler.pick(&PROBABILITIES.map(f32::ln), &history[..position]).unwrap() as usize] += 1.0;
+        counts[sampler.pick(logits, &history[..position], allowed).unwrap() as usize] += 1.0;
     }
-    for (count, weight) in counts.iter().zip(weights) {
-        let share = weight / weights.iter().sum::<f32>();
-        let spread = (DRAWS as f32 * share * (1.0 - share)).sqrt();
-        assert!((count - share * DRAWS as f32).abs() <= 4.0 * spread, "{counts:?} against {weights:?}");
+    let cells = counts.into_iter().zip(probabilities.iter().map(|probability| probability * DRAWS as f64));
+    let (mut common, rare): (Vec<_>, Vec<_>) = cells.partition(|&(_, expected)| expected >= 10.0);
+    if rare.iter().any(|&(count, expected)| count > 0.0 && expected == 0.0) {
+        return false;
     }
+    common.extend(rare.into_iter().reduce(|sum, cell| (sum.0 + cell.0, sum.1 + cell.1)).filter(|cell| cell.1 > 0.0));
+    let statistic: f64 = common.iter().map(|(count, expected)| (count - expected).powi(2) / expected).sum();
+    // Wilson and Hilferty's approximation of the critical value.
+    let freedom = (common.len() - 1).max(1) as f64;
+    let spread = 2.0 / (9.0 * freedom);
+    statistic <= freedom * (1.0 - spread + 3.719 * spread.sqrt()).powi(3)
 }
 
 #[test]
 fn draws_follow_the_definition_of_each_setting() {
     let options = SampleOptions::default;
-    assert_draws_follow(options(), PROBABILITIES);
-    assert_draws_follow(options().temperature(0.5), PROBABILITIES.map(|p| p * p));
-    assert_draws_follow(options().temperature(0), [0.0, 1.0, 0.0, 0.0, 0.0]);
-    assert_draws_follow(options().top_k(2), [0.0, 0.4, 0.0, 0.25, 0.0]);
-    assert_draws_follow(options().top_p(0.7), [0.0, 0.4, 0.0, 0.25, 0.2]);
-    assert_draws_follow(options().top_p(0), [0.0, 1.0, 0.0, 0.0, 0.0]);
-    assert_draws_follow(options().top_k(3).top_p(0.7), [0.0, 0.4, 0.0, 0.25, 0.0]);
-    assert_draws_follow(options().min_p(0.2), [0.1, 0.4, 0.0, 0.25, 0.2]);
-    assert_draws_follow(options().logit_bias(r#"{"1": -100, "2": 0.693147}"#), [0.1, 0.0, 0.1, 0.25, 0.2]);
+    let settings = [
+        options(),
+        options().temperature(0.6),
+        options().temperature(3),
+        options().top_k(1),
+        options().top_k(5),
+        options().top_k(300).temperature(2),
+        options().top_k(5000),
+        options().top_p(0),
+        options().top_p(0.5).temperature(2),
+        options().top_p(0.95),
+        options().min_p(0.02),
+        options().min_p(1),
+        options().temperature(1.7).top_k(40).top_p(0.8),
+        options().temperature(1.7).top_k(40).top_p(0.9).min_p(0.1),
+    ];
+    for (seed, options) in (0..).zip(settings) {
+        let logits = some_logits(seed);
+        assert!(draws_follow(&options, &logits, None, &defined(&logits, &options)), "{options:?}");
+    }
 }
 
 #[test]
-fn penalties_count_the_history() {
-    let pick = |options: SampleOptions, history: &[i32]| {
-        sampler(options.temperature(0)).pick(&[3.0, 2.0, -1.0, -9.0, -9.0], history).unwrap()
+fn the_statistical_test_sees_a_small_mistake() {
+    let (logits, options) = (some_logits(0), SampleOptions::default);
+    assert!(!draws_follow(&options(), &logits, None, &defined(&logits, &options().temperature(1.05))));
+    assert!(!draws_follow(&options().top_k(5), &logits, None, &defined(&logits, &options().top_k(6))));
+}
+
+#[test]
+fn biases_and_masks_come_before_the_cutoffs() {
+    let (logits, options) = (some_logits(7), SampleOptions::default().top_k(30).top_p(0.9));
+    let allowed: Vec<u32> = (0..32).map(|word| [0, u32::MAX, 0x0f0f_3355][word % 3]).collect();
+    let mut changed = logits.clone();
+    (changed[0], changed[40]) = (changed[0] + 50.0, changed[40] + 7.5);
+    (0..logits.len())
+        .filter(|token| allowed[token / 32] >> (token % 32) & 1 == 0)
+        .for_each(|token| changed[token] = -1e9);
+    let biased = options.clone().logit_bias(r#"{"0": 50, "40": 7.5}"#);
+    assert!(draws_follow(&biased, &logits, Some(&allowed), &defined(&changed, &options)));
+}
+
+#[test]
+fn the_coldest_temperatures_pick_the_likeliest_token() {
+    let mut logits = some_logits(3);
+    logits[1002] = 30.0;
+    for temperature in [0.0, 1e-300, 1e-40, 1e-9, 1e-7, 1e-3] {
+        let options = SampleOptions::default().temperature(temperature).top_p(0.9);
+        assert_eq!(sampler(options, logits.len()).pick(&logits, &[], None).unwrap(), 1002);
+    }
+}
+
+#[test]
+fn penalties_count_the_history_as_it_grows() {
+    let pick = |options: SampleOptions| {
+        let mut sampler = sampler(options.temperature(0), 5);
+        [&[0][..], &[0, 0]].map(|history| sampler.pick(&[3.0, 2.0, -1.0, -9.0, -9.0], history, None).unwrap())
     };
     let options = SampleOptions::default;
-    assert_eq!([1.4, 1.6].map(|penalty| pick(options().repeat_penalty(penalty), &[0, 0])), [0, 1]);
-    assert_eq!([0.9, 1.1].map(|penalty| pick(options().presence_penalty(penalty), &[0, 0])), [0, 1]);
-    assert_eq!([0.4, 0.6].map(|penalty| pick(options().frequency_penalty(penalty), &[0, 0])), [0, 1]);
+    assert_eq!([1.4, 1.6].map(|penalty| pick(options().repeat_penalty(penalty))), [[0, 0], [1, 1]]);
+    assert_eq!([0.9, 1.1].map(|penalty| pick(options().presence_penalty(penalty))), [[0, 0], [1, 1]]);
+    assert_eq!([0.4, 0.6].map(|penalty| pick(options().frequency_penalty(penalty))), [[0, 0], [0, 1]]);
 }
 
 #[test]
 fn logits_that_are_not_finite_are_an_error() {
-    for bad in [f32::NAN, f32::INFINITY] {
-        assert!(sampler(SampleOptions::default()).pick(&[0.0, 1.0, bad, 0.0, 0.0], &[]).is_err());
+    for (bad, token) in [(f32::NAN, 0), (f32::INFINITY, 500), (f32::NEG_INFINITY, 1002)] {
+        let mut logits = some_logits(0);
+        logits[token] = bad;
+        assert!(sampler(SampleOptions::default(), logits.len()).pick(&logits, &[], None).is_err());
     }
 }

@@ -1,12 +1,23 @@
-//! Between text and tokens: the tokenizer, chat templates, and clean streams.
+//! Between text and tokens: the tokenizer, chat templates, tool calls and clean streams.
 
 mod chat;
+mod jinja;
+mod mask;
+mod messages;
+mod python;
+mod reply;
+mod spelling;
 mod stream;
+mod tags;
 mod tokenizer;
+mod tools;
 
-pub use chat::{ChatTemplate, Message, parse_messages};
-pub use stream::{ReplyText, StopStrings};
+pub use chat::{ChatTemplate, Prompt};
+pub use messages::{Message, message, parse_messages};
+pub use reply::{Pieces, Reply, Thinking};
+pub use stream::StopStrings;
 pub use tokenizer::Tokenizer;
+pub use tools::{CallFormat, Tools};
 
 use crate::error::{Result, ensure};
 

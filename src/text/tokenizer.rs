@@ -56,6 +56,10 @@ impl Tokenizer {
         Self { vocab, ..self }
     }
 
+    pub(super) fn inner(&self) -> &tokenizers::Tokenizer {
+        &self.inner
+    }
+
     pub fn eos(&self) -> Option<i32> {
         Some(self.inner.token_to_id(self.named_tokens.get("eos_token")?)? as i32)
     }

@@ -153,6 +153,37 @@ static void a_message_cannot_end_its_own_turn(void) {
     CHECK(ends == 1);
 }
 
+static void a_chat_renders_as_text(void) {
+    const char *messages = "[{\"role\":\"user\",\"content\":\"Hi\"}]";
+    char text[128] = "";
+    size_t length;
+    OK(il_chat_render(background.llama, messages, IL_NUL_TERMINATED, IL_DEFAULTS, text, sizeof text, &length, &error));
+    CHECK(strcmp(text, "<s><|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n") == 0);
+}
+
+static void a_constraint_decides_the_text(il_session prompt) {
+    il_job job = continue_prompt(prompt, with_text("regex", "<think>\xF0\x9F\xA6\x80{2}"));
+    char text[64];
+    size_t length = 1;
+    stream_text(job, text, sizeof text);
+    CHECK(strcmp(text, "<think>\xF0\x9F\xA6\x80\xF0\x9F\xA6\x80") == 0);
+    /* Only a chat's reply has reasoning. */
+    OK(il_job_read_reasoning(job, text, sizeof text, &length, &error));
+    CHECK(length == 0);
+}
+
+static void choices_are_scored(il_session prompt) {
+    il_options options = with_text("choices", " the");
+    float scores[3] = {0};
+    size_t count = 0;
+    il_job job;
+    OK(il_options_add_text(options, "choices", " the ferry", IL_NUL_TERMINATED, &error));
+    job = continue_prompt(prompt, options);
+    OK(il_job_wait(job, -1, NULL, &error));
+    OK(il_job_read_floats(job, scores, COUNT(scores), &count, &error));
+    CHECK(count == 2 && scores[1] < scores[0] && scores[0] < 0);
+}
+
 void test_generate(void) {
     il_session prompt = prompted(background.llama, PROMPT_LENGTH);
     streams_join_to_the_result(prompt);
@@ -161,4 +192,7 @@ void test_generate(void) {
     the_seed_decides(prompt);
     saying_each_turn_equals_a_chat_of_all();
     a_message_cannot_end_its_own_turn();
+    a_chat_renders_as_text();
+    a_constraint_decides_the_text(prompt);
+    choices_are_scored(prompt);
 }

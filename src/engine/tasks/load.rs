@@ -143,6 +143,7 @@ impl Upload {
             template: Err(unread),
             embedder,
             generation,
+            vocabulary: Default::default(),
         };
         Ok(Self { model, sources, matrix: 0, row: 0, bytes_done: 0, buffer: Vec::new() })
     }

@@ -5,15 +5,17 @@ mod embed;
 mod generate;
 mod load;
 mod lookup;
+mod score;
 mod step;
 
 use std::sync::Arc;
 
 pub(super) use decode::Decode;
 pub(super) use embed::{Embed, Recipe};
-pub(super) use generate::Generate;
+pub(super) use generate::{Bookmark, Generate};
 pub(super) use load::Load;
 pub(super) use lookup::Lookup;
+pub(super) use score::Score;
 pub(super) use step::{StepBuilder, StepResults};
 
 use super::job::Report;
@@ -29,6 +31,11 @@ pub(super) trait Task: Send {
 
     /// After [`Next::Step`]: adds as many rows to the step as there is room for, which may be none.
     fn schedule(&mut self, _step: &mut StepBuilder<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Its step has just begun: does host work that needs no results, which a GPU's time then hides.
+    fn overlap(&mut self) -> Result<()> {
         Ok(())
     }
 

@@ -61,6 +61,11 @@ impl<'a> StepResults<'a> {
         Self { graph, program, executor, outputs }
     }
 
+    /// Some of the task's outputs, counted from its first.
+    pub fn part(&self, outputs: Range<usize>) -> Self {
+        Self { outputs: self.outputs.start + outputs.start..self.outputs.start + outputs.end, ..*self }
+    }
+
     /// The task's rows of one of the program's results, end to end.
     pub fn rows(&self, result: usize) -> &[f32] {
         let width = self.graph[self.graph[self.program].results[result]].width;

@@ -1,0 +1,223 @@
+//! Generation: run the prompt, then pick and run one token at a time, or several where a constraint forces them.
+//!
+//! A token is committed, and streamed, once it has been run. So the session always has the logits of its last token,
+//! and holds exactly the tokens that the streams have given.
+
+mod picker;
+mod rules;
+mod start;
+
+use std::time::{Duration, Instant};
+
+use picker::{Picker, Ranking};
+use rules::Rules;
+use serde_json::{Value, json};
+pub(in crate::engine) use start::Bookmark;
+use start::Turn;
+
+use super::{Decode, Next, StepBuilder, StepResults, Task};
+use crate::backend::Slice;
+use crate::engine::job::Report;
+use crate::engine::model::LoadedModel;
+use crate::engine::state::Lease;
+use crate::engine::{FinishReason, Summary, Token};
+use crate::error::{Result, Status};
+use crate::text::{Pieces, Reply};
+
+/// The tokens in one step: a picked one, and those that are forced after it.
+const MAX_RUN: usize = 32;
+
+pub(in crate::engine) struct Generate {
+    decode: Decode,
+    rules: Rules,
+    picker: Picker,
+    reply: Reply,
+    turn: Turn,
+    /// The session's length when the generation began, which for a resumed one was in an earlier job.
+    start: usize,
+    /// The tokens that have been committed since, and those that are being run.
+    committed: Vec<Token>,
+    running: Vec<Token>,
+    running_ranking: Option<Ranking>,
+    /// What this job has made.
+    made: Pieces,
+    rankings: Option<Vec<Ranking>>,
+    finish_reason: FinishReason,
+    prompt_tokens: usize,
+    reused_tokens: usize,
+    dropped_messages: usize,
+    started: Instant,
+    /// Set when the prompt has been committed.
+    prompt_time: Option<Duration>,
+}
+
+impl Generate {
+    fn model(&self) -> &LoadedModel {
+        &self.decode.lease.session.model
+    }
+
+    /// Commits the prompt, or the tokens that have just been run.
+    fn commit(&mut self, report: &Report) -> Result<()> {
+        self.prompt_time.get_or_insert_with(|| self.started.elapsed());
+        let (tokens, ranking) = (std::mem::take(&mut self.running), self.running_ranking.take());
+        let mut pieces = Pieces::default();
+        for &token in &tokens {
+            pieces.append(&self.rules.read(&mut self.reply, token)?);
+        }
+        self.committed.extend(&tokens);
+        self.record(&pieces);
+        self.decode.lease.commit();
+        if !tokens.is_empty() {
+            report.update(|output| {
+                output.tokens.extend(tokens);
+                output.floats.extend(ranking.as_ref().map(|ranking| ranking.picked.1));
+                output.text += &pieces.text;
+                output.reasoning += &pieces.reasoning;
+            });
+        }
+        self.rankings.iter_mut().zip(ranking).for_each(|(rankings, ranking)| rankings.push(ranking));
+        Ok(())
+    }
+
+    /// Brings the lease's transcript up to the committed tokens.
+    fn record(&mut self, pieces: &Pieces) {
+        self.made.append(pieces);
+        let (transcript, end) = (&mut self.decode.lease.state.transcript, self.start + self.committed.len());
+        if self.turn == Turn::New && !self.committed.is_empty() {
+            transcript.begin_reply(end);
+            self.turn = Turn::Open;
+        }
+        if self.turn == Turn::Open {
+            transcript.extend_reply(pieces, end);
+            transcript.is_reasoning = self.reply.is_reasoning();
+        }
+        if let Some(bookmark) = &mut transcript.bookmark {
+            bookmark.move_to(end, self.turn, self.reply.is_flushed());
+        }
+    }
+
+    /// The most tokens that may still be picked.
+    fn room(&self) -> usize {
+        let Lease { session, state } = &self.decode.lease;
+        self.rules.max_tokens.saturating_sub(self.committed.len()).min(session.context - state.sequence.len())
+    }
+
+    fn reason_to_finish(&self) -> Option<FinishReason> {
+        if self.committed.last().is_some_and(|&token| self.rules.is_eos(token)) {
+            Some(FinishReason::Eos)
+        } else if self.reply.has_stopped() {
+            Some(FinishReason::Stop)
+        } else if self.committed.len() >= self.rules.max_tokens {
+            Some(FinishReason::Length)
+        } else {
+            (self.room() == 0).then_some(FinishReason::ContextFull)
+        }
+    }
+
+    fn pick(&mut self) -> Result<()> {
+        let (sequence, is_free) = (&self.decode.lease.state.sequence, self.rules.is_free(&self.reply));
+        let logits = sequence.last_logits(self.model().outline.vocab).expect("the last token was run with outputs");
+        let token = self.picker.pick(logits, sequence.tokens(), is_free)?;
+        self.running.push(token);
+        self.running_ranking = self.rules.logprobs.map(|count| Ranking::new(logits, token, count)).transpose()?;
+        // A ranking needs each token's logits, so then forced tokens take a step each. They are the same tokens.
+        if !is_free && self.running_ranking.is_none() {
+            self.fast_forward(token)?;
+        }
+        self.decode.lease.state.sequence.append(&self.running);
+        self.decode.restart()
+    }
+
+    /// Adds the tokens that the constraint forces after `last`, up to the one that would end the generation.
+    fn fast_forward(&mut self, mut last: Token) -> Result<()> {
+        let mut ahead = (self.picker.is_constrained() && self.reply.has_stops()).then(|| self.reply.clone());
+        while self.running.len() < self.room().min(MAX_RUN) && !self.rules.is_eos(last) {
+            if let Some(reply) = &mut ahead {
+                self.rules.read(reply, last)?;
+            }
+            if ahead.as_ref().is_some_and(Reply::has_stopped) {
+                break;
+            }
+            let Some(forced) = self.picker.take_forced()? else { break };
+            self.running.push(forced);
+            last = forced;
+        }
+        Ok(())
+    }
+
+    /// Gives out the text that was held back, and returns the reply's tool calls.
+    fn conclude(&mut self, report: &Report) -> Result<Vec<Value>> {
+        let pieces = self.rules.flush(&mut self.reply)?;
+        self.record(&pieces);
+        let calls = self.rules.calls(&self.reply);
+        self.decode.lease.state.transcript.set_tool_calls(calls.as_deref().unwrap_or_default());
+        self.decode.lease.commit_transcript();
+        report.update(|output| {
+            output.text += &pieces.text;
+            output.reasoning += &pieces.reasoning;
+        });
+        calls
+    }
+}
+
+impl Task for Generate {
+    fn poll(&mut self, _: Slice, report: &Report) -> Result<Next> {
+        if self.decode.demand().is_none() {
+            self.commit(report)?;
+            match self.reason_to_finish() {
+                Some(reason) => self.finish_reason = reason,
+                None => self.pick()?,
+            }
+        }
+        Ok(self.decode.demand().map_or(Next::Finished, Next::Step))
+    }
+
+    fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
+        self.decode.schedule(step)
+    }
+
+    fn overlap(&mut self) -> Result<()> {
+        let goes_on = self.running.last().is_some_and(|&token| !self.rules.is_eos(token));
+        if goes_on && !self.rules.is_free(&self.reply) { self.picker.prepare_mask() } else { Ok(()) }
+    }
+
+    fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
+        self.decode.absorb(results, report)
+    }
+
+    fn finish(mut self: Box<Self>, ending: Result<()>, report: &Report) -> Result<Value> {
+        let tool_calls = if self.prompt_time.is_some() { self.conclude(report)? } else { Vec::new() };
+        match ending {
+            Err(error) if error.status() != Status::Cancelled => return Err(error),
+            _ => {}
+        }
+        let (tokens, total_time) = (&self.committed[self.prompt_tokens - self.start..], self.started.elapsed());
+        let prompt_time = self.prompt_time.unwrap_or(total_time);
+        let summary = Summary {
+            finish_reason: self.finish_reason,
+            prompt_tokens: self.prompt_tokens,
+            reused_tokens: self.reused_tokens,
+            generated_tokens: tokens.len(),
+            prompt_time,
+            generation_time: total_time - prompt_time,
+        };
+        report.update(|output| output.summary = Some(summary));
+        let mut result = json!({
+            "text": self.made.text,
+            "reasoning": self.made.reasoning,
+            "tool_calls": tool_calls,
+            "tokens": tokens,
+            "finish_reason": summary.finish_reason.name(),
+            "prompt_tokens": summary.prompt_tokens,
+            "reused_tokens": summary.reused_tokens,
+            "dropped_messages": self.dropped_messages,
+            "seed": self.picker.seed(),
+            "prompt_ms": summary.prompt_time.as_secs_f64() * 1e3,
+            "generation_ms": summary.generation_time.as_secs_f64() * 1e3,
+        });
+        if let Some(rankings) = &self.rankings {
+            result["logprobs"] = rankings.iter().map(|ranking| ranking.to_json(self.model())).collect();
+        }
+        Ok(result)
+    }
+}

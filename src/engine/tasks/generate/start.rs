@@ -1,0 +1,133 @@
+//! The ways in which a generation starts, and the bookmark from which it can start again.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Decode, Generate, Picker, Rules};
+use crate::engine::FinishReason;
+use crate::engine::state::Lease;
+use crate::error::{Result, bail, ensure};
+use crate::ir::EMBEDDED;
+use crate::options::{GenerateOptions, Outputs};
+use crate::sample::Sampler;
+use crate::text::{Pieces, Reply, StopStrings, Thinking};
+
+/// What the generated text is to the transcript.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Turn {
+    None,
+    /// A new reply, which begins with its first token.
+    New,
+    /// More of the last message.
+    Open,
+}
+
+/// With the session's tokens, this is all of a generation's state.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::engine) struct Bookmark {
+    /// The generation's options, with the seed that it drew.
+    options: Arc<serde_json::Value>,
+    /// The session's length before its first token, and after its last.
+    start: usize,
+    end: usize,
+    /// Whether its text continues that of the tokens before it.
+    continues_text: bool,
+    thinking: Thinking,
+    turn: Turn,
+    /// Its job has ended, and has given out the text that it held back.
+    is_flushed: bool,
+}
+
+impl Bookmark {
+    fn new(lease: &Lease, turn: Turn, thinking: Thinking) -> Self {
+        let (start, continues_text) = (lease.state.sequence.len(), turn != Turn::New);
+        Self { options: Arc::default(), start, end: start, continues_text, thinking, turn, is_flushed: false }
+    }
+
+    pub(super) fn move_to(&mut self, end: usize, turn: Turn, is_flushed: bool) {
+        (self.end, self.turn, self.is_flushed) = (end, turn, is_flushed);
+    }
+}
+
+impl Generate {
+    /// Goes on from the session's last token.
+    pub fn continuing(mut lease: Lease, options: &GenerateOptions) -> Result<Self> {
+        let (len, transcript) = (lease.state.sequence.len(), &mut lease.state.transcript);
+        let turn = if transcript.ends_with_reply(len) { Turn::Open } else { Turn::None };
+        if turn == Turn::None {
+            transcript.note_unlisted(len);
+        }
+        let thinking = if turn == Turn::Open && transcript.is_reasoning { Thinking::Begun } else { Thinking::No };
+        Self::new(Bookmark::new(&lease, turn, thinking), lease, options.clone())
+    }
+
+    /// Runs the chat prompt that the lease holds, and answers it unless `reply` is off.
+    pub fn replying(lease: Lease, options: &GenerateOptions, dropped_messages: usize) -> Result<Self> {
+        let thinking = lease.session.model.thinking_after(lease.state.sequence.tokens())?;
+        let mut task = Self::new(Bookmark::new(&lease, Turn::New, thinking), lease, options.clone())?;
+        if options.reply == Some(false) {
+            (task.rules.max_tokens, task.decode.lease.state.transcript.bookmark) = (0, None);
+        }
+        Ok(Self { dropped_messages, ..task })
+    }
+
+    /// Goes on with the generation that made the session's last tokens.
+    pub fn resuming(lease: Lease, options: &GenerateOptions) -> Result<Self> {
+        options.refuse(|key| key != "resume" && key != "max_tokens", "can't change when a generation resumes")?;
+        let len = lease.state.sequence.len();
+        let Some(bookmark) = lease.state.transcript.bookmark.clone().filter(|bookmark| bookmark.end == len) else {
+            bail!(InvalidArgument, "the session doesn't end with a generation, so there is none to resume: start one")
+        };
+        ensure!(bookmark.start <= len, BadSnapshot, "the saved generation starts after the session's last token");
+        let mut saved = GenerateOptions::from_json(&bookmark.options)?;
+        saved.max_tokens = options.max_tokens.or(saved.max_tokens);
+        let is_flushed = bookmark.is_flushed;
+
+        let mut task = Self::new(bookmark, lease, saved)?;
+        task.model().check_tokens(&task.committed)?;
+        for &token in &task.committed {
+            task.picker.accept(token)?;
+            task.rules.read(&mut task.reply, token)?;
+        }
+        if is_flushed {
+            task.rules.flush(&mut task.reply)?;
+        }
+        Ok(task)
+    }
+
+    fn new(bookmark: Bookmark, mut lease: Lease, mut options: GenerateOptions) -> Result<Self> {
+        let (model, state) = (&lease.session.model, &mut lease.state);
+        let sampler = Sampler::new(&options.sampling, &model.generation, model.outline.vocab)?;
+        let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
+        let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
+        let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);
+        let before = earlier.last().copied().filter(|&token| bookmark.continues_text && token != EMBEDDED);
+        let (reply, committed) = (Reply::new(before, bookmark.thinking, rules.call_format(), stops), committed.into());
+
+        options.sampling.seed = sampler.seed();
+        state.transcript.bookmark = Some(Bookmark { options: Arc::new(options.to_json()), ..bookmark });
+        state.sequence.require_outputs();
+        Ok(Self {
+            picker: Picker::new(sampler, constraint),
+            reply,
+            turn: bookmark.turn,
+            start: bookmark.start,
+            committed,
+            running: Vec::new(),
+            running_ranking: None,
+            made: Pieces::default(),
+            rankings: rules.logprobs.map(|_| Vec::new()),
+            rules,
+            finish_reason: FinishReason::Cancelled,
+            prompt_tokens: state.sequence.len(),
+            reused_tokens: state.sequence.len() - state.sequence.pending(),
+            dropped_messages: 0,
+            started: Instant::now(),
+            prompt_time: None,
+            decode: Decode::new(lease, Outputs::Last)?,
+        })
+    }
+}

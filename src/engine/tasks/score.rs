@@ -1,0 +1,218 @@
+//! Scoring a list of choices: run the prompt once, then every choice on a fork of it, side by side in one step.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use super::{Decode, Demand, Next, StepBuilder, StepResults, Task};
+use crate::backend::Slice;
+use crate::engine::Token;
+use crate::engine::job::Report;
+use crate::engine::model::LoadedModel;
+use crate::engine::state::{Lease, SessionCore};
+use crate::error::{Result, ensure};
+use crate::options::{GenerateOptions, Outputs};
+use crate::sample::Row;
+use crate::text::Thinking;
+
+const MAX_CHOICES: usize = 4096;
+
+/// Each token of a choice holds a row of logits while the choice runs.
+const MAX_CHOICE_TOKENS: usize = 256;
+const MAX_CHOICE_BYTES: usize = 16 << 10;
+
+pub(in crate::engine) struct Score {
+    prompt: Decode,
+    /// What makes the prompt's last logits log-probabilities, once it has been run.
+    normalizer: Option<f32>,
+    choices: Vec<Choice>,
+    /// The tokens that end a choice. If there are none, it is left open.
+    endings: Vec<Token>,
+    /// The choices after those that have a score, in order.
+    forks: VecDeque<Fork>,
+    scores: Vec<f32>,
+    reused_tokens: usize,
+    dropped_messages: usize,
+}
+
+struct Choice {
+    text: String,
+    tokens: Vec<Token>,
+}
+
+struct Fork {
+    decode: Decode,
+    /// Its share of this task's outputs in the step that is in flight.
+    outputs: Range<usize>,
+}
+
+impl Score {
+    /// Scores each choice as the text that comes next.
+    pub fn continuations(lease: Lease, options: &GenerateOptions) -> Result<Self> {
+        Self::new(lease, options, Vec::new())
+    }
+
+    /// Scores each choice as the whole reply to the chat prompt that the lease holds.
+    pub fn replies(lease: Lease, options: &GenerateOptions, dropped_messages: usize) -> Result<Self> {
+        let model = &lease.session.model;
+        ensure!(options.reply != Some(false), InvalidArgument, "`choices` are scored as the reply: leave `reply` on");
+        ensure!(
+            model.thinking_after(lease.state.sequence.tokens())? != Thinking::Begun,
+            InvalidArgument,
+            r#"the model would reason before any of the `choices`: set `template_args` to {{"enable_thinking": false}}"#
+        );
+        let is_eos = |token: &Token| model.generation.eos.contains(token);
+        let endings = (0..model.outline.vocab as Token).filter(is_eos).collect();
+        Ok(Self { dropped_messages, ..Self::new(lease, options, endings)? })
+    }
+
+    fn new(mut lease: Lease, options: &GenerateOptions, endings: Vec<Token>) -> Result<Self> {
+        let applies = |key: &str| ["choices", "resume"].contains(&key) || GenerateOptions::PROMPT_KEYS.contains(&key);
+        options.refuse(|key| !applies(key), "does nothing when `choices` are scored")?;
+        let texts = options.choices.as_deref().unwrap_or_default();
+        let count = texts.len();
+        ensure!(
+            (1..=MAX_CHOICES).contains(&count),
+            InvalidArgument,
+            "`choices` has {count} texts: pass 1 to {MAX_CHOICES}"
+        );
+        let choices =
+            texts.iter().enumerate().map(|(index, text)| Choice::new(&lease, index, text)).collect::<Result<_>>()?;
+        let sequence = &mut lease.state.sequence;
+        sequence.require_outputs();
+        Ok(Self {
+            reused_tokens: sequence.len() - sequence.pending(),
+            prompt: Decode::new(lease, Outputs::Last)?,
+            normalizer: None,
+            choices,
+            endings,
+            forks: VecDeque::new(),
+            scores: Vec::new(),
+            dropped_messages: 0,
+        })
+    }
+
+    fn model(&self) -> &Arc<LoadedModel> {
+        &self.prompt.lease.session.model
+    }
+
+    /// Starts choices until they fill a step.
+    fn fork(&mut self) -> Result<()> {
+        let Lease { session, state } = &self.prompt.lease;
+        let mut rows: usize = self.forks.iter().map(|fork| fork.decode.lease.state.sequence.pending()).sum();
+        for choice in &self.choices[self.scores.len() + self.forks.len()..] {
+            if rows >= session.model.graph.limits.outputs {
+                break;
+            }
+            // An open choice's last token predicts nothing that counts.
+            let tokens = &choice.tokens[..choice.tokens.len() - usize::from(self.endings.is_empty())];
+            let mut lease =
+                Arc::new(SessionCore::new(session.model.clone(), session.context, state.clone())).lease()?;
+            lease.state.sequence.append(tokens);
+            rows += tokens.len();
+            self.forks.push_back(Fork { decode: Decode::new(lease, Outputs::All)?, outputs: 0..0 });
+        }
+        Ok(())
+    }
+
+    /// The log-probability of the next choice without a score, which `fork` has run.
+    fn score(&mut self, fork: &Fork) -> Result<f32> {
+        let (vocab, tokens) = (self.model().outline.vocab, &self.choices[self.scores.len()].tokens);
+        let first = self.prompt.lease.state.sequence.last_logits(vocab).expect("the prompt was run with outputs");
+        let normalizer = match self.normalizer {
+            Some(known) => known,
+            None => *self.normalizer.insert(Row::new(first)?.log_normalizer()),
+        };
+        let mut score = f64::from(first[tokens[0] as usize] - normalizer);
+        let outputs = fork.decode.lease.state.sequence.outputs.as_ref().expect("the choice was run with outputs");
+        let later = tokens[1..].chunks(1).chain([self.endings.as_slice()]).filter(|wanted| !wanted.is_empty());
+        for (wanted, logits) in later.zip(outputs.logits.chunks(vocab)) {
+            let normalizer = Row::new(logits)?.log_normalizer();
+            score += wanted.iter().map(|&token| f64::from(logits[token as usize] - normalizer).exp()).sum::<f64>().ln();
+        }
+        Ok(score as f32)
+    }
+}
+
+impl Choice {
+    fn new(lease: &Lease, index: usize, text: &str) -> Result<Self> {
+        let Lease { session, state } = lease;
+        let fits = text.len() <= MAX_CHOICE_BYTES;
+        let tokens = if fits { session.model.tokenizer()?.encode_continuation(text, false)? } else { Vec::new() };
+        ensure!(
+            (1..=MAX_CHOICE_TOKENS).contains(&tokens.len()),
+            InvalidArgument,
+            "choice {index} is empty or too long: each must have 1 to {MAX_CHOICE_TOKENS} tokens"
+        );
+        let (needed, context) = (state.sequence.len() + tokens.len(), session.context);
+        ensure!(
+            needed <= context,
+            ContextFull,
+            "choice {index} makes {needed} tokens, which don't fit a context of {context}: shorten the prompt"
+        );
+        Ok(Self { text: text.into(), tokens })
+    }
+}
+
+impl Task for Score {
+    fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
+        if let Some(demand) = self.prompt.demand() {
+            return Ok(Next::Step(demand));
+        }
+        while let Some(fork) = self.forks.pop_front_if(|fork| fork.decode.demand().is_none()) {
+            let score = self.score(&fork)?;
+            self.scores.push(score);
+            report.update(|output| output.floats.push_back(score));
+            if Instant::now() >= slice.deadline {
+                return Ok(Next::Again);
+            }
+        }
+        if self.scores.len() == self.choices.len() {
+            self.prompt.lease.commit();
+            return Ok(Next::Finished);
+        }
+        self.fork()?;
+        let demand = self.forks.iter().find_map(|fork| fork.decode.demand());
+        Ok(demand.map_or(Next::Again, |demand| Next::Step(Demand { is_decoding: false, ..demand })))
+    }
+
+    fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
+        if self.prompt.demand().is_some() {
+            return self.prompt.schedule(step);
+        }
+        let first = step.batch.outputs.len();
+        for fork in self.forks.iter_mut().filter(|fork| fork.decode.demand().is_some()) {
+            let start = step.batch.outputs.len();
+            fork.decode.schedule(step)?;
+            fork.outputs = start - first..step.batch.outputs.len() - first;
+        }
+        Ok(())
+    }
+
+    fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
+        if self.prompt.demand().is_some() {
+            return self.prompt.absorb(results, report);
+        }
+        for fork in self.forks.iter_mut().filter(|fork| !fork.outputs.is_empty()) {
+            // The job's progress follows the prompt.
+            fork.decode.absorb(&results.part(std::mem::take(&mut fork.outputs)), &Report::default())?;
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<Value> {
+        ending?;
+        let scored = self.choices.iter().zip(&self.scores);
+        let entry =
+            |(choice, score): (&Choice, _)| json!({"text": choice.text, "tokens": choice.tokens, "logprob": score});
+        Ok(json!({
+            "choices": scored.map(entry).collect::<Vec<_>>(),
+            "prompt_tokens": self.prompt.lease.state.sequence.len(),
+            "reused_tokens": self.reused_tokens,
+            "dropped_messages": self.dropped_messages,
+        }))
+    }
+}

@@ -1,0 +1,60 @@
+//! What changes single logits before a token is drawn: biases and penalties.
+
+use std::collections::BTreeMap;
+
+use super::row::Blocks;
+use crate::error::{Result, ensure};
+use crate::options::SampleOptions;
+
+const MAX_BIAS: f32 = 1e9;
+
+pub struct Adjuster {
+    biases: BTreeMap<usize, f32>,
+    repeat_penalty: f32,
+    frequency_penalty: f32,
+    presence_penalty: f32,
+    /// The history as far as it has been seen, in the order of the tokens' ids.
+    sorted: Vec<i32>,
+}
+
+impl Adjuster {
+    pub fn new(options: &SampleOptions, defaults: &SampleOptions, vocab: usize) -> Result<Self> {
+        let biases: BTreeMap<usize, f32> = match &options.logit_bias {
+            Some(json) => json.parse("logit_bias", "an object of token ids and numbers")?,
+            None => BTreeMap::new(),
+        };
+        for (&token, bias) in &biases {
+            ensure!(token < vocab, InvalidArgument, "`logit_bias` names token {token}, but the vocabulary has {vocab}");
+            ensure!(
+                bias.abs() <= MAX_BIAS,
+                InvalidArgument,
+                "`logit_bias` for token {token} is beyond ±{MAX_BIAS:e}: ±100 is plenty"
+            );
+        }
+        Ok(Self {
+            biases,
+            repeat_penalty: options.repeat_penalty.or(defaults.repeat_penalty).unwrap_or(1.0) as f32,
+            frequency_penalty: options.frequency_penalty.unwrap_or(0.0) as f32,
+            presence_penalty: options.presence_penalty.unwrap_or(0.0) as f32,
+            sorted: Vec::new(),
+        })
+    }
+
+    /// From call to call, `history` may only grow.
+    pub fn apply(&mut self, logits: &mut Blocks, history: &[i32]) {
+        for (&token, bias) in &self.biases {
+            *logits.logit_mut(token) += bias;
+        }
+        if self.repeat_penalty == 1.0 && self.frequency_penalty == 0.0 && self.presence_penalty == 0.0 {
+            return;
+        }
+        self.sorted.extend(&history[self.sorted.len()..]);
+        // This sort merges what is new into what is in order already.
+        self.sorted.sort();
+        for run in self.sorted.chunk_by(|left, right| left == right).filter(|run| run[0] >= 0) {
+            let logit = logits.logit_mut(run[0] as usize);
+            *logit = if *logit > 0.0 { *logit / self.repeat_penalty } else { *logit * self.repeat_penalty };
+            *logit -= self.presence_penalty + self.frequency_penalty * run.len() as f32;
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Holding generation to a grammar, through llguidance.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use llguidance::toktrie::{SimpleVob, TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
+use llguidance::{Matcher, ParserFactory};
+
+use super::Grammar;
+use crate::error::{Error, Result, ensure, error};
+
+/// The longest stretch of text that a grammar may leave no choice in. Each of its tokens costs a pass over the rest.
+const MAX_FORCED_BYTES: usize = 16 << 10;
+
+/// A model's tokens, arranged for computing masks. It takes a while to build, and serves every grammar.
+pub struct Vocabulary {
+    factory: ParserFactory,
+}
+
+type Encode = dyn Fn(&str) -> Vec<i32> + Send + Sync;
+
+struct Tokens {
+    trie: TokTrie,
+    encode: Box<Encode>,
+}
+
+impl Vocabulary {
+    /// `tokens` has each token's bytes, and whether it is a control token. `encode` tokenises a piece of a reply.
+    pub fn new(mut tokens: Vec<(Vec<u8>, bool)>, eos: &[i32], encode: Box<Encode>) -> Result<Self> {
+        let mut eos: Vec<u32> = eos.iter().map(|&token| token as u32).filter(|&id| id < tokens.len() as u32).collect();
+        eos.sort_unstable();
+        eos.dedup();
+        ensure!(
+            !eos.is_empty(),
+            Unsupported,
+            "a constraint needs an end-of-sequence token: set `eos_token_id` in the model's generation_config.json"
+        );
+        eos.iter().for_each(|&token| tokens[token as usize].1 = true);
+        let mark = |(bytes, is_control): (Vec<u8>, bool)| match is_control {
+            true => [&[TokTrie::SPECIAL_TOKEN_MARKER], bytes.as_slice()].concat(),
+            false => bytes,
+        };
+        let words: Vec<_> = tokens.into_iter().map(mark).collect();
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, eos[0]), &words).with_eos_tokens(&eos);
+        let tokens: TokEnv = Arc::new(Tokens { trie, encode });
+        let mut factory = ParserFactory::new_simple(&tokens)
+            .map_err(|cause| error!(Unsupported, "the model's vocabulary can't be constrained: {cause}"))?;
+        factory.quiet().limits_mut().verbose_errors = false;
+        Ok(Self { factory })
+    }
+}
+
+impl TokenizerEnv for Tokens {
+    fn tok_trie(&self) -> &TokTrie {
+        &self.trie
+    }
+
+    /// As the model is used to, where that gives exactly these bytes.
+    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
+        self.trie.tokenize_with_greedy_fallback(bytes, |text| {
+            let tokens: Vec<u32> = bytemuck::cast_slice(&(self.encode)(text)).into();
+            let is_exact = self.trie.decode_raw(&tokens) == text.as_bytes();
+            if is_exact { tokens } else { self.trie.greedy_tokenize(text.as_bytes()) }
+        })
+    }
+}
+
+/// A place in a grammar. It depends only on the tokens that it has been given.
+pub struct Constraint {
+    matcher: Matcher,
+    /// What is allowed here, once it is known.
+    mask: Option<SimpleVob>,
+    eos: Vec<u32>,
+    /// The option that the grammar came from.
+    key: &'static str,
+}
+
+impl Constraint {
+    /// Compiles the grammar whose root is the expression `start`.
+    pub fn new(vocabulary: &Vocabulary, grammar: Grammar, start: &str, key: &'static str) -> Result<Self> {
+        let parser = vocabulary.factory.create_parser(grammar.finish(start)).map_err(|cause| refusal(key, cause))?;
+        let eos = parser.token_env.tok_trie().eos_tokens().into();
+        let mut constraint = Self { matcher: Matcher::new(Ok(parser)), mask: None, eos, key };
+        constraint.check_forced_text()?;
+        // The first mask is the slowest, and shows a grammar that nothing satisfies.
+        constraint.mask()?;
+        Ok(constraint)
+    }
+
+    /// A bit for each token that may come next.
+    pub fn mask(&mut self) -> Result<&[u32]> {
+        let mask = match self.mask.take() {
+            Some(mask) => mask,
+            None => self.matcher.compute_mask_or_eos().map_err(|cause| refusal(self.key, cause))?,
+        };
+        Ok(self.mask.insert(mask).as_slice())
+    }
+
+    /// Far cheaper than a mask.
+    pub fn allows(&mut self, token: i32) -> Result<bool> {
+        Ok(self.matcher.validate_tokens(&[token as u32]).map_err(|cause| refusal(self.key, cause))? == 1)
+    }
+
+    /// The next token, if the grammar leaves no choice. It is the one token that the mask would allow.
+    pub fn forced(&mut self) -> Option<i32> {
+        match self.eos[..] {
+            [only] if self.matcher.is_stopped() && !self.matcher.is_error() => Some(only as i32),
+            _ if self.matcher.is_stopped() => None,
+            _ => self.matcher.compute_ff_tokens().first().map(|&token| token as i32),
+        }
+    }
+
+    pub fn advance(&mut self, token: i32) -> Result<()> {
+        self.mask = None;
+        if self.matcher.is_stopped() && self.eos.contains(&(token as u32)) {
+            return Ok(());
+        }
+        self.matcher.consume_token(token as u32).map_err(|cause| refusal(self.key, cause))?;
+        self.check_forced_text()
+    }
+
+    fn check_forced_text(&mut self) -> Result<()> {
+        ensure!(
+            self.matcher.is_stopped() || self.matcher.compute_ff_bytes().len() <= MAX_FORCED_BYTES,
+            InvalidArgument,
+            "`{}` leaves no choice for more than the limit of {MAX_FORCED_BYTES} bytes: shorten its fixed text",
+            self.key
+        );
+        Ok(())
+    }
+}
+
+fn refusal(key: &str, cause: impl Display) -> Error {
+    let cause = format!("{cause:#}").replace("\n<non-verbose/>", "");
+    // llguidance's own advice is about settings that callers don't have.
+    if cause.contains("coerce_one_of") {
+        return error!(Unsupported, "`oneOf` in `{key}` is supported only for options that can't overlap: use `anyOf`");
+    }
+    if cause.contains("u16::MAX") {
+        return error!(InvalidArgument, "`{key}` compiles to more than the limit of 65,000 symbols: simplify it");
+    }
+    // It quotes the source, however long, before it says what is wrong.
+    let lines = cause.lines().take_while(|&line| line != "<backtrace>").map(|line| format!("{:.150}", line.trim_end()));
+    let cause = lines.collect::<Vec<_>>().join("\n");
+    error!(InvalidArgument, "`{key}` is not valid, or too complex to follow: {cause}")
+}

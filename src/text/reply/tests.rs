@@ -1,0 +1,101 @@
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::load::Folder;
+
+static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
+    let folder = Folder::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-llama").as_ref()).unwrap();
+    Tokenizer::read(&folder).unwrap().unwrap()
+});
+
+fn reply(thinking: Thinking, format: Option<CallFormat>, stops: &[&str]) -> Reply {
+    let stops: Vec<_> = stops.iter().map(|&stop| stop.into()).collect();
+    Reply::new(None, thinking, format, StopStrings::new(&stops).unwrap())
+}
+
+/// What each token gives, and then the flush.
+fn stream(reply: &mut Reply, tokens: &[i32]) -> Vec<Pieces> {
+    let mut chunks: Vec<_> = tokens.iter().map(|&token| reply.push(&TOKENIZER, token).unwrap()).collect();
+    chunks.push(reply.flush(&TOKENIZER).unwrap());
+    chunks
+}
+
+fn texts(reply: &mut Reply, text: &str) -> Vec<String> {
+    stream(reply, &TOKENIZER.encode(text, false).unwrap()).into_iter().map(|pieces| pieces.text).collect()
+}
+
+/// The reasoning, the answer and the calls.
+fn sorted(mut reply: Reply, text: &str) -> [String; 3] {
+    let mut whole = Pieces::default();
+    stream(&mut reply, &TOKENIZER.encode(text, false).unwrap()).iter().for_each(|pieces| whole.append(pieces));
+    [whole.reasoning, whole.text, reply.calls().unwrap_or_default().trim_start().into()]
+}
+
+#[test]
+fn a_character_of_four_tokens_comes_whole() {
+    assert_eq!(texts(&mut reply(Thinking::No, None, &[]), "🦀"), ["", "", "", "🦀", ""]);
+}
+
+#[test]
+fn a_stop_string_never_shows_wherever_it_starts_and_ends() {
+    let text = "the naïve 🦀 and the other one";
+    let edges: Vec<_> = text.char_indices().map(|(index, _)| index).collect();
+    for (index, &start) in edges.iter().enumerate() {
+        for &end in edges[index + 1..].iter().take(6) {
+            let mut reply = reply(Thinking::No, None, &["never", &text[start..end]]);
+            assert_eq!(texts(&mut reply, text).concat(), text.split(&text[start..end]).next().unwrap());
+            assert!(reply.has_stopped());
+        }
+    }
+}
+
+#[test]
+fn a_partial_match_shows_at_the_end_and_only_once() {
+    let mut reply = reply(Thinking::No, None, &["the end"]);
+    let chunks = texts(&mut reply, "go on, the");
+    assert_eq!((chunks.concat().as_str(), chunks.last().unwrap().as_str()), ("go on, the", "the"));
+    assert_eq!(texts(&mut reply.clone(), " ferry").concat(), " ferry");
+    assert!(texts(&mut reply, " end").concat().is_empty() && reply.has_stopped());
+}
+
+#[test]
+fn markup_sorts_the_text() {
+    use CallFormat::{Hermes, Llama};
+    use Thinking::{Begun, Maybe, No};
+    let cases = [
+        (Maybe, None, "<think>\n a\n\nb \n</think>\n\n c</think>", [" a\n\nb", " c</think>", ""]),
+        (Maybe, None, "<think>\n\n</think>\n\nc", ["", "c", ""]),
+        (Maybe, None, "a <think>b</think>", ["", "a <think>b</think>", ""]),
+        (Maybe, None, "<thin", ["", "<thin", ""]),
+        (Begun, None, "a </thin", ["a </thin", "", ""]),
+        (No, None, "<think>a</think><tool_call>", ["", "<think>a</think><tool_call>", ""]),
+        (Begun, Some(Hermes), "<tool_call>?</think>a\n<tool_call>b", ["<tool_call>?", "a", "<tool_call>b"]),
+        (No, Some(Hermes), "a <tool> b <tool_\n", ["", "a <tool> b <tool_\n", ""]),
+        (No, Some(Llama), "{a}", ["", "", "{a}"]),
+        (No, Some(Llama), " {a}", ["", " {a}", ""]),
+        (Maybe, Some(Llama), "<think>a</think>\n{b", ["a", "", "{b"]),
+    ];
+    for (thinking, format, text, expected) in cases {
+        assert_eq!(sorted(reply(thinking, format, &[]), text), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn stop_strings_apply_only_to_the_answer() {
+    let reply = || reply(Thinking::Begun, Some(CallFormat::Hermes), &["."]);
+    assert_eq!(sorted(reply(), "a. b.</think>c. d"), ["a. b.", "c", ""]);
+    assert_eq!(sorted(reply(), "</think><tool_call>1.5"), ["", "", "<tool_call>1.5"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn the_chunks_of_any_tokens_join_to_their_text(tokens in prop::collection::vec(0..401, 0..80)) {
+        let chunks = stream(&mut reply(Thinking::Maybe, Some(CallFormat::Hermes), &["never said"]), &tokens);
+        let text: String = chunks.into_iter().map(|pieces| pieces.text).collect();
+        prop_assert_eq!(text, TOKENIZER.decode(&tokens, true).unwrap());
+    }
+}

@@ -1,0 +1,159 @@
+//! The functions that a model may call: their definitions, the grammar of a call, and reading calls back.
+
+mod described;
+mod format;
+mod tagged;
+
+use std::collections::HashSet;
+
+pub use format::CallFormat;
+pub(super) use format::{CALL, CALL_END};
+use serde_json::{Value, json};
+
+use super::{Thinking, Tokenizer};
+use crate::error::{Result, bail, ensure, error};
+use crate::options::GenerateOptions;
+use crate::sample::{ANY_TEXT, Grammar, MAX_SCHEMA_BYTES, literal};
+
+const MAX_TOOLS: usize = 512;
+const EXAMPLE: &str = r#"[{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]"#;
+
+pub struct Tools {
+    /// As the caller wrote them.
+    pub(super) definitions: Value,
+    /// Those that `tool_choice` leaves.
+    callable: Vec<Tool>,
+    choice: Choice,
+}
+
+struct Tool {
+    name: String,
+    /// The schema of an object.
+    parameters: Value,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    None,
+    Auto,
+    Required,
+    /// Exactly one call.
+    Named,
+}
+
+impl Tools {
+    /// `None` if there are none.
+    pub fn from_options(options: &GenerateOptions) -> Result<Option<Self>> {
+        let mut definitions: Vec<Value> = Vec::new();
+        if let Some(json) = &options.tools {
+            definitions = json.within("tools", MAX_SCHEMA_BYTES)?.parse("tools", &format!("a list like {EXAMPLE}"))?;
+        }
+        let count = definitions.len();
+        ensure!(count <= MAX_TOOLS, InvalidArgument, "`tools` has {count}, and the limit is {MAX_TOOLS}: offer fewer");
+        let mut callable = definitions.iter().enumerate().map(Tool::read).collect::<Result<Vec<_>>>()?;
+        let mut names = HashSet::new();
+        if let Some(Tool { name, .. }) = callable.iter().find(|tool| !names.insert(&tool.name)) {
+            bail!(InvalidArgument, "two tools are named {name:?}: rename one");
+        }
+
+        let choice = match options.tool_choice.as_deref().unwrap_or("auto") {
+            "none" => Choice::None,
+            "auto" => Choice::Auto,
+            _ if count == 0 => {
+                bail!(InvalidArgument, "`tool_choice` asks for a call, but there are no `tools`: pass some")
+            }
+            "required" => Choice::Required,
+            name => {
+                let names: Vec<_> = callable.iter().map(|tool| tool.name.as_str()).collect();
+                ensure!(
+                    names.contains(&name),
+                    InvalidArgument,
+                    "`tool_choice` is {name:.100}: pass auto, none, required or a tool's name ({})",
+                    names.join(", ")
+                );
+                callable.retain(|tool| tool.name == name);
+                Choice::Named
+            }
+        };
+        Ok((count > 0).then(|| Self { definitions: definitions.into(), callable, choice }))
+    }
+
+    pub fn may_be_called(&self) -> bool {
+        self.choice != Choice::None
+    }
+
+    pub fn must_be_called(&self) -> bool {
+        matches!(self.choice, Choice::Required | Choice::Named)
+    }
+
+    /// The expression for an answer with these tools.
+    pub fn grammar(
+        &self,
+        format: CallFormat,
+        thinking: Thinking,
+        tokenizer: &Tokenizer,
+        grammar: &mut Grammar,
+    ) -> Result<String> {
+        let each = self.callable.iter().map(|tool| format.call(tool, grammar)).collect::<Result<Vec<_>>>()?;
+        let call = grammar.rule(&each.join(" | "));
+        let calls = format.calls(&call, self.choice != Choice::Named);
+        let opening = literal(format.opening());
+        // Llama 3 may put this token before a call.
+        let tag = tokenizer.id("<|python_tag|>").map_or(String::new(), |token| format!("<[{token}]>?"));
+        if self.must_be_called() {
+            return Ok(format!("{tag} {opening} {calls}"));
+        }
+        let prose = thinking.prose(grammar);
+        Ok(if format.may_follow_text() {
+            format!("({prose} | {} {calls})", grammar.shortest(&format!("{prose} {opening}")))
+        } else {
+            format!(
+                "({} | {tag} {opening} {calls})",
+                grammar.terminal(&format!(r"{prose} & ~(/\n*/ {opening} {ANY_TEXT})"))
+            )
+        })
+    }
+
+    /// The calls that are whole in `text`, as a message holds them.
+    pub fn parse(&self, format: CallFormat, text: &str) -> Result<Vec<Value>> {
+        let calls = format.parse(text, &self.callable).map_err(|cause| {
+            error!(InvalidArgument, "the model's tool call can't be read ({cause}): bound the values in its schema")
+        })?;
+        let wrap = |(name, arguments)| json!({"type": "function", "function": {"name": name, "arguments": arguments}});
+        Ok(calls.into_iter().map(wrap).collect())
+    }
+}
+
+impl Tool {
+    fn read((index, definition): (usize, &Value)) -> Result<Self> {
+        let function = definition.get("function").unwrap_or(definition);
+        let name = function["name"].as_str().filter(|name| is_plain_name(name)).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "tool {index} needs a `name` without quotes, brackets or line breaks, like {EXAMPLE}"
+            )
+        })?;
+        // Anthropic's API and MCP have their own names for it.
+        let given = ["parameters", "input_schema", "inputSchema"].iter().find_map(|key| function.get(key));
+        let mut parameters = given.filter(|schema| !schema.is_null()).cloned().unwrap_or_else(|| json!({}));
+        let is_object = parameters.is_object() && parameters.get("type").is_none_or(|kind| kind == "object");
+        ensure!(is_object, InvalidArgument, "the `parameters` of tool {name:?} must be the schema of an object");
+        parameters["type"] = "object".into();
+        // A function takes only the parameters that it lists.
+        let lists_elsewhere = ["additionalProperties", "$ref", "allOf", "anyOf", "oneOf"];
+        if lists_elsewhere.iter().all(|keyword| parameters.get(keyword).is_none()) {
+            parameters["additionalProperties"] = false.into();
+        }
+        Ok(Self { name: name.into(), parameters })
+    }
+
+    /// For messages.
+    fn owner(&self) -> String {
+        format!("the `parameters` of tool {:?}", self.name)
+    }
+}
+
+/// Whether every format can write it as it is.
+fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|character: char| character.is_control() || "\"\\<>".contains(character))
+}

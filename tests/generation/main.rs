@@ -1,0 +1,16 @@
+//! Generation as applications use it: templates, reasoning, constraints, tools, choices, limits and the command.
+
+#[allow(dead_code, reason = "the API's tests use the rest")]
+#[path = "../api/common.rs"]
+mod common;
+#[allow(dead_code, reason = "the API's tests use the rest")]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod constraints;
+mod fixtures;
+mod limits;
+mod replies;
+mod scores;
+mod templates;
+mod tools;

@@ -1,0 +1,148 @@
+//! Reasoning, resuming, and chats that outgrow their context.
+
+use std::time::Duration;
+
+use inlay::options::*;
+use inlay::{Session, Status, Token};
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::fixtures::*;
+
+#[test]
+fn reasoning_comes_apart_from_the_answer_and_stays_out_of_later_turns() {
+    let runtime = cpu();
+    for markup in [Markup::Added, Markup::Special] {
+        let model = templated(&runtime, "hermes", markup);
+        let (session, options) = (session(&model, &[]), scripted(&model, &["<think>", "A", "B", "</think>", "C", "D"]));
+        let job = session.say("user", "hello", &options.max_tokens(6).stop(["B".to_string()])).unwrap();
+        let result = finish(&job);
+        assert_eq!([job.read_reasoning(), job.read_text()], ["AB", "CD"]);
+        assert_eq!([&result["reasoning"], &result["text"]], ["AB", "CD"]);
+        assert_eq!(transcript(&session)[1], json!({"role": "assistant", "content": "CD", "reasoning_content": "AB"}));
+
+        let next = finish(&session.say("user", "more", &greedy(0)).unwrap());
+        assert_eq!(next["reused_tokens"], result["prompt_tokens"]);
+        assert!(model.detokenize(&session.tokens()).unwrap().contains("assistant\nCD<|im_end|>"));
+    }
+}
+
+#[test]
+fn a_prompt_can_open_the_reasoning_or_switch_it_off() {
+    let runtime = cpu();
+    let model = templated(&runtime, "tagged", Markup::Added);
+    let (session, options) = (session(&model, &[]), scripted(&model, &["A", "B", "</think>", "C"]));
+    finish(&session.say("user", "hello", &options.clone().max_tokens(1)).unwrap());
+    finish(&session.generate(&options.max_tokens(3)).unwrap());
+    assert_eq!(transcript(&session)[1], json!({"role": "assistant", "content": "C", "reasoning_content": "AB"}));
+
+    let direct = scripted(&model, &["A"]).max_tokens(1).template_args(r#"{"enable_thinking": false}"#);
+    assert_eq!(answer(&model, &direct)["text"], "A");
+}
+
+#[test]
+fn a_constraint_holds_the_answer_and_leaves_the_reasoning_free() {
+    let runtime = cpu();
+    for (name, script) in [("hermes", &["<think>", "A", "</think>"][..]), ("tagged", &["A", "</think>"])] {
+        for markup in [Markup::Added, Markup::Special] {
+            let model = templated(&runtime, name, markup);
+            let result = answer(&model, &scripted(&model, script).regex("yes|no"));
+            assert!(result["reasoning"] == "A" && (result["text"] == "yes" || result["text"] == "no"), "{result}");
+        }
+    }
+}
+
+/// Forks the session after each step of a job, resumes each fork, and expects what the job itself went on to make.
+fn assert_resumes(template: &str, options: impl Fn(&inlay::Model) -> GenerateOptions) {
+    let runtime = manual();
+    let model = templated(&runtime, template, Markup::Added);
+    let original = session(&model, &[]);
+    let job = original.say("user", "hello", &options(&model)).unwrap();
+    let (mut forks, mut shown) = (Vec::<(Session, usize)>::new(), String::new());
+    loop {
+        let is_done = runtime.step(Duration::from_micros(5)) == 0;
+        shown += &job.read_text();
+        if is_done || original.tokens().len() > forks.last().map_or(0, |(fork, _)| fork.tokens().len()) {
+            forks.push((original.fork(&Default::default()).unwrap(), shown.len()));
+        }
+        if is_done {
+            break;
+        }
+    }
+    let whole = finish(&job);
+    assert!(forks.len() > 4, "{whole}");
+    for (fork, offset) in forks {
+        let rest = finish(&fork.generate(&GenerateOptions::default().resume(true)).unwrap());
+        assert_eq!((fork.tokens(), transcript(&fork)), (original.tokens(), transcript(&original)));
+        assert_eq!(rest["text"], shown[offset..]);
+        assert_eq!([&rest["finish_reason"], &rest["tool_calls"]], [&whole["finish_reason"], &whole["tool_calls"]]);
+    }
+}
+
+#[test]
+fn a_generation_resumes_at_any_token() {
+    let unseeded = SampleOptions::default().temperature(1).frequency_penalty(0.5);
+    assert_resumes("hermes", |_| greedy(40).sampling(unseeded.clone()).stop(["e never".to_string()]));
+    assert_resumes("hermes", |_| sampled(1).regex("[a-z]{9} 🦀 and [0-9]{3}, stop here").stop([", st".to_string()]));
+    let tools = json!([{"name": "f", "parameters": {"properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}}]);
+    assert_resumes("hermes", |model| {
+        scripted(model, &["<think>", "A", "</think>", "B", "<tool_call>"]).tools(tools.to_string()).max_tokens(60)
+    });
+}
+
+#[test]
+fn the_seed_in_a_result_repeats_it() {
+    let runtime = cpu();
+    let model = tiny_llama(&runtime);
+    let [first, other] =
+        [(); 2].map(|()| answer(&model, &greedy(20).sampling(SampleOptions::default().temperature(1))));
+    assert_ne!(first["tokens"], other["tokens"]);
+    assert_eq!(answer(&model, &seeded(20, field(&first, "seed")))["tokens"], first["tokens"]);
+    assert!(answer(&model, &greedy(1))["seed"].is_null());
+}
+
+#[test]
+fn an_answer_that_was_cut_short_resumes_under_a_higher_limit() {
+    let runtime = cpu();
+    let (model, resume) = (tiny_llama(&runtime), GenerateOptions::default().resume(true));
+    let options = sampled(2).regex("[0-9]{12}");
+    let session = session(&model, &[]);
+    let start = finish(&session.say("user", "hello", &options.clone().max_tokens(5)).unwrap());
+    assert_refused(session.generate(&resume.clone().regex("a")), Status::InvalidArgument, "`regex` can't change");
+    let rest = finish(&session.generate(&resume.clone().max_tokens(99)).unwrap());
+    assert_eq!([&start["finish_reason"], &rest["finish_reason"]], ["length", "eos"]);
+    assert_eq!(transcript(&session)[1]["content"], answer(&model, &options)["text"]);
+
+    session.rewind(session.tokens().len() - 1).unwrap();
+    assert_refused(session.generate(&resume), Status::InvalidArgument, "none to resume");
+    assert_refused(session.say("user", "hello", &resume), Status::InvalidArgument, "takes no messages");
+}
+
+#[test]
+fn overflow_drops_the_fewest_whole_turns_and_keeps_the_system_prompt() {
+    let runtime = cpu();
+    let model = tiny_llama(&runtime);
+    let mut messages = vec![json!({"role": "system", "content": "Be brief."})];
+    for turn in 0..8 {
+        messages.extend(
+            ["user", "assistant", "tool", "assistant"].map(|role| json!({"role": role, "content": turn.to_string()})),
+        );
+    }
+    messages.push(json!({"role": "user", "content": "And now?"}));
+    let kept = |turns: usize| [&messages[..1], &messages[33 - 4 * turns..]].concat();
+    let length = |turns| model.chat_tokenize(&json!(kept(turns)).to_string(), &Default::default()).unwrap().len();
+    let chat = |context: usize, options: &GenerateOptions| -> inlay::Result<(Value, Value, Vec<Token>)> {
+        let session = model.session(&SessionOptions::default().context(context as i64))?;
+        let result = finish(&session.chat(&json!(messages).to_string(), options)?);
+        Ok((result["dropped_messages"].clone(), transcript(&session), field(&result, "tokens")))
+    };
+
+    let dropping = greedy(10).overflow(Overflow::DropTurns);
+    for (context, turns) in [(length(8) + 10, 8), (length(3) + 10, 3), (length(3) + 9, 2), (length(0) + 10, 0)] {
+        let (dropped, transcript, tokens) = chat(context, &dropping).unwrap();
+        assert_eq!(transcript.as_array().unwrap().split_last().unwrap().1, kept(turns));
+        assert!(dropped == 4 * (8 - turns) && tokens.len() == 10);
+    }
+    assert_refused(chat(length(0) - 1, &dropping), Status::ContextFull, &length(0).to_string());
+    assert_refused(chat(length(8) - 1, &greedy(10)), Status::ContextFull, &length(8).to_string());
+}
