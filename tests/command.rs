@@ -40,7 +40,8 @@ fn run_streams_the_answer_to_stdout_and_statistics_to_stderr() {
 #[test]
 fn embed_prints_a_line_for_each_text_and_reports_truncation() {
     let (code, stdout, stderr) = il(&["embed", "-m", BERT, "--dimensions", "5", "short", &"long ".repeat(99)]);
-    assert_eq!((code, stdout.lines().map(|line| line.split(' ').count()).collect()), (0, vec![5, 5]));
+    let dimensions = |line: &str| line.parse::<Value>().unwrap()["embedding"].as_array().unwrap().len();
+    assert_eq!((code, stdout.lines().map(dimensions).collect()), (0, vec![5, 5]));
     assert!(stderr.contains("text 1") && !stderr.contains("text 0"), "{stderr}");
     assert_eq!(il_json(&["embed", "-m", BERT, ""])["tokens"], 2);
 }

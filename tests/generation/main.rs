@@ -7,6 +7,7 @@ mod common;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod command;
 mod constraints;
 mod fixtures;
 mod limits;

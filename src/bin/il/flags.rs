@@ -5,6 +5,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use inlay::options::{Key, Kind, OptionSet, Value};
 
+use crate::input::Input;
+
 pub struct Flags<T>(pub T);
 
 impl<T: OptionSet> Args for Flags<T> {
@@ -46,10 +48,15 @@ fn flag(key: Key) -> Arg {
             .require_equals(true)
             .default_missing_value("1"),
         Kind::Choice(names) => flag.value_name("NAME").value_parser(PossibleValuesParser::new(names)),
-        Kind::Json => flag.value_name("JSON"),
+        Kind::Json => flag.value_name("JSON|@FILE").value_parser(json_or_file),
         Kind::List => flag.value_name("TEXT").action(ArgAction::Append),
         _ => flag.value_name("TEXT"),
     }
+}
+
+fn json_or_file(argument: &str) -> Result<String, String> {
+    let Some(path) = argument.strip_prefix('@') else { return Ok(argument.into()) };
+    Input::open(path.as_ref()).and_then(|mut input| input.json()).map_err(|error| error.to_string())
 }
 
 fn value(matches: &ArgMatches, Key { name, kind, .. }: Key) -> Option<Value> {

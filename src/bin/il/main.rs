@@ -1,9 +1,14 @@
 //! The `il` command. Results go to stdout; progress and statistics go to stderr.
 
+mod answer;
 mod bench;
+mod chat;
 mod embed;
 mod flags;
 mod hub;
+mod input;
+mod opening;
+mod output;
 mod run;
 mod setup;
 
@@ -32,8 +37,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Answers a prompt with a chat model.
+    #[command(mut_arg("add_special", |flag| flag.requires("raw")), mut_arg("parse_special", |flag| flag.requires("raw")))]
+    #[command(mut_arg("resume", |flag| flag.hide(true)))]
     Run(run::Arguments),
-    /// Turns texts into vectors, one line each.
+    /// Chats with a model in the terminal.
+    #[command(mut_arg("overflow", |flag| flag.default_value("drop_turns")), mut_arg("resume", |flag| flag.hide(true)))]
+    Chat(chat::Arguments),
+    /// Turns texts into vectors.
     Embed(embed::Arguments),
     /// Downloads a model from Hugging Face, and prints its folder.
     Pull {
@@ -52,7 +62,8 @@ fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
     let outcome = match command {
         Command::Run(arguments) => run::run(&arguments, json),
-        Command::Embed(arguments) => embed::run(&arguments, json),
+        Command::Chat(arguments) => chat::run(&arguments, json),
+        Command::Embed(arguments) => embed::run(&arguments),
         Command::Pull { id } => pull(&id, json),
         Command::Devices => devices(json),
         Command::Bench(arguments) => bench::run(&arguments, json),
