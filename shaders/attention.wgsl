@@ -5,7 +5,7 @@
 //
 // With SPLIT, several workgroups take turns at the spans, and each leaves a partial for attention_merge.wgsl.
 //
-// Constants: those of lib/heads.wgsl; TILE_ROWS, at most 8; SCALE; CAUSAL; SPLIT.
+// Constants: those of lib/heads.wgsl; TILE_ROWS, at most 8; SCALE; CAUSAL; WINDOW; HAS_BIAS and BIAS_REACH; SPLIT.
 // Grid: (tiles, HEADS, splits).
 
 const THREADS = 128u;
@@ -15,7 +15,8 @@ const PEAK_FINDERS = 16u;
 const HIDDEN = -1e30;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
-@group(0) @binding(3) var<storage, read> cache: array<CacheQuad>;
+@group(0) @binding(4) var<storage, read> cache: array<CacheQuad>;
+@group(0) @binding(5) var<storage, read> bias: array<f32>;
 
 var<workgroup> queries: array<array<vec4<f32>, HEAD_QUADS>, TILE_ROWS>;
 // Scores, then weights.
@@ -24,9 +25,21 @@ var<workgroup> span_peaks: array<array<f32, PEAK_FINDERS>, TILE_ROWS>;
 var<workgroup> part_sums: array<vec4<f32>, THREADS>;
 var<workgroup> part_totals: array<f32, THREADS>;
 
-// How many positions row `offset` of the tile sees. Rows past the tile's end repeat its last.
-fn visible(first: Row, tile: Rows, offset: u32) -> u32 {
-    return select(first.end, first.position + min(offset, tile.count - 1u) + 1u, CAUSAL);
+// The position of row `offset` of the tile. Rows past the tile's end repeat its last.
+fn position_of(first: Row, tile: Rows, offset: u32) -> u32 {
+    return first.position + min(offset, tile.count - 1u);
+}
+
+// The first position that a query sees, and the one after the last.
+fn visible(first: Row, query: u32) -> vec2<u32> {
+    return vec2(max(query + 1u, WINDOW) - WINDOW, select(min(first.end, query + WINDOW), query + 1u, CAUSAL));
+}
+
+fn distance_bias(head: u32, query: u32, key: u32) -> f32 {
+    if HAS_BIAS {
+        return bias[head * (2u * BIAS_REACH + 1u) + min(max(key + BIAS_REACH, query) - query, 2u * BIAS_REACH)];
+    }
+    return 0.0;
 }
 
 fn write_quad(start: u32, quad: u32, values: vec4<f32>) {
@@ -41,7 +54,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let first = token_row(tile.first);
     let head = workgroup.y;
     let kv_head = head / (HEADS / KV_HEADS);
-    let end = visible(first, tile, TILE_ROWS);
+    // Earlier pages are gone.
+    let start = visible(first, first.position).x / PAGE_TOKENS * PAGE_TOKENS;
+    let end = visible(first, position_of(first, tile, TILE_ROWS)).y;
     let part = thread / HEAD_QUADS;
     let quad = thread % HEAD_QUADS;
 
@@ -57,7 +72,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     for (var row = 0u; row < TILE_ROWS; row++) {
         peaks[row] = HIDDEN;
     }
-    for (var span = workgroup.z * SPAN; span < end; span += batch.splits * SPAN) {
+    for (var span = start + workgroup.z * SPAN; span < end; span += batch.splits * SPAN) {
         // Zeroed by hand: a declaration inside a loop needn't be run again.
         var scores = array<f32, TILE_ROWS>();
         let position = min(span + thread, end - 1u);
@@ -69,7 +84,10 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             }
         }
         for (var row = 0u; row < TILE_ROWS; row++) {
-            scores[row] = select(HIDDEN, scores[row], span + thread < visible(first, tile, row));
+            let query = position_of(first, tile, row);
+            let seen = visible(first, query);
+            let is_seen = seen.x <= span + thread && span + thread < seen.y;
+            scores[row] = select(HIDDEN, scores[row] + distance_bias(head, query, position), is_seen);
             span_weights[row][thread] = scores[row];
         }
         workgroupBarrier();
@@ -123,13 +141,16 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             }
             let index = (tile.first + row) * HEADS + head;
             if SPLIT {
-                let start = (index * batch.splits + workgroup.z) * (DIM + 2u);
-                write_quad(start, quad, sum);
+                let partial = (index * batch.splits + workgroup.z) * (DIM + 2u);
+                write_quad(partial, quad, sum);
                 if quad == 0u {
-                    output[start + DIM] = peaks[row];
-                    output[start + DIM + 1u] = total;
+                    output[partial + DIM] = peaks[row];
+                    output[partial + DIM + 1u] = total;
                 }
             } else {
+                for (var i = 0u; i < 4u; i++) {
+                    sum[i] *= output_gate(tile.first + row, head, min(4u * quad + i, DIM - 1u));
+                }
                 write_quad(index * DIM, quad, sum / total);
             }
         }

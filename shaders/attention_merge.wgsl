@@ -1,13 +1,13 @@
 // Joins the partials of split attention. Each is a weighted sum of values, its peak score and its total weight.
 //
-// Constants: HEADS, DIM.
+// Constants: those of lib/heads.wgsl.
 // Grid: (token rows, HEADS).
 
 const THREADS = 64u;
 const PARTIAL = DIM + 2u;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
-@group(0) @binding(2) var<storage, read> partials: array<f32>;
+@group(0) @binding(4) var<storage, read> partials: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -27,6 +27,6 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             sum += share * partials[start + element];
             total += share * partials[start + DIM + 1u];
         }
-        output[index * DIM + element] = sum / total;
+        output[index * DIM + element] = sum / total * output_gate(workgroup.x, workgroup.y, element);
     }
 }

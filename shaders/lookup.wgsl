@@ -1,6 +1,7 @@
 // Rows of a table: stores each token's row, or adds each position's.
 //
-// Constants: COLS; FIRST_ENTRY and PART_ENTRIES, the rows that the bound part of the table holds; BY_POSITION.
+// Constants: COLS; FIRST_ENTRY and PIECE_ENTRIES, the rows that the bound piece of the table holds; SCALE;
+// BY_POSITION; PAIR_OFFSET, added to the positions of the second text of a pair.
 // Grid: (COLS / THREADS rounded up, token rows).
 
 const THREADS = 128u;
@@ -22,12 +23,13 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     }
     let row = token_row(id.y);
     let index = id.y * COLS + column;
-    // Entries before this part wrap round, and fail the same test as those after it.
-    let entry = select(row.token, row.position, BY_POSITION) - FIRST_ENTRY;
-    if entry < PART_ENTRIES && BY_POSITION {
+    let position = row.position + select(0u, PAIR_OFFSET, row.position >= segment_at(row.segment).pair_start);
+    // Entries before this piece wrap round, and fail the same test as those after it.
+    let entry = select(row.token, position, BY_POSITION) - FIRST_ENTRY;
+    if entry < PIECE_ENTRIES && BY_POSITION {
         output[index] += table_element(entry, column);
-    } else if entry < PART_ENTRIES {
-        output[index] = table_element(entry, column);
+    } else if entry < PIECE_ENTRIES {
+        output[index] = table_element(entry, column) * SCALE;
     } else if row.token >= EMBEDDED && !BY_POSITION {
         output[index] = step_float(batch.embedded + (row.token - EMBEDDED) * COLS + column);
     }

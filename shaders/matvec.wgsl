@@ -4,7 +4,7 @@
 // weights and the input are read in order.
 //
 // Constants: those of lib/linear.wgsl; TEAM, a power of two from 16 to THREADS; BATCH, the rows a workgroup takes.
-// Grid: (GROUPS / TEAMS, rows / BATCH), rounded up.
+// Grid: (GROUPS / TEAMS, rows / BATCH), rounded up. With experts, a row is a choice.
 
 const THREADS = 128u;
 const TEAMS = THREADS / TEAM;
@@ -31,10 +31,13 @@ fn gather(row: u32, first: u32, count: u32, stride: u32) {
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let lane = thread % TEAM;
     let group = workgroup.x * TEAMS + thread / TEAM;
-    let first_row = workgroup.y * BATCH;
+    let share = rows_of(workgroup.y, BATCH);
+    if SKIPS_ROWS && share.count == 0u {
+        return;
+    }
     // Threads past an edge repeat the last group or row, and `finish` drops their results.
-    let first_tile = min(group, GROUPS - 1u) * QUADS;
-    let last_row = select(input_rows() - 1u, first_row, BATCH == 1u);
+    let first_tile = (share.first_group + min(group, GROUPS - 1u)) * QUADS;
+    let last_row = select(share.count - 1u, 0u, BATCH == 1u);
 
     var sums: array<vec4<f32>, BATCH>;
     var squares: array<f32, BATCH>;
@@ -44,7 +47,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         let tile = weight_tile(first_tile + quad);
         let scales = tile_scales(first_tile + quad);
         for (var row = 0u; row < BATCH; row++) {
-            let values = select(vec4(0.0), input_quad(min(first_row + row, last_row), quad), turn * TEAM + lane < QUADS);
+            let loaded = input_quad(input_row(share.first + min(row, last_row)), quad);
+            let values = select(vec4(0.0), loaded, turn * TEAM + lane < QUADS);
             squares[row] += dot(values, values);
             sums[row] += (tile * with_gain(values, quad)) * scales;
         }
@@ -64,6 +68,6 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     if lane < BATCH {
         let leader = thread - lane;
         gather(lane, leader, GATHERERS, 1u);
-        finish(first_row + lane, group, lane_sums[lane][leader], lane_squares[lane][leader]);
+        finish(share, lane, group, lane_sums[lane][leader], lane_squares[lane][leader]);
     }
 }

@@ -37,5 +37,8 @@ mod text;
 mod threads;
 
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
-pub use engine::{Embeddings, FinishReason, Job, Model, ModelInfo, Runtime, Session, Snapshot, Summary, Token};
+pub use engine::{
+    Embeddings, FinishReason, Job, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary, Token,
+    plan,
+};
 pub use error::{Error, Result, Status};

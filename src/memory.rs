@@ -9,6 +9,12 @@ use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::{Error, Result, error};
 
+/// Arenas from this size up ask for huge pages, which spare TLB misses and page faults.
+const HUGE_BYTES: usize = 4 << 20;
+
+/// The largest of the usual page sizes.
+const SYSTEM_PAGE: usize = 16 << 10;
+
 /// A zeroed, page-aligned array. The system commits its pages only as they are touched.
 pub struct Arena<T> {
     map: MmapRaw,
@@ -16,30 +22,67 @@ pub struct Arena<T> {
     element: PhantomData<T>,
 }
 
+/// Elements that several threads write to, each to parts of its own.
+#[derive(Clone, Copy)]
+pub struct Shared<'a, T> {
+    data: *mut T,
+    len: usize,
+    arena: PhantomData<&'a Arena<T>>,
+}
+
+// SAFETY: it gives access only through `part`, whose callers keep threads apart.
+unsafe impl<T: Send> Sync for Shared<'_, T> {}
+
 impl<T: Pod> Arena<T> {
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
         let map = MmapMut::map_anon(bytes.max(1)).map_err(|_| out_of_memory(bytes))?;
+        if bytes >= HUGE_BYTES {
+            #[cfg(target_os = "linux")]
+            let _ = map.advise(memmap2::Advice::HugePage);
+        }
         Ok(Self { map: map.into(), len, element: PhantomData })
     }
 
-    /// For arrays that are filled at once and streamed through: huge pages spare TLB misses and page faults.
-    pub fn huge(len: usize) -> Result<Self> {
-        let arena = Self::new(len)?;
-        #[cfg(target_os = "linux")]
-        let _ = arena.map.advise(memmap2::Advice::HugePage);
-        Ok(arena)
+    /// The most memory that an arena of `len` elements takes.
+    pub fn footprint(len: usize) -> u64 {
+        (len as u64 * size_of::<T>() as u64).next_multiple_of(SYSTEM_PAGE as u64)
     }
 
-    /// Lets several threads write to one array.
-    ///
+    pub fn shared(&self, start: usize, len: usize) -> Shared<'_, T> {
+        assert!(start <= self.len && len <= self.len - start);
+        Shared { data: self.map.as_mut_ptr().cast::<T>().wrapping_add(start), len, arena: PhantomData }
+    }
+
     /// # Safety
-    /// While the part lives, nothing else may refer to any of its elements.
+    /// As for [`Shared::part`].
     #[allow(clippy::mut_from_ref)]
     pub unsafe fn part(&self, start: usize, len: usize) -> &mut [T] {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.shared(start, len).part(0, len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
+}
+
+impl<'a, T> Shared<'a, T> {
+    /// # Safety
+    /// While the part lives, nothing else may refer to any of its elements.
+    #[inline(always)]
+    pub unsafe fn part(self, start: usize, len: usize) -> &'a mut [T] {
         assert!(start <= self.len && len <= self.len - start);
-        // SAFETY: the range is inside the map, which is aligned and initialised, and the caller vouches for the rest.
-        unsafe { slice::from_raw_parts_mut(self.map.as_mut_ptr().cast::<T>().add(start), len) }
+        // SAFETY: the range is inside a map, which is aligned and initialised, and the caller vouches for the rest.
+        unsafe { slice::from_raw_parts_mut(self.data.add(start), len) }
+    }
+
+    /// # Safety
+    /// While the slice lives, nothing may write to any of its elements.
+    #[inline(always)]
+    pub unsafe fn read(self) -> &'a [T] {
+        // SAFETY: as in `part`.
+        unsafe { slice::from_raw_parts(self.data, self.len) }
     }
 }
 
@@ -47,8 +90,8 @@ impl<T: Pod> Deref for Arena<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the map holds `len` initialised elements, and callers of `part` keep clear of this.
-        unsafe { slice::from_raw_parts(self.map.as_ptr().cast(), self.len) }
+        // SAFETY: callers of `part` keep clear of this.
+        unsafe { self.shared(0, self.len).read() }
     }
 }
 
@@ -56,6 +99,13 @@ impl<T: Pod> DerefMut for Arena<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the whole arena is borrowed.
         unsafe { self.part(0, self.len) }
+    }
+}
+
+/// Makes the system commit the pages of `bytes`, and leaves their contents as they are.
+pub fn touch(bytes: &mut [u8]) {
+    for byte in bytes.iter_mut().step_by(4 << 10) {
+        *byte = std::hint::black_box(*byte);
     }
 }
 

@@ -57,6 +57,44 @@ fn bench_runs_the_tests_that_suit_the_model() {
 }
 
 #[test]
+fn rerank_prints_the_best_document_first() {
+    let scores: Value =
+        serde_json::from_slice(&std::fs::read("tests/data/rerankers/bert/scores.json").unwrap()).unwrap();
+    let query = &scores["cases"][0]["query"];
+    let mut cases: Vec<_> = scores["cases"].as_array().unwrap().iter().filter(|case| case["query"] == *query).collect();
+    let mut arguments = vec!["rerank", "-m", "tests/data/rerankers/bert", "--json", query.as_str().unwrap()];
+    arguments.extend(cases.iter().map(|case| case["document"].as_str().unwrap()));
+    let lines: Vec<Value> = il(&arguments).1.lines().map(|line| line.parse().unwrap()).collect();
+    cases.sort_by(|left, right| right["logits"][0].as_f64().partial_cmp(&left["logits"][0].as_f64()).unwrap());
+    assert!(cases.len() > 2);
+    assert!(lines.iter().map(|line| &line["text"]).eq(cases.iter().map(|case| &case["document"])));
+}
+
+#[test]
+fn parity_passes_the_right_model_and_fails_a_wrong_one() {
+    let (folder, gold) = ("tests/data/decoders/qwen3_5", "tests/data/decoders/qwen3_5/gold.json");
+    let report = il_json(&["parity", "--model", folder, "--gold", gold]);
+    assert!(report["passed"] == true && report["top_8_overlap"] == 8 && report["continuation_matched"] == 24);
+    assert!(report["layer_errors"].as_array().unwrap().iter().all(|error| error.as_f64().unwrap() < 1e-4));
+
+    let (code, stdout, _) = il(&["parity", "--model", folder, "--gold", gold, "--weights", "q4_0"]);
+    assert!(code == 1 && stdout.contains("worst layer") && stdout.contains("FAIL"), "{stdout}");
+    let (code, _, stderr) = il(&["parity", "--model", LLAMA, "--gold", gold]);
+    assert!(code == 1 && stderr.contains("is it of this model?"), "{stderr}");
+}
+
+#[test]
+fn plan_needs_only_a_config() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config.json");
+    std::fs::copy("tests/data/decoders/qwen3_5-moe/config.json", &config).unwrap();
+    let [whole, bare] = ["tests/data/decoders/qwen3_5-moe", config.to_str().unwrap()]
+        .map(|model| il_json(&["plan", "-m", model, "--layout"]));
+    assert!(whole == bare && whole["gpu"]["state_bytes"].as_u64().unwrap() > 0);
+    assert!(whole["layout"].as_str().unwrap().contains("delta rule"));
+}
+
+#[test]
 fn devices_lists_the_adapters() {
     let listed = il_json(&["devices"]);
     let names: Vec<_> = listed.as_array().unwrap().iter().map(|adapter| adapter["name"].as_str().unwrap()).collect();

@@ -6,6 +6,7 @@ struct Step {
     // Workgroups that share one row's attention.
     splits: u32,
     // Where each table starts in `data`. The rows' table is first.
+    segments: u32,
     outputs: u32,
     tiles: u32,
     pages: u32,
@@ -20,7 +21,19 @@ struct Row {
     position: u32,
     // The length of the row's sequence after this step.
     end: u32,
-    page_table: u32,
+    // Where its page tables start.
+    full_pages: u32,
+    window_pages: u32,
+    segment: u32,
+}
+
+struct Segment {
+    rows: Rows,
+    // Pages of state. The first may be NONE, for zeros.
+    state_before: u32,
+    state_after: u32,
+    // The position of the second text of a pair, or NONE.
+    pair_start: u32,
 }
 
 struct Rows {
@@ -29,23 +42,30 @@ struct Rows {
 }
 
 const EMBEDDED = 0x80000000u;
+const NONE = 0xFFFFFFFFu;
 const PAGE_TOKENS = 32u;
 
 @group(0) @binding(0) var<storage, read> batch: Step;
 
+fn word(index: u32) -> u32 {
+    return batch.data[index];
+}
+
 fn token_row(row: u32) -> Row {
-    return Row(batch.data[4u * row], batch.data[4u * row + 1u], batch.data[4u * row + 2u], batch.data[4u * row + 3u]);
+    let at = 6u * row;
+    return Row(word(at), word(at + 1u), word(at + 2u), word(at + 3u), word(at + 4u), word(at + 5u));
+}
+
+fn segment_at(index: u32) -> Segment {
+    let at = batch.segments + 5u * index;
+    return Segment(Rows(word(at), word(at + 1u)), word(at + 2u), word(at + 3u), word(at + 4u));
 }
 
 // Entry `index` of the outputs or of the tiles.
 fn rows_at(table: u32, index: u32) -> Rows {
-    return Rows(batch.data[table + 2u * index], batch.data[table + 2u * index + 1u]);
-}
-
-fn page_at(row: Row, position: u32) -> u32 {
-    return batch.data[batch.pages + row.page_table + position / PAGE_TOKENS];
+    return Rows(word(table + 2u * index), word(table + 2u * index + 1u));
 }
 
 fn step_float(index: u32) -> f32 {
-    return bitcast<f32>(batch.data[index]);
+    return bitcast<f32>(word(index));
 }

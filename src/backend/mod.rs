@@ -8,12 +8,12 @@ pub mod reference;
 mod tests;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use pool::Pool;
 
 use crate::error::Result;
-use crate::ir::{Batch, Graph, MatrixId};
+use crate::ir::{Batch, Graph, MatrixId, PageId, Part, PerStore, Store};
 
 /// Matrices arrive in runs of a multiple of this many rows, but for their last.
 pub const ROW_GRAIN: usize = 32;
@@ -23,17 +23,45 @@ pub trait Device: Send + Sync {
     /// The kernel tier or the adapter, for people to read.
     fn name(&self) -> String;
 
+    /// What [`Self::create`] and each page would take.
+    fn footprint(&self, graph: &Graph) -> Footprint;
+
     /// Allocates the weights and activations, and compiles what must be. This can take long.
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>>;
 }
 
-/// One model on one device. It runs one step at a time.
+/// In bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Footprint {
+    pub weights: u64,
+    /// The slots, and the kernels' scratch memory.
+    pub activations: u64,
+    pub page: PerStore<u64>,
+}
+
+/// One model on one device. It runs one step at a time, and its stores change only between steps.
 pub trait Executor: Send {
     /// Stores whole rows of a matrix, given in its format.
     fn write_rows(&mut self, matrix: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Grows the caches to at least `pages` pages, and keeps what they hold.
-    fn reserve_pages(&mut self, pages: usize) -> Result<()>;
+    /// Gives a store exactly this many pages, and keeps what they hold.
+    fn resize(&mut self, store: Store, pages: usize) -> Result<()>;
+
+    /// The size that a store should grow to when it must have `needed` pages.
+    fn grown_size(&self, _store: Store, needed: usize) -> usize {
+        needed
+    }
+
+    /// Starts reading pages of one store. They must be held, unchanged, for as long as the reader is used.
+    fn fetch(&mut self, store: Store, pages: &[PageId]) -> Result<Box<dyn PageReader>>;
+
+    /// Stores one part of a page, given in its plain form.
+    fn write_page(&mut self, part: Part, page: PageId, plain: &[u8]) -> Result<()>;
+
+    /// The most rows that the next step should have.
+    fn row_limit(&self) -> usize {
+        usize::MAX
+    }
 
     /// Starts a step. It drops a step that is [`Progress::Paused`], but must not follow [`Progress::Waiting`].
     fn begin(&mut self, batch: &Batch) -> Result<Progress>;
@@ -43,6 +71,32 @@ pub trait Executor: Send {
 
     /// After a step, the program's result `index`. It starts with one row for each output of the batch.
     fn result(&self, index: usize) -> &[f32];
+
+    /// Makes the system commit run `index` of the memory that steps use. Returns whether there is such a run.
+    fn touch(&mut self, _index: usize) -> bool {
+        false
+    }
+
+    /// Fails if a guard was overwritten.
+    fn check_guards(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How long the device took over each of the latest submissions, where steps are cut into several.
+    fn take_submission_times(&mut self) -> Vec<Duration> {
+        Vec::new()
+    }
+}
+
+/// Pages on their way to the host.
+pub trait PageReader: Send {
+    /// [`Progress::Done`] once they can be read.
+    fn poll(&mut self, _slice: Slice) -> Result<Progress> {
+        Ok(Progress::Done)
+    }
+
+    /// Gives one part of the page at `index` of the list, in its plain form.
+    fn read(&self, part: Part, index: usize, plain: &mut [u8]) -> Result<()>;
 }
 
 /// The time that one call may take.
@@ -51,6 +105,12 @@ pub struct Slice {
     pub deadline: Instant,
     /// Whether it may be spent waiting for the device.
     pub may_wait: bool,
+}
+
+impl Slice {
+    pub fn is_over(self) -> bool {
+        Instant::now() >= self.deadline
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,9 @@
-//! Who holds which pages of a model's KV cache. The back ends hold the pages' contents.
+//! Who holds which pages of a model's stores. The back ends hold the pages' contents.
 
+mod cached;
 mod pages;
 mod sequence;
 
-pub use pages::{PagePool, PageTable};
+pub use cached::{Cached, Moment, Pools};
+pub use pages::PageTable;
 pub use sequence::{Outputs, Sequence};

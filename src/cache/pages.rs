@@ -3,82 +3,132 @@
 //! A page only grows, and each holder reads only up to its own length. So the holder that is at the page's end may
 //! append in place although others share the page, and only one that would overwrite something needs a copy.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use crate::ir::{PAGE_TOKENS, PageCopy, PageId};
+use crate::ir::{PAGE_TOKENS, PageId};
 
-/// Hands out the lowest free id, so that the caches grow only when they are full.
+/// Hands out the lowest free id, so that a store grows only when it is full.
 #[derive(Clone, Default)]
 pub struct PagePool(Arc<Mutex<Ids>>);
 
 #[derive(Default)]
 struct Ids {
-    free: BinaryHeap<Reverse<PageId>>,
-    issued: PageId,
+    /// Those below `end`.
+    free: BTreeSet<PageId>,
+    /// After the highest that is held.
+    end: PageId,
 }
 
-struct Page {
-    id: PageId,
+pub struct Page {
+    pub id: PageId,
     /// The tokens written so far, by anyone. Only the thread that builds steps uses it.
     filled: AtomicUsize,
     pool: PagePool,
 }
 
 impl PagePool {
-    fn take(&self) -> Arc<Page> {
+    pub fn take(&self) -> Arc<Page> {
         let mut ids = self.0.lock();
-        let id = ids.free.pop().map_or(ids.issued, |Reverse(id)| id);
-        ids.issued = ids.issued.max(id + 1);
+        let id = ids.free.pop_first().unwrap_or(ids.end);
+        ids.end = ids.end.max(id + 1);
         Arc::new(Page { id, filled: AtomicUsize::new(0), pool: self.clone() })
+    }
+
+    pub fn held(&self) -> usize {
+        let ids = self.0.lock();
+        ids.end as usize - ids.free.len()
+    }
+
+    /// The size that the store must have, once `more` pages have been taken.
+    pub fn size_with(&self, more: usize) -> usize {
+        let ids = self.0.lock();
+        ids.end as usize + more.saturating_sub(ids.free.len())
     }
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
-        self.pool.0.lock().free.push(Reverse(self.id));
+        let ids = &mut *self.pool.0.lock();
+        ids.free.insert(self.id);
+        while ids.end > 0 && ids.free.remove(&(ids.end - 1)) {
+            ids.end -= 1;
+        }
     }
 }
 
-/// The pages that hold the first `len` tokens of a sequence. A clone shares them.
+/// The pages that hold a run of a sequence's positions. A clone shares them.
 #[derive(Clone, Default)]
 pub struct PageTable {
-    pages: Vec<Arc<Page>>,
+    pages: VecDeque<Arc<Page>>,
+    /// The pages before these, which a window has passed.
+    passed: usize,
     len: usize,
 }
 
 impl PageTable {
-    pub fn len(&self) -> usize {
-        self.len
+    /// New pages for `positions`, which start at a page's edge.
+    pub fn covering(positions: Range<usize>, pool: &PagePool) -> Self {
+        let mut table = Self { pages: VecDeque::new(), passed: positions.start / PAGE_TOKENS, len: positions.start };
+        table.extend(positions.len(), pool);
+        table
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = PageId> {
+    pub fn positions(&self) -> Range<usize> {
+        self.passed * PAGE_TOKENS..self.len
+    }
+
+    /// Counts from the first page that it holds.
+    pub fn id(&self, index: usize) -> PageId {
+        self.pages[index].id
+    }
+
+    fn ids(&self) -> impl Iterator<Item = PageId> {
         self.pages.iter().map(|page| page.id)
+    }
+
+    /// An id for every page from the sequence's start. Kernels never read those that stand for passed pages.
+    pub fn padded_ids(&self) -> impl Iterator<Item = PageId> {
+        std::iter::repeat_n(0, self.passed).chain(self.ids())
     }
 
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
-        self.pages.truncate(self.len.div_ceil(PAGE_TOKENS));
+        self.pages.truncate(self.len.div_ceil(PAGE_TOKENS) - self.passed);
     }
 
-    /// Claims room for `count` more tokens. Returns the copy, if any, that must come before they are written.
-    pub fn extend(&mut self, count: usize, pool: &PagePool) -> Option<PageCopy> {
-        let (first, used) = (self.len / PAGE_TOKENS, self.len % PAGE_TOKENS);
-        let contested =
-            self.pages.get_mut(first).filter(|page| Arc::strong_count(page) > 1 && page.filled.load(Relaxed) != used);
-        let copy = contested.map(|page| {
-            let from = std::mem::replace(page, pool.take());
-            PageCopy { from: from.id, to: page.id }
-        });
+    /// Gives back the pages that end before `position`.
+    pub fn pass(&mut self, position: usize) {
+        let passed = (position.min(self.len) / PAGE_TOKENS).max(self.passed);
+        self.pages.drain(..passed - std::mem::replace(&mut self.passed, passed));
+    }
+
+    /// Whether appending would overwrite what another holder wrote.
+    fn is_contested(&self) -> bool {
+        let (used, last) = (self.len % PAGE_TOKENS, self.pages.back());
+        used > 0 && last.is_some_and(|page| Arc::strong_count(page) > 1 && page.filled.load(Relaxed) != used)
+    }
+
+    /// The most pages that [`Self::extend`] takes.
+    pub fn pages_for(&self, count: usize) -> usize {
+        (self.len + count).div_ceil(PAGE_TOKENS) - self.len.div_ceil(PAGE_TOKENS) + usize::from(self.is_contested())
+    }
+
+    /// Claims room for `count` more tokens. If a page must be copied before they are written, returns it and its copy.
+    pub fn extend(&mut self, count: usize, pool: &PagePool) -> Option<[PageId; 2]> {
+        let first = self.len / PAGE_TOKENS - self.passed;
+        let copy = self
+            .is_contested()
+            .then(|| [std::mem::replace(&mut self.pages[first], pool.take()).id, self.pages[first].id]);
         self.len += count;
-        self.pages.resize_with(self.len.div_ceil(PAGE_TOKENS), || pool.take());
+        self.pages.resize_with(self.len.div_ceil(PAGE_TOKENS) - self.passed, || pool.take());
         for (index, page) in self.pages.iter().enumerate().skip(first) {
-            page.filled.store(PAGE_TOKENS.min(self.len - index * PAGE_TOKENS), Relaxed);
+            page.filled.store(PAGE_TOKENS.min(self.len - (self.passed + index) * PAGE_TOKENS), Relaxed);
         }
         copy
     }
@@ -98,7 +148,7 @@ mod tests {
         assert!(first.extend(40, &pool).is_none());
         let mut second = first.clone();
         assert!(first.extend(1, &pool).is_none());
-        assert!(matches!(second.extend(1, &pool), Some(PageCopy { from: 1, to: 2 })));
+        assert_eq!(second.extend(1, &pool), Some([1, 2]));
         assert_eq!((ids(&first), ids(&second)), (vec![0, 1], vec![0, 2]));
     }
 
@@ -120,5 +170,17 @@ mod tests {
         table.truncate(PAGE_TOKENS);
         table.extend(4 * PAGE_TOKENS, &pool);
         assert_eq!(ids(&table), [0, 1, 2, 3, 4]);
+    }
+
+    #[test]
+    fn a_window_reuses_the_pages_that_it_has_passed() {
+        let (pool, mut table) = (PagePool::default(), PageTable::default());
+        for len in 1..1000usize {
+            table.extend(1, &pool);
+            table.pass(len.saturating_sub(40));
+        }
+        assert_eq!((table.positions(), pool.size_with(0) <= 3), (928..999, true));
+        drop(table);
+        assert_eq!((pool.held(), pool.size_with(2)), (0, 2));
     }
 }

@@ -3,8 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::PageTable;
-use crate::ir::EMBEDDED;
+use super::{Cached, Moment, Pools};
+use crate::ir::{Batch, EMBEDDED};
+
+/// A chat template may render a finished turn otherwise than it prompted it, but only in the prompt's last few tokens.
+const PROMPT_TAIL: usize = 8;
+
+/// Sharing fewer tokens isn't worth the copy of a page.
+const MIN_SHARED: usize = 16;
 
 /// A value that is cheap to clone: a snapshot is a clone, and a job works on a clone until it commits.
 #[derive(Clone, Default)]
@@ -12,8 +18,12 @@ pub struct Sequence {
     tokens: Vec<i32>,
     /// The rows of the embedded tokens, by position, so that any part of the sequence can be run again.
     embedded: BTreeMap<usize, Arc<[f32]>>,
-    /// Covers the tokens that have been run.
-    pub cached: PageTable,
+    /// Covers some first tokens. The others are pending.
+    pub cached: Cached,
+    /// The tokens before this have been run at some time, so running them again gives nothing new.
+    pub seen: usize,
+    /// Lengths ahead of the cache at which a checkpoint is wanted: a shared prefix's, and a chat prompt's.
+    marks: [Option<usize>; 2],
     pub outputs: Option<Arc<Outputs>>,
 }
 
@@ -22,6 +32,8 @@ pub struct Sequence {
 pub struct Outputs {
     pub logits: Vec<f32>,
     pub hidden: Vec<f32>,
+    /// Each layer's output at the last position, if that was asked for.
+    pub trace: Vec<f32>,
 }
 
 impl Sequence {
@@ -33,19 +45,12 @@ impl Sequence {
         self.tokens.len()
     }
 
-    /// The tokens that have not been run.
     pub fn pending(&self) -> usize {
         self.tokens.len() - self.cached.len()
     }
 
-    /// The first `count` pending tokens, and the table that they will extend.
-    pub fn next_tokens(&mut self, count: usize) -> (&mut PageTable, &[i32]) {
-        let tokens = &self.tokens[self.cached.len()..][..count];
-        (&mut self.cached, tokens)
-    }
-
-    pub fn embedded_rows(&self, positions: std::ops::Range<usize>) -> impl Iterator<Item = &[f32]> {
-        self.embedded.range(positions).map(|(_, row)| &**row)
+    pub fn embedded_rows(&self) -> impl ExactSizeIterator<Item = &[f32]> {
+        self.embedded.values().map(|row| &**row)
     }
 
     pub fn append(&mut self, tokens: &[i32]) {
@@ -63,23 +68,83 @@ impl Sequence {
         self.tokens.truncate(len);
         self.embedded.split_off(&len);
         self.cached.truncate(len);
+        (self.seen, self.marks) = (self.seen.min(len), [None; 2]);
     }
 
-    /// Becomes `tokens`, and keeps what was run of the common prefix.
+    /// Becomes a chat prompt, and keeps what was run of the common prefix.
     pub fn replace(&mut self, tokens: &[i32]) {
-        let common = self.tokens.iter().zip(tokens).take_while(|(old, new)| old == new).count();
+        let common = common_prefix(&self.tokens, tokens);
         self.truncate(common);
         self.append(&tokens[common..]);
+        self.marks[1] = tokens.len().checked_sub(PROMPT_TAIL);
     }
 
     /// If the last token's outputs aren't known, makes it pending again.
     pub fn require_outputs(&mut self) {
         if self.outputs.is_none() {
-            self.cached.truncate(self.len().saturating_sub(1));
+            self.seen = self.seen.min(self.len().saturating_sub(1));
+            self.cached.truncate(self.seen);
         }
+    }
+
+    /// Gives up its pages, which makes every token pending. Returns whether it had any.
+    pub fn evict(&mut self) -> bool {
+        std::mem::take(&mut self.cached).len() > 0
     }
 
     pub fn last_logits(&self, vocab: usize) -> Option<&[f32]> {
         self.outputs.as_ref()?.logits.rchunks(vocab).next()
     }
+
+    /// Every key changes when a sequence crosses the length `long_from`, so then the cache starts again.
+    pub fn choose_rope(&mut self, long_from: Option<usize>) {
+        let is_long = long_from.is_some_and(|len| self.len() >= len);
+        if self.cached.is_long != is_long {
+            self.cached = Cached { is_long, ..Cached::default() };
+        }
+    }
+
+    /// Whether another sequence's cache of `most` tokens would save enough.
+    pub fn could_share(&self, most: usize) -> bool {
+        most >= self.cached.len() + MIN_SHARED
+    }
+
+    /// Takes on the cache of another sequence's common prefix, up to `most` tokens, if that saves work.
+    pub fn share_prefix(&mut self, other: &Self, most: usize) {
+        let (start, most) = (self.cached.len(), most.min(other.cached.len()));
+        let next = start..start + MIN_SHARED;
+        let is_usable = !other.cached.is_foreign && other.cached.is_long == self.cached.is_long;
+        if !is_usable || !self.could_share(most) || self.tokens[next.clone()] != other.tokens[next] {
+            return;
+        }
+        let common = common_prefix(&self.tokens[..most], &other.tokens);
+        if self.could_share(other.cached.reach(common)) {
+            self.cached = other.cached.clone();
+            self.cached.truncate(common);
+        }
+        // The other has no checkpoint there. A third sequence will find one in this.
+        if self.could_share(common) && self.marks[0].is_none_or(|mark| mark < common) {
+            self.marks[0] = Some(common);
+        }
+    }
+
+    /// How many pending tokens the next step may take.
+    pub fn prepare_step(&mut self, pools: &Pools) -> usize {
+        let len = self.cached.len();
+        self.cached.checkpoint(self.marks.contains(&Some(len)), pools);
+        let stops = self.marks.into_iter().flatten().filter(|&mark| mark > len && pools.needs_checkpoints());
+        stops.fold(self.len(), usize::min) - len
+    }
+
+    /// See [`Cached::extend`].
+    pub fn run(&mut self, count: usize, pools: &Pools, batch: &mut Batch) -> Moment {
+        let positions = self.cached.len()..self.cached.len() + count;
+        batch.embedded.extend(self.embedded.range(positions.clone()).flat_map(|(_, row)| row.iter()));
+        self.cached.extend(&self.tokens[positions], pools, batch)
+    }
+}
+
+/// Embedded rows never count as equal.
+fn common_prefix(left: &[i32], right: &[i32]) -> usize {
+    left.iter().zip(right).take_while(|&(&left, &right)| left == right && left != EMBEDDED).count()
 }

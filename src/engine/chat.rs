@@ -30,9 +30,9 @@ impl Session {
             "the session is empty: decode a prompt first, or chat"
         );
         match (options.resume, &options.choices) {
-            (Some(true), _) => self.scheduler().submit(Generate::resuming(lease, options)?),
-            (_, Some(_)) => self.scheduler().submit(Score::continuations(lease, options)?),
-            _ => self.scheduler().submit(Generate::continuing(lease, options)?),
+            (Some(true), _) => self.scheduler().submit(Generate::resuming(lease, options)?, options.priority),
+            (_, Some(_)) => self.scheduler().submit(Score::continuations(lease, options)?, options.priority),
+            _ => self.scheduler().submit(Generate::continuing(lease, options)?, options.priority),
         }
     }
 
@@ -71,8 +71,8 @@ impl Session {
         lease.state.sequence.replace(&prompt);
         lease.state.transcript.replace(messages, prompt.len());
         match options.choices {
-            Some(_) => self.scheduler().submit(Score::replies(lease, options, dropped)?),
-            None => self.scheduler().submit(Generate::replying(lease, options, dropped)?),
+            Some(_) => self.scheduler().submit(Score::replies(lease, options, dropped)?, options.priority),
+            None => self.scheduler().submit(Generate::replying(lease, options, dropped)?, options.priority),
         }
     }
 }

@@ -1,26 +1,35 @@
 //! One turn: advance the step in flight, let each job do its host work, and batch the next step.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::job::JobCore;
+use super::ledger::Ledger;
 use super::model::LoadedModel;
 use super::tasks::{Demand, Next, StepBuilder, StepResults};
 use crate::backend::{Progress, Slice};
-use crate::error::{Result, contain};
+use crate::error::{Error, Result, contain};
 use crate::ir::Batch;
 
 /// The prompt rows that a step takes while any session is decoding, so that its text keeps flowing.
 const PREFILL_ROWS_BESIDE_DECODING: usize = 32;
+
+/// A caller that decodes token by token has no job between its calls, so it is still reckoned with for some steps.
+const DECODING_MEMORY_STEPS: u64 = 2;
 
 #[derive(Default)]
 pub(super) struct Driver {
     /// The jobs for this turn.
     pub jobs: Vec<Arc<JobCore>>,
     flight: Option<Flight>,
+    /// Jobs that gave up their pages for others. They wait until a job ends, or no other can run.
+    parked: Vec<Arc<JobCore>>,
     /// Kept for its memory.
     spare_batch: Option<Batch>,
     steps: u64,
+    /// The last step that decoded, and the highest priority that did.
+    last_decoding: Option<(u64, i64)>,
 }
 
 /// A step that has begun.
@@ -41,8 +50,13 @@ pub(super) struct Turn {
 }
 
 impl Driver {
-    pub fn turn(&mut self, slice: Slice) -> Turn {
+    pub fn turn(&mut self, slice: Slice, ledger: &Ledger) -> Turn {
         let mut turn = Turn::default();
+        let had_jobs = !self.jobs.is_empty();
+        self.jobs.retain(|job| !job.is_paused());
+        if had_jobs && self.jobs.is_empty() {
+            return turn;
+        }
         if let Some(mut flight) = self.flight.take() {
             match contain(|| flight.advance(slice)) {
                 Ok(Progress::Done) => self.spare_batch = Some(flight.batch),
@@ -51,16 +65,24 @@ impl Driver {
             }
             turn.has_news = self.flight.is_none();
         }
+        if self.flight.is_none() {
+            // A failure here leaves the stores as they were, and the next step that needs room reports it.
+            let _ = contain(|| ledger.trim());
+        }
 
-        // Those who have waited longest come first, which also takes turns between models.
-        self.jobs.sort_by_key(|job| job.last_step());
+        // Among equals, those who have waited longest come first, which also takes turns between models.
+        self.jobs.sort_by_key(|job| (Reverse(job.priority), job.last_step()));
         let mut demands = Vec::new();
         for job in self.jobs.drain(..) {
             match job.poll(slice) {
                 Next::Step(demand) => demands.push((job, demand)),
                 Next::Again => (turn.host_has_work, turn.has_news) = (true, true),
+                Next::Device => turn.device_has_work = true,
                 Next::Blocked => {}
-                Next::Finished => turn.has_news = true,
+                Next::Finished => {
+                    turn.has_news = true;
+                    self.parked.clear();
+                }
             }
         }
 
@@ -70,38 +92,69 @@ impl Driver {
             (turn.host_has_work, turn.has_news) = (true, true);
         } else if let Some(flight) = &self.flight {
             turn.host_has_work |= flight.progress == Progress::Paused;
-            turn.device_has_work = flight.progress == Progress::Waiting;
+            turn.device_has_work |= flight.progress == Progress::Waiting;
         }
         turn
     }
 
+    /// Keeps the demands that go into the next step, in order, and returns the rows that it may have.
+    fn choose(&mut self, demands: &mut Vec<(Arc<JobCore>, Demand)>) -> usize {
+        let is_parked = |job: &Arc<JobCore>| self.parked.iter().any(|parked| Arc::ptr_eq(parked, job));
+        match demands.iter().all(|(job, _)| is_parked(job)) {
+            true => self.parked.clear(),
+            false => demands.retain(|(job, _)| !is_parked(job)),
+        }
+        // Decoding rides along at any priority, since a row more costs next to nothing. Prompts wait for their betters.
+        let (top, model, program) = (demands[0].0.priority, demands[0].1.model.clone(), demands[0].1.program);
+        demands.retain(|(job, demand)| {
+            Arc::ptr_eq(&demand.model, &model)
+                && demand.program == program
+                && (demand.is_decoding || job.priority == top)
+        });
+        // The shortest prompts go first, which ends each as early as can be.
+        demands.sort_by_key(|(_, demand)| if demand.is_decoding { 0 } else { demand.rows });
+
+        let decoding = demands.partition_point(|(_, demand)| demand.is_decoding);
+        if decoding > 0 {
+            self.last_decoding = Some((self.steps, demands[0].0.priority));
+        }
+        match self.last_decoding {
+            Some((step, priority)) if self.steps - step <= DECODING_MEMORY_STEPS && priority >= top => {
+                decoding + PREFILL_ROWS_BESIDE_DECODING
+            }
+            _ => usize::MAX,
+        }
+    }
+
     /// Batches the first demand with all others for the same program.
     fn begin_step(&mut self, mut demands: Vec<(Arc<JobCore>, Demand)>) {
+        self.steps += 1;
+        let rows = self.choose(&mut demands);
         let (model, program) = (demands[0].1.model.clone(), demands[0].1.program);
-        demands.retain(|(_, demand)| Arc::ptr_eq(&demand.model, &model) && demand.program == program);
-        demands.sort_by_key(|(_, demand)| !demand.is_decoding);
-        let decoding = demands.iter().filter(|(_, demand)| demand.is_decoding).count();
-        let rows = if decoding == 0 { usize::MAX } else { decoding + PREFILL_ROWS_BESIDE_DECODING };
-
         let mut batch = self.spare_batch.take().unwrap_or_else(|| Batch::new(program));
         batch.reset(program);
-        let mut executor = model.executor.lock();
-        let mut step = StepBuilder::new(&model, &mut **executor, &mut batch, rows);
-        let mut riders = Vec::new();
-        self.steps += 1;
+        let mut step = StepBuilder::new(&model, &mut batch, rows);
+        let (mut riders, mut starved, mut is_stuck) = (Vec::new(), Vec::new(), true);
         for (job, _) in demands {
             let (first_row, first_output) = (step.batch.tokens.len(), step.batch.outputs.len());
             job.work(|task, _| task.schedule(&mut step));
+            let shortage = step.shortage.take();
             if step.batch.tokens.len() > first_row {
                 job.set_last_step(self.steps);
                 riders.push((job, first_output..step.batch.outputs.len()));
+            } else if let Some(shortage) = shortage {
+                starved.push((job, shortage));
+            } else {
+                is_stuck = false;
             }
         }
+        drop(step);
         if riders.is_empty() {
-            return;
+            return if is_stuck {
+                self.relieve(starved)
+            };
         }
-        let begun = contain(|| executor.begin(&batch));
-        drop(executor);
+        let begun = contain(|| model.executor.lock().begin(&batch));
         match begun {
             Ok(progress) => {
                 riders.iter().for_each(|(job, _)| job.work(|task, _| task.overlap()));
@@ -109,6 +162,19 @@ impl Driver {
             }
             Err(error) => riders.iter().for_each(|(job, _)| job.fail(&error)),
         }
+    }
+
+    /// No job can get the pages that it needs under `memory_limit`. The last in line gives way, or fails if it is alone.
+    fn relieve(&mut self, mut starved: Vec<(Arc<JobCore>, Error)>) {
+        let Some((job, shortage)) = starved.pop() else { return };
+        if starved.is_empty() {
+            return job.fail(&shortage);
+        }
+        job.work(|task, _| {
+            task.evict();
+            Ok(())
+        });
+        self.parked.push(job);
     }
 }
 

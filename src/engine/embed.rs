@@ -1,12 +1,13 @@
 //! Embedding texts: what the options and the model's sentence-transformers files ask for, and the tokens to run.
 
-use super::tasks::{Embed, Recipe};
-use super::{Job, Model};
-use crate::error::{Error, Result, ensure, error};
-use crate::load::EmbedderConfig;
-use crate::options::EmbedOptions;
+use std::ops::Range;
 
-/// One vector for each text.
+use super::tasks::{Embed, Recipe, Text};
+use super::{Job, Model};
+use crate::error::{Result, ensure, error};
+use crate::options::{EmbedOptions, Pooling};
+
+/// Vectors for some texts: one each, one for each token, or a cross-encoder's scores.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Embeddings {
@@ -14,6 +15,8 @@ pub struct Embeddings {
     pub values: Vec<f32>,
     /// The length of each.
     pub dimensions: usize,
+    /// Text `i` has the vectors from `offsets[i]` up to `offsets[i + 1]`.
+    pub offsets: Vec<usize>,
     /// Each text's tokens before truncation, with the prompt and special tokens.
     pub token_counts: Vec<usize>,
 }
@@ -21,71 +24,123 @@ pub struct Embeddings {
 impl Model {
     /// Embeds any number of texts. They are tokenised on the calling thread.
     pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Embeddings> {
-        let task = self.embed_task(texts, options)?;
-        let (dimensions, token_counts) = (task.recipe.dimensions, task.token_counts.clone());
-        Ok(Embeddings { values: self.loaded.runtime.scheduler.run(task)?.read_floats(), dimensions, token_counts })
+        self.encode(self.embed_task(texts, false, options)?, options.priority)
     }
 
     /// Starts embedding. [`Job::read_floats`] gives the vectors in order, as they are made.
     pub fn embed_async(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Job> {
-        self.loaded.runtime.scheduler.submit(self.embed_task(texts, options)?)
+        self.loaded.runtime.scheduler.submit(self.embed_task(texts, false, options)?, options.priority)
     }
 
-    /// The length of each vector under these options.
+    /// Gives a vector for each token of each text, as late interaction needs: the model's last hidden state, before
+    /// any pooling or Dense module.
+    pub fn embed_tokens(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Embeddings> {
+        self.encode(self.embed_task(texts, true, options)?, options.priority)
+    }
+
+    /// Starts [`Self::embed_tokens`] as a job.
+    pub fn embed_tokens_async(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Job> {
+        self.loaded.runtime.scheduler.submit(self.embed_task(texts, true, options)?, options.priority)
+    }
+
+    /// The length of each vector that [`Self::embed`] gives under these options.
     pub fn embedding_dimensions(&self, options: &EmbedOptions) -> Result<usize> {
+        Ok(self.recipe(false, options)?.dimensions)
+    }
+
+    /// Tokenises, and goes on to run the model only if `is_wanted` says so, given the offsets and the dimensions.
+    pub(crate) fn embed_tokens_if(
+        &self,
+        texts: &[&str],
+        options: &EmbedOptions,
+        is_wanted: impl FnOnce(&[usize], usize) -> Result<bool>,
+    ) -> Result<Option<Embeddings>> {
+        let task = self.embed_task(texts, true, options)?;
+        is_wanted(&task.offsets, task.recipe.dimensions)?.then(|| self.encode(task, options.priority)).transpose()
+    }
+
+    pub(super) fn encode(&self, task: Embed, priority: Option<i64>) -> Result<Embeddings> {
+        let (dimensions, offsets, token_counts) =
+            (task.recipe.dimensions, task.offsets.clone(), task.token_counts.clone());
+        let values = self.loaded.runtime.scheduler.run(task, priority)?.read_floats();
+        Ok(Embeddings { values, dimensions, offsets, token_counts })
+    }
+
+    fn recipe(&self, per_token: bool, options: &EmbedOptions) -> Result<Recipe> {
         options.check()?;
-        let (config, most) = (self.embedder()?, self.info().hidden_size);
-        let dimensions = options.dimensions.map_or(config.dimensions.unwrap_or(most).min(most), |asked| asked as usize);
+        ensure!(
+            !per_token || options.pooling.is_none(),
+            InvalidArgument,
+            "token vectors are not pooled: leave `pooling` out"
+        );
+        let (model, config) = (&self.loaded, &self.loaded.embedder);
+        let head = model.outline.dense.filter(|_| !per_token);
+        let most = head.map_or(model.outline.hidden, |head| model.result_width(head));
+        let usual = config.dimensions.filter(|_| !per_token).unwrap_or(most).min(most);
+        let dimensions = options.dimensions.map_or(usual, |asked| asked as usize);
         ensure!(dimensions <= most, InvalidArgument, "`dimensions` is {dimensions}, but the model has only {most}");
-        Ok(dimensions)
+        Ok(Recipe {
+            per_token,
+            head,
+            dimensions,
+            normalize: options.normalize.unwrap_or(config.normalize && !per_token),
+        })
     }
 
-    fn embedder(&self) -> Result<&EmbedderConfig> {
-        self.loaded.embedder.as_ref().map_err(Error::clone)
-    }
-
-    fn embed_task(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Embed> {
-        let (config, tokenizer) = (self.embedder()?, self.loaded.tokenizer()?);
-        let recipe = Recipe {
-            dimensions: self.embedding_dimensions(options)?,
-            pooling: options.pooling.unwrap_or(config.pooling),
-            normalize: options.normalize.unwrap_or(config.normalize),
-        };
-        let prompt = prompt(config, options)?;
-        let (limit, special) = (config.max_tokens, tokenizer.prefix.len() + tokenizer.suffix.len());
+    fn embed_task(&self, texts: &[impl AsRef<str>], per_token: bool, options: &EmbedOptions) -> Result<Embed> {
+        let (config, tokenizer, outline) = (&self.loaded.embedder, self.loaded.tokenizer()?, &self.loaded.outline);
+        let (recipe, prompt) = (self.recipe(per_token, options)?, self.prompt(options)?);
+        let (limit, special) = (outline.max_text, tokenizer.prefix.len() + tokenizer.suffix.len());
         ensure!(special <= limit, BadModel, "the model's limit of {limit} tokens can't hold its own special tokens");
+        let pooling =
+            options.pooling.or(config.pooling).unwrap_or(if outline.is_causal { Pooling::Last } else { Pooling::Mean });
+        let skipped = match config.pools_prompt || prompt.is_empty() {
+            true => 0,
+            false => self.text_tokens(prompt)?.len() + special - tokenizer.suffix.len().min(1),
+        };
 
-        let mut task = Embed::new(self.loaded.clone(), recipe, texts.len())?;
-        for (index, text) in texts.iter().enumerate() {
-            let text = [prompt, text.as_ref()].concat();
-            let mut tokens = tokenizer.encode(&if config.lower_case { text.to_lowercase() } else { text }, false)?;
+        let text = |(index, text): (usize, &str)| {
+            let mut tokens = self.text_tokens(&[prompt, text].concat())?;
             let count = tokens.len() + special;
             ensure!(count > 0, InvalidArgument, "text {index} has no tokens, and this model adds none: leave it out");
-            ensure!(
-                count <= limit || options.truncate.unwrap_or(true),
-                ContextFull,
-                "text {index} has {count} tokens, and the model takes {limit}: split it, or set `truncate` to 1"
-            );
+            check_fits("text", index, count, limit, options.truncate)?;
             tokens.truncate(limit - special);
-            task.push(tokenizer.wrap(&tokens)?, count);
-        }
-        Ok(task)
+            let tokens = tokenizer.wrap(&tokens)?;
+            let wanted =
+                if per_token { 0..tokens.len() } else { pooled(pooling, skipped.min(tokens.len() - 1)..tokens.len()) };
+            Ok(Text { tokens, wanted, pair_start: None, count_before_truncation: count })
+        };
+        Embed::new(self.loaded.clone(), recipe, texts.iter().map(AsRef::as_ref).enumerate().map(text))
+    }
+
+    pub(super) fn text_tokens(&self, text: &str) -> Result<Vec<i32>> {
+        let lowered = self.loaded.embedder.lower_case.then(|| text.to_lowercase());
+        self.loaded.tokenizer()?.encode(lowered.as_deref().unwrap_or(text), false)
+    }
+
+    fn prompt(&self, options: &EmbedOptions) -> Result<&str> {
+        let config = &self.loaded.embedder;
+        let Some(name) = options.prompt_name.as_ref().or(config.default_prompt.as_ref()) else { return Ok("") };
+        let names = || config.prompts.keys().collect::<Vec<_>>();
+        let prompt = config.prompts.get(name).map(String::as_str);
+        prompt.ok_or_else(|| error!(InvalidArgument, "the model has no prompt named {name:?}; it has {:?}", names()))
     }
 }
 
-fn prompt<'a>(config: &'a EmbedderConfig, options: &EmbedOptions) -> Result<&'a str> {
-    let Some(name) = options.prompt_name.as_ref().or(config.default_prompt.as_ref()) else { return Ok("") };
-    let prompt = config.prompts.get(name).ok_or_else(|| {
-        error!(
-            InvalidArgument,
-            "the model has no prompt named {name:?}; it has {:?}",
-            config.prompts.keys().collect::<Vec<_>>()
-        )
-    })?;
+/// Those of `positions` whose mean is taken.
+pub(super) fn pooled(pooling: Pooling, positions: Range<usize>) -> Range<usize> {
+    match pooling {
+        Pooling::Mean => positions,
+        Pooling::Cls => positions.start..positions.start + 1,
+        Pooling::Last => positions.end - 1..positions.end,
+    }
+}
+
+pub(super) fn check_fits(what: &str, index: usize, count: usize, limit: usize, truncate: Option<bool>) -> Result<()> {
     ensure!(
-        config.pools_prompt || prompt.is_empty(),
-        Unsupported,
-        "the model's pooling has `include_prompt` = false, which is not supported: embed without a prompt"
+        count <= limit || truncate.unwrap_or(true),
+        ContextFull,
+        "{what} {index} has {count} tokens, and the model takes {limit}: split it, or set `truncate` to 1"
     );
-    Ok(prompt)
+    Ok(())
 }

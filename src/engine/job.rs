@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::scheduler::Scheduler;
 use super::tasks::{Next, Task};
-use super::{Model, Summary, Token};
+use super::{Model, Snapshot, Summary, Token};
 use crate::backend::Slice;
 use crate::error::{Error, Result, contain, error};
 
@@ -27,7 +27,9 @@ pub(super) struct JobCore {
     /// `None` once the job has ended.
     task: Mutex<Option<Box<dyn Task>>>,
     report: Report,
+    pub priority: i64,
     last_step: AtomicU64,
+    is_paused: AtomicBool,
 }
 
 /// Where a task puts what it makes.
@@ -41,6 +43,7 @@ pub(super) struct Output {
     pub tokens: VecDeque<Token>,
     pub floats: VecDeque<f32>,
     pub model: Option<Model>,
+    pub snapshot: Option<Snapshot>,
     pub summary: Option<Summary>,
     pub progress: f32,
     /// Something was added since the last wait for output.
@@ -57,8 +60,13 @@ impl Report {
 }
 
 impl JobCore {
-    pub fn new(task: Box<dyn Task>) -> Self {
-        Self { task: Mutex::new(Some(task)), report: Report::default(), last_step: AtomicU64::new(0) }
+    pub fn new(task: Box<dyn Task>, priority: i64) -> Self {
+        let (report, last_step, is_paused) = Default::default();
+        Self { task: Mutex::new(Some(task)), report, priority, last_step, is_paused }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(Relaxed)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -79,7 +87,7 @@ impl JobCore {
     }
 
     pub fn poll(&self, slice: Slice) -> Next {
-        self.proceed(|task, report| task.poll(slice, report))
+        self.proceed(|task, report| if self.is_paused() { Ok(Next::Blocked) } else { task.poll(slice, report) })
     }
 
     pub fn fail(&self, error: &Error) {
@@ -175,6 +183,26 @@ impl Job {
             .model
             .take()
             .ok_or_else(|| error!(InvalidArgument, "the job has no model: it is not a load, or its model was taken"))
+    }
+
+    /// The snapshot that a job has read from a file. It can be taken once.
+    pub fn take_snapshot(&self) -> Result<Snapshot> {
+        let mut output = self.output();
+        output.result()?;
+        let snapshot = output.snapshot.take();
+        snapshot.ok_or_else(|| error!(InvalidArgument, "the job has no snapshot: it read none, or that was taken"))
+    }
+
+    /// Holds the job where it is until [`Self::resume`]. Once this returns, it commits no more tokens.
+    pub fn pause(&self) {
+        let _task = self.core.task.lock();
+        self.core.is_paused.store(true, Relaxed);
+    }
+
+    /// Undoes any number of pauses.
+    pub fn resume(&self) {
+        self.core.is_paused.store(false, Relaxed);
+        self.scheduler.wake();
     }
 
     /// Ends the job now, if it hasn't ended. Its session is free once this returns.

@@ -4,11 +4,15 @@ mod chat;
 mod driver;
 mod embed;
 mod job;
+mod ledger;
 mod model;
+mod plan;
 mod prompt;
+mod rerank;
 mod runtime;
 mod scheduler;
 mod session;
+mod snapshot;
 mod state;
 mod summary;
 mod tasks;
@@ -17,8 +21,10 @@ mod transcript;
 pub use embed::Embeddings;
 pub use job::Job;
 pub use model::{Model, ModelInfo};
+pub use plan::{Memory, MemoryPlan, plan};
 pub use runtime::Runtime;
-pub use session::{Session, Snapshot};
+pub use session::Session;
+pub use snapshot::Snapshot;
 pub use summary::{FinishReason, Summary};
 
 /// An index into a model's vocabulary. In a session's tokens, −1 stands for a row that was given as an embedding.

@@ -1,19 +1,22 @@
 //! A loaded model, and the calls that need no session.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::ledger::Account;
 use super::runtime::Shared;
-use super::tasks::Lookup;
-use super::{Session, Token};
+use super::state::SessionCore;
+use super::tasks::{Lookup, WarmUp};
+use super::{Job, Session, Token};
 use crate::backend::Executor;
-use crate::cache::PagePool;
+use crate::cache::Pools;
 use crate::error::{Error, Result, bail, ensure};
-use crate::ir::Graph;
+use crate::ir::{Graph, PAGE_TOKENS, PerStore, ProgramId, Store};
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::Outline;
-use crate::options::{Backend, SessionOptions, TokenizeOptions};
+use crate::options::{Backend, JobOptions, SessionOptions, TokenizeOptions};
 use crate::sample::Vocabulary;
 use crate::text::{ChatTemplate, Tokenizer};
 
@@ -29,7 +32,7 @@ pub struct Model {
 pub struct ModelInfo {
     /// The `model_type` of its config, such as "llama".
     pub architecture: String,
-    /// Whether it has sessions and generates. Otherwise it is an encoder, which embeds.
+    /// Whether it has sessions and generates. Otherwise it only embeds or reranks.
     pub is_decoder: bool,
     /// The length of a row of logits.
     pub vocab_size: usize,
@@ -37,8 +40,12 @@ pub struct ModelInfo {
     pub hidden_size: usize,
     /// Its layers.
     pub layers: usize,
-    /// The most tokens in a session, or in a text to embed.
+    /// The most tokens in a session. For a model without sessions, the same as `max_text_tokens`.
     pub context: usize,
+    /// The most tokens in a text to embed, or in a pair to rerank.
+    pub max_text_tokens: usize,
+    /// The logits that reranking gives for each document, or 0 if it is not a cross-encoder.
+    pub labels: usize,
     /// The size of its matrices in memory.
     pub weight_bytes: u64,
     /// Where it runs: [`Backend::Cpu`] or [`Backend::Gpu`].
@@ -52,13 +59,16 @@ pub(super) struct LoadedModel {
     pub info: ModelInfo,
     pub outline: Outline,
     pub graph: Arc<Graph>,
-    /// Only the driver locks it.
+    /// Of the weights as the files have them.
+    pub fingerprint: u64,
     pub executor: Mutex<Box<dyn Executor>>,
-    pub pages: PagePool,
+    pub pools: Pools,
+    pub account: Account,
+    pub sessions: Mutex<Vec<Weak<SessionCore>>>,
     /// A model without these still serves the calls that don't need them. The others get the error.
     pub tokenizer: Result<Tokenizer>,
     pub template: Result<ChatTemplate>,
-    pub embedder: Result<EmbedderConfig>,
+    pub embedder: EmbedderConfig,
     pub generation: GenerationConfig,
     /// Built for the first constraint.
     pub vocabulary: OnceLock<Result<Vocabulary>>,
@@ -76,10 +86,10 @@ impl Model {
         ensure!(
             info.is_decoder,
             Unsupported,
-            "a {} model is an encoder and has no sessions: embed with it",
+            "this {} model is an encoder, and has no sessions: embed or rerank with it",
             info.architecture
         );
-        Session::new(self.loaded.clone(), Default::default(), options, info.context)
+        Session::new(self.loaded.clone(), Default::default(), options, info.context, true)
     }
 
     /// Turns text into tokens.
@@ -99,13 +109,64 @@ impl Model {
     /// The rows that [`Session::decode_embeds`] takes in place of these tokens, end to end.
     pub fn token_embeddings(&self, tokens: &[Token]) -> Result<Vec<f32>> {
         self.loaded.check_tokens(tokens)?;
-        Ok(self.loaded.runtime.scheduler.run(Lookup::new(self.loaded.clone(), tokens)?)?.read_floats())
+        Ok(self.loaded.runtime.scheduler.run(Lookup::new(self.loaded.clone(), tokens)?, None)?.read_floats())
+    }
+
+    /// Pays the costs of first use now, so that later steps take steady times. No session is changed.
+    pub fn warm_up(&self, options: &JobOptions) -> Result<()> {
+        options.check()?;
+        self.loaded.runtime.scheduler.run(WarmUp::new(self.loaded.clone()), options.priority).map(drop)
+    }
+
+    /// Starts [`Self::warm_up`] as a job.
+    pub fn warm_up_async(&self, options: &JobOptions) -> Result<Job> {
+        options.check()?;
+        self.loaded.runtime.scheduler.submit(WarmUp::new(self.loaded.clone()), options.priority)
+    }
+
+    /// Fails, and names the slot, if a guard of a model that was loaded with `guards` has been overwritten.
+    pub fn check_guards(&self) -> Result<()> {
+        ensure!(self.loaded.graph.has_guards, InvalidArgument, "the model has no guards: load it with `guards` = 1");
+        self.loaded.executor.lock().check_guards()
+    }
+
+    /// The memory that its sessions and snapshots hold in pages. Shared pages count once.
+    pub fn cache_bytes(&self) -> u64 {
+        self.loaded.account.bytes(PerStore::new(|store| self.loaded.pools.get(store).map_or(0, |pool| pool.held())))
+    }
+
+    /// For `il bench`. Not a part of the stable interface.
+    #[doc(hidden)]
+    pub fn take_submission_times(&self) -> Vec<Duration> {
+        self.loaded.executor.lock().take_submission_times()
     }
 }
 
 impl LoadedModel {
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_ref().map_err(Error::clone)
+    }
+
+    pub fn sessions(&self) -> Vec<Arc<SessionCore>> {
+        self.sessions.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn add_session(&self, session: &Arc<SessionCore>) {
+        let mut sessions = self.sessions.lock();
+        if sessions.len() == sessions.capacity() {
+            sessions.retain(|session| session.strong_count() > 0);
+        }
+        sessions.push(Arc::downgrade(session));
+    }
+
+    pub fn result_width(&self, program: ProgramId) -> usize {
+        self.graph[self.graph[program].results[0]].width
+    }
+
+    /// Refuses at once a sequence that could never fit `memory_limit`, before other sessions make way for it.
+    pub fn check_memory(&self, tokens: usize) -> Result<()> {
+        let pages = PerStore::new(|store| if store == Store::Full { tokens.div_ceil(PAGE_TOKENS) } else { 1 });
+        if self.account.allows(pages) { Ok(()) } else { Err(self.account.refusal(pages)) }
     }
 
     pub fn check_tokens(&self, tokens: &[Token]) -> Result<()> {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::job::take_text;
-use super::scheduler::Scheduler;
+use super::ledger::Ledger;
+use super::scheduler::{Offloaded, Scheduler};
 use super::tasks::Load;
 use super::{Job, Model};
 use crate::backend::gpu::Gpu;
@@ -27,6 +28,7 @@ pub struct Runtime {
 
 pub(super) struct Shared {
     pub scheduler: Arc<Scheduler>,
+    pub ledger: Arc<Ledger>,
     pub pool: Arc<Pool>,
     /// Each is `None` if models mustn't, or can't, run there.
     pub gpu: Option<Arc<dyn Device>>,
@@ -49,17 +51,20 @@ impl Runtime {
 
         let pool = Arc::new(Pool::new(options.threads.map_or_else(default_threads, |threads| threads as usize))?);
         let cpu = cpu::open(options.cpu_kernels.unwrap_or(CpuKernels::Auto), &pool)?;
+        let slice = options.gpu_slice_us.map(|micros| Duration::from_micros(micros as u64));
+        let ledger = Ledger::new(options.memory_limit.map(|bytes| bytes as u64));
         let (gpu, why_not) = match backend {
             Backend::Cpu => (None, None),
-            Backend::Gpu => (Some(Gpu::open(adapter, true, &pool)?), None),
-            Backend::Auto => match Gpu::open(adapter, false, &pool) {
+            Backend::Gpu => (Some(Gpu::open(adapter, true, slice, &pool)?), None),
+            Backend::Auto => match Gpu::open(adapter, false, slice, &pool) {
                 Ok(gpu) => (Some(gpu), None),
                 Err(cause) if adapter.is_some() => return Err(cause),
                 Err(cause) => (None, Some(cause)),
             },
         };
         let shared = Arc::new(Shared {
-            scheduler: Scheduler::start(drive)?,
+            scheduler: Scheduler::start(drive, ledger.clone())?,
+            ledger,
             pool,
             gpu: gpu.map(|gpu| Arc::new(gpu) as _),
             cpu: (backend != Backend::Gpu).then_some(cpu),
@@ -74,12 +79,12 @@ impl Runtime {
 
     /// Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
     pub fn load(&self, path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
-        self.shared.scheduler.run(Load::new(&self.shared, path.as_ref(), options)?)?.take_model()
+        self.shared.scheduler.run(Load::new(&self.shared, path.as_ref(), options)?, options.priority)?.take_model()
     }
 
     /// Starts loading. [`Job::take_model`] gives the result.
     pub fn load_async(&self, path: impl AsRef<Path>, options: &ModelOptions) -> Result<Job> {
-        self.shared.scheduler.submit(Load::new(&self.shared, path.as_ref(), options)?)
+        self.shared.scheduler.submit(Load::new(&self.shared, path.as_ref(), options)?, options.priority)
     }
 
     /// Works on the runtime's jobs for about `budget`, without waiting for a GPU. Returns how many have not ended.
@@ -89,6 +94,24 @@ impl Runtime {
             self.shared.pool.rest();
         }
         jobs_left
+    }
+
+    /// Stops all work until [`Self::resume`]. Once this returns, nothing more is sent to the GPU.
+    ///
+    /// Jobs can still be started and cancelled. A blocking call waits for the runtime to resume.
+    pub fn pause(&self) {
+        self.shared.scheduler.pause();
+        self.shared.pool.rest();
+    }
+
+    /// Undoes any number of pauses.
+    pub fn resume(&self) {
+        self.shared.scheduler.resume();
+    }
+
+    /// The memory that counts towards `memory_limit`: weights, activations, and the room that is set aside for pages.
+    pub fn memory_bytes(&self) -> u64 {
+        self.shared.ledger.used()
     }
 
     /// The lines logged since the last call: which device each model runs on, and why.
@@ -113,6 +136,18 @@ impl Drop for Runtime {
 }
 
 impl Shared {
+    pub fn may_start_threads(&self) -> bool {
+        self.drive == Drive::Background || self.pool.threads() > 1
+    }
+
+    /// Runs work that can't be cut into slices: on a thread of its own if that is allowed, or else now.
+    pub fn offload<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<Offloaded<T>> {
+        if self.may_start_threads() { self.scheduler.offload(work) } else { Ok(Offloaded::ready(work())) }
+    }
+
     pub fn log(&self, line: &str) {
         let mut log = self.log.lock();
         log.extend([line, "\n"]);
@@ -124,6 +159,6 @@ impl Shared {
 }
 
 /// A core's second hardware thread adds nothing to kernels that already fill it.
-fn default_threads() -> usize {
+pub(super) fn default_threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(num_cpus::get_physical()).max(1)
 }

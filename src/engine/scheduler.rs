@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::Job;
 use super::driver::{Driver, Turn};
 use super::job::JobCore;
+use super::ledger::Ledger;
 use super::tasks::Task;
 use crate::backend::Slice;
 use crate::error::{Result, contain, ensure};
@@ -22,8 +23,8 @@ use crate::threads;
 /// How long a turn goes on before cancellations and new jobs are noticed.
 const TURN: Duration = Duration::from_millis(2);
 
-#[derive(Default)]
 pub(super) struct Scheduler {
+    ledger: Arc<Ledger>,
     queue: Mutex<Queue>,
     /// For callers: a job has news, or the driver is free.
     changed: Condvar,
@@ -38,6 +39,7 @@ struct Queue {
     driver_taken: bool,
     /// Whether a turn might get anything done.
     runnable: bool,
+    paused: bool,
     released: bool,
     threads: Vec<JoinHandle<()>>,
 }
@@ -56,8 +58,9 @@ impl<T> Offloaded<T> {
 }
 
 impl Scheduler {
-    pub fn start(drive: Drive) -> Result<Arc<Self>> {
-        let scheduler = Arc::new(Self::default());
+    pub fn start(drive: Drive, ledger: Arc<Ledger>) -> Result<Arc<Self>> {
+        let [changed, unattended] = Default::default();
+        let scheduler = Arc::new(Self { ledger, queue: Mutex::default(), changed, unattended });
         if drive == Drive::Background {
             let served = scheduler.clone();
             scheduler.queue.lock().threads.push(threads::spawn("driver", move || served.serve())?);
@@ -66,22 +69,22 @@ impl Scheduler {
     }
 
     /// Queues a job that nobody waits for yet.
-    pub fn submit(self: &Arc<Self>, task: impl Task + 'static) -> Result<Job> {
-        let job = self.enqueue(Box::new(task))?;
+    pub fn submit(self: &Arc<Self>, task: impl Task + 'static, priority: Option<i64>) -> Result<Job> {
+        let job = self.enqueue(Box::new(task), priority)?;
         self.unattended.notify_one();
         Ok(job)
     }
 
     /// Runs a job to its end.
-    pub fn run(self: &Arc<Self>, task: impl Task + 'static) -> Result<Job> {
-        let job = self.enqueue(Box::new(task))?;
+    pub fn run(self: &Arc<Self>, task: impl Task + 'static, priority: Option<i64>) -> Result<Job> {
+        let job = self.enqueue(Box::new(task), priority)?;
         job.wait(None)?;
         Ok(job)
     }
 
-    fn enqueue(self: &Arc<Self>, task: Box<dyn Task>) -> Result<Job> {
+    fn enqueue(self: &Arc<Self>, task: Box<dyn Task>, priority: Option<i64>) -> Result<Job> {
         let mut queue = self.live_queue()?;
-        let core = Arc::new(JobCore::new(task));
+        let core = Arc::new(JobCore::new(task, priority.unwrap_or(0)));
         queue.jobs.retain(|job| !job.has_ended());
         queue.jobs.push(core.clone());
         queue.runnable = true;
@@ -97,7 +100,7 @@ impl Scheduler {
         let (scheduler, slot) = (self.clone(), Arc::new(Mutex::new(None)));
         let offloaded = Offloaded(slot.clone());
         queue.threads.retain(|thread| !thread.is_finished());
-        queue.threads.push(threads::spawn("loader", move || {
+        queue.threads.push(threads::spawn("files", move || {
             let result = contain(work);
             *slot.lock() = Some(result);
             scheduler.wake();
@@ -147,6 +150,19 @@ impl Scheduler {
         queue.jobs.iter().filter(|job| !job.has_ended()).count()
     }
 
+    pub fn pause(&self) {
+        let mut queue = self.queue.lock();
+        queue.paused = true;
+        while queue.driver_taken && queue.paused {
+            self.changed.wait(&mut queue);
+        }
+    }
+
+    pub fn resume(&self) {
+        self.queue.lock().paused = false;
+        self.wake();
+    }
+
     pub fn shut_down(&self) {
         let mut queue = self.queue.lock();
         queue.released = true;
@@ -177,7 +193,7 @@ impl Scheduler {
 
     /// `None` if there is nothing to do, or another thread is doing it.
     fn try_turn(&self, queue: &mut MutexGuard<'_, Queue>, deadline: Option<Instant>, may_wait: bool) -> Option<Turn> {
-        if queue.driver_taken || !queue.runnable || queue.released {
+        if queue.driver_taken || !queue.runnable || queue.paused || queue.released {
             return None;
         }
         let mut driver = std::mem::take(&mut queue.driver);
@@ -186,12 +202,12 @@ impl Scheduler {
 
         let turn_end = Instant::now() + TURN;
         let slice = Slice { deadline: deadline.map_or(turn_end, |deadline| deadline.min(turn_end)), may_wait };
-        let turn = MutexGuard::unlocked(queue, || driver.turn(slice));
+        let turn = MutexGuard::unlocked(queue, || driver.turn(slice, &self.ledger));
 
         queue.jobs.retain(|job| !job.has_ended());
         (queue.driver, queue.driver_taken) = (driver, false);
         queue.runnable |= turn.host_has_work || turn.device_has_work;
-        if turn.has_news || queue.released {
+        if turn.has_news || queue.paused || queue.released {
             self.changed.notify_all();
         }
         Some(turn)

@@ -9,7 +9,7 @@ use super::tasks::Decode;
 use super::{Job, Token};
 use crate::cache::Outputs as OutputRows;
 use crate::error::{Result, bail, ensure, error};
-use crate::options::{DecodeOptions, Outputs, RestoreOptions, SessionOptions, SnapshotOptions};
+use crate::options::{DecodeOptions, Outputs, SessionOptions};
 
 /// A sequence of tokens with its KV cache and chat transcript.
 ///
@@ -19,47 +19,43 @@ pub struct Session {
     pub(super) core: Arc<SessionCore>,
 }
 
-/// A session's state at one moment. It never changes, and shares its KV pages rather than copying them.
-#[derive(Clone)]
-pub struct Snapshot {
-    model: Arc<LoadedModel>,
-    state: State,
-}
-
 impl Session {
     pub(super) fn new(
         model: Arc<LoadedModel>,
         state: State,
         options: &SessionOptions,
         default_context: usize,
+        shares_by_default: bool,
     ) -> Result<Self> {
         options.check()?;
         let (context, most) = (options.context.map_or(default_context, |context| context as usize), model.info.context);
         ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
         let len = state.sequence.len();
-        let session = Self { core: Arc::new(SessionCore::new(model, context, state)) };
+        let shares_prefixes = options.prefix_cache.unwrap_or(shares_by_default);
+        let session = Self { core: Arc::new(SessionCore::new(model, context, shares_prefixes, state)) };
         session.check_room(0, len)?;
+        session.core.model.add_session(&session.core);
         Ok(session)
     }
 
     /// Appends tokens and runs them.
     pub fn decode(&self, tokens: &[Token], options: &DecodeOptions) -> Result<()> {
-        self.scheduler().run(self.decode_task(tokens, options)?).map(drop)
+        self.scheduler().run(self.decode_task(tokens, options)?, options.priority).map(drop)
     }
 
     /// Starts [`Self::decode`] as a job, which is all or nothing.
     pub fn decode_async(&self, tokens: &[Token], options: &DecodeOptions) -> Result<Job> {
-        self.scheduler().submit(self.decode_task(tokens, options)?)
+        self.scheduler().submit(self.decode_task(tokens, options)?, options.priority)
     }
 
     /// Appends rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
     pub fn decode_embeds(&self, rows: &[f32], options: &DecodeOptions) -> Result<()> {
-        self.scheduler().run(self.decode_embeds_task(rows, options)?).map(drop)
+        self.scheduler().run(self.decode_embeds_task(rows, options)?, options.priority).map(drop)
     }
 
     /// Starts [`Self::decode_embeds`] as a job, which is all or nothing.
     pub fn decode_embeds_async(&self, rows: &[f32], options: &DecodeOptions) -> Result<Job> {
-        self.scheduler().submit(self.decode_embeds_task(rows, options)?)
+        self.scheduler().submit(self.decode_embeds_task(rows, options)?, options.priority)
     }
 
     /// The logits of the last position, or of each row of a decode with [`Outputs::All`].
@@ -70,6 +66,13 @@ impl Session {
     /// Likewise the hidden state, after the final norm.
     pub fn hidden(&self) -> Result<Vec<f32>> {
         self.with_hidden(<[f32]>::to_vec)
+    }
+
+    /// Each layer's output at the last position, end to end, after a decode with `trace`.
+    pub fn trace(&self) -> Result<Vec<f32>> {
+        let trace = self.outputs()?.trace.clone();
+        ensure!(!trace.is_empty(), InvalidArgument, "the session has no trace: decode with `trace` = 1 first");
+        Ok(trace)
     }
 
     /// Every token that the session holds.
@@ -84,39 +87,23 @@ impl Session {
 
     /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
     pub fn rewind(&self, length: usize) -> Result<()> {
-        self.scheduler().run(self.rewind_task(length)?).map(drop)
+        self.scheduler().run(self.rewind_task(length)?, None).map(drop)
     }
 
     /// Starts [`Self::rewind`] as a job, which is all or nothing.
     pub fn rewind_async(&self, length: usize) -> Result<Job> {
-        self.scheduler().submit(self.rewind_task(length)?)
+        self.scheduler().submit(self.rewind_task(length)?, None)
     }
 
-    /// A new session with the same state, sharing its KV pages. Its `context` defaults to this session's.
+    /// A new session with the same state, sharing its KV pages. Its options default to this session's.
     pub fn fork(&self, options: &SessionOptions) -> Result<Self> {
-        Self::new(self.core.model.clone(), self.core.read(State::clone), options, self.core.context)
-    }
-
-    /// Captures the tokens, the KV cache, the last outputs and the transcript.
-    pub fn snapshot(&self, options: &SnapshotOptions) -> Result<Snapshot> {
-        options.check()?;
-        Ok(Snapshot { model: self.core.model.clone(), state: self.core.read(State::clone) })
-    }
-
-    /// Takes on the state of a snapshot of any session of the same model.
-    pub fn restore(&self, snapshot: &Snapshot, options: &RestoreOptions) -> Result<()> {
-        options.check()?;
-        let same_model = Arc::ptr_eq(&snapshot.model, &self.core.model);
-        ensure!(
-            same_model,
-            WrongModel,
-            "the snapshot is of another loaded model: restore it into a session of that one"
-        );
-        self.check_room(0, snapshot.state.sequence.len())?;
-        let mut lease = self.core.lease()?;
-        lease.state = snapshot.state.clone();
-        lease.commit();
-        Ok(())
+        Self::new(
+            self.core.model.clone(),
+            self.core.read(State::clone),
+            options,
+            self.core.context,
+            self.core.shares_prefixes,
+        )
     }
 
     pub(crate) fn with_logits<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
@@ -163,7 +150,7 @@ impl Session {
         let mut lease = self.lease_with_room(tokens.len())?;
         self.core.model.check_tokens(tokens)?;
         lease.state.sequence.append(tokens);
-        Decode::new(lease, options.outputs.unwrap_or(Outputs::Last))
+        decode(lease, options)
     }
 
     fn decode_embeds_task(&self, rows: &[f32], options: &DecodeOptions) -> Result<Decode> {
@@ -181,7 +168,7 @@ impl Session {
             );
         }
         rows.chunks(width).for_each(|row| lease.state.sequence.append_embedded(row));
-        Decode::new(lease, options.outputs.unwrap_or(Outputs::Last))
+        decode(lease, options)
     }
 
     fn rewind_task(&self, length: usize) -> Result<Decode> {
@@ -197,6 +184,14 @@ impl Session {
         sequence.require_outputs();
         transcript.truncate(length);
         Decode::new(lease, Outputs::Last)
+    }
+}
+
+fn decode(lease: Lease, options: &DecodeOptions) -> Result<Decode> {
+    match (options.outputs.unwrap_or(Outputs::Last), options.trace.unwrap_or(false)) {
+        (outputs, false) => Decode::new(lease, outputs),
+        (Outputs::Last, true) => Decode::traced(lease),
+        _ => bail!(InvalidArgument, "`trace` is of the last position: leave `outputs` out"),
     }
 }
 

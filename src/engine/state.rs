@@ -19,17 +19,23 @@ pub(super) struct State {
 pub(super) struct SessionCore {
     pub model: Arc<LoadedModel>,
     pub context: usize,
+    /// It gives and takes the cache of common prefixes.
+    pub shares_prefixes: bool,
     committed: Mutex<Committed>,
 }
 
 struct Committed {
     state: State,
+    /// How far a job has come with a prompt that it has not committed, for other sessions to share.
+    draft: Option<Sequence>,
     is_leased: bool,
+    last_used: u64,
 }
 
 impl SessionCore {
-    pub fn new(model: Arc<LoadedModel>, context: usize, state: State) -> Self {
-        Self { model, context, committed: Mutex::new(Committed { state, is_leased: false }) }
+    pub fn new(model: Arc<LoadedModel>, context: usize, shares_prefixes: bool, state: State) -> Self {
+        let committed = Committed { state, draft: None, is_leased: false, last_used: model.runtime.ledger.tick() };
+        Self { model, context, shares_prefixes, committed: Mutex::new(committed) }
     }
 
     /// Looks at the state as it was last committed. This works during a job.
@@ -47,6 +53,18 @@ impl SessionCore {
         committed.is_leased = true;
         Ok(Lease { session: self.clone(), state: committed.state.clone() })
     }
+
+    /// The session with the least claim gives up its pages first.
+    pub fn claim(&self) -> (bool, u64) {
+        let committed = self.committed.lock();
+        (committed.is_leased, committed.last_used)
+    }
+
+    /// Gives up its pages, but not those of a job's copy. Returns whether it had any.
+    pub fn evict(&self) -> bool {
+        let mut committed = self.committed.lock();
+        committed.draft.take().is_some() | committed.state.sequence.evict()
+    }
 }
 
 /// A job's own copy of a session's state. The session sees none of it until it is committed, so a job that fails or
@@ -60,17 +78,43 @@ impl Lease {
     pub fn commit(&self) {
         let state = self.state.clone();
         // The old state is dropped after the lock is.
-        let _old = std::mem::replace(&mut self.session.committed.lock().state, state);
+        let _old = {
+            let committed = &mut *self.session.committed.lock();
+            (std::mem::replace(&mut committed.state, state), committed.draft.take())
+        };
     }
 
     /// Commits the transcript, but not the tokens.
     pub fn commit_transcript(&self) {
         self.session.committed.lock().state.transcript = self.state.transcript.clone();
     }
+
+    /// Call only when no step is writing to the sequence.
+    pub fn publish_draft(&self) {
+        if self.session.shares_prefixes {
+            self.session.committed.lock().draft = Some(self.state.sequence.clone());
+        }
+    }
+
+    /// Takes on as much as it can of the first `most` tokens' cache from the model's other sessions.
+    pub fn share_prefix(&mut self, most: usize) {
+        let sequence = &mut self.state.sequence;
+        if !self.session.shares_prefixes || !sequence.could_share(most) {
+            return;
+        }
+        for other in self.session.model.sessions().iter().filter(|other| other.shares_prefixes) {
+            let other = other.committed.lock();
+            for other in other.draft.iter().chain([&other.state.sequence]) {
+                sequence.share_prefix(other, most);
+            }
+        }
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.session.committed.lock().is_leased = false;
+        let mut committed = self.session.committed.lock();
+        (committed.is_leased, committed.draft) = (false, None);
+        committed.last_used = self.session.model.runtime.ledger.tick();
     }
 }

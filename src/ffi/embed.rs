@@ -1,4 +1,4 @@
-//! Embeddings.
+//! Embeddings, token vectors and a cross-encoder's scores.
 
 use std::ffi::c_char;
 
@@ -6,17 +6,26 @@ use super::arguments::{self, Buffer, Out};
 use super::boundary::boundary;
 use super::handles::Handle;
 use super::types::*;
+use crate::Embeddings;
+use crate::error::Result;
+
+unsafe fn write(embeddings: &Embeddings, out: &Buffer<f32>, token_counts: *mut i32) -> Result<()> {
+    if !token_counts.is_null() {
+        let counts: Vec<_> = embeddings.token_counts.iter().map(|&count| count as i32).collect();
+        unsafe { Buffer::new(token_counts, counts.len(), &mut 0)?.write(&counts) }?;
+    }
+    out.write(&embeddings.values)
+}
 
 /// Embeds `count` texts, and writes their vectors end to end. If `lengths` is NULL, each text ends with a NUL.
 /// `token_counts`, which may be NULL, gets each text's tokens before truncation. Asking only for the size reads no
 /// text.
 ///
-/// Options: `prompt_name`, `normalize`, `pooling`, `dimensions`, `truncate`.
+/// Options: `prompt_name`, `normalize`, `pooling`, `dimensions`, `truncate`, `priority`.
 ///
 /// Threading: blocks until it is done, and may do the work on this thread. Calls from several threads are batched
 /// together.
-/// Errors: IL_ERR_UNSUPPORTED if the model is not an encoder; IL_ERR_CONTEXT_FULL if a text is too long and
-/// `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
+/// Errors: IL_ERR_CONTEXT_FULL if a text is too long and `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_embed(
     model: il_model,
@@ -36,12 +45,7 @@ pub unsafe extern "C" fn il_embed(
             if !out.announce(count.saturating_mul(model.embedding_dimensions(&options)?))? {
                 return Ok(());
             }
-            let embeddings = model.embed(&arguments::texts(texts, lengths, count)?, &options)?;
-            if !token_counts.is_null() {
-                let counts: Vec<_> = embeddings.token_counts.iter().map(|&count| count as i32).collect();
-                Buffer::new(token_counts, count, &mut 0)?.write(&counts)?;
-            }
-            out.write(&embeddings.values)
+            write(&model.embed(&arguments::texts(texts, lengths, count)?, &options)?, &out, token_counts)
         })
     }
 }
@@ -69,6 +73,133 @@ pub unsafe extern "C" fn il_embed_async(
                 model.embed_async(&arguments::texts(texts, lengths, count)?, &options.read()?)?,
                 model.owner,
             )?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives a vector for each token of `count` texts, end to end, as late interaction needs: the model's last hidden
+/// state, before any pooling or Dense module. `offsets`, which may be NULL, gets `count` + 1 entries: each text's first
+/// vector, and then the number of vectors. Asking only for the size tokenises, and fills `offsets` too.
+///
+/// Options: `prompt_name`, `normalize`, `dimensions`, `truncate`, `priority`.
+///
+/// Threading: blocks until it is done, and may do the work on this thread.
+/// Errors: those of il_embed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_embed_tokens(
+    model: il_model,
+    texts: *const *const c_char,
+    lengths: *const usize,
+    count: usize,
+    options: il_options,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    offsets: *mut usize,
+    token_counts: *mut i32,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, texts) = (Buffer::new(out, cap, len)?, arguments::texts(texts, lengths, count)?);
+            let embeddings = model.get()?.embed_tokens_if(&texts, &options.read()?, |starts, dimensions| {
+                if !offsets.is_null() {
+                    Buffer::new(offsets, starts.len(), &mut 0)?.write(starts)?;
+                }
+                out.announce(starts[count] * dimensions)
+            })?;
+            embeddings.map_or(Ok(()), |embeddings| write(&embeddings, &out, token_counts))
+        })
+    }
+}
+
+/// Starts il_embed_tokens as a job. il_job_read_floats gives the vectors in order, and the job's result has
+/// `dimensions`, `token_counts` and `offsets`.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: tokenises on this thread, and then returns.
+/// Errors: those of il_embed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_embed_tokens_async(
+    model: il_model,
+    texts: *const *const c_char,
+    lengths: *const usize,
+    count: usize,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, model) = (Out::new(out, "out")?, model.get()?);
+            out.set(il_job::register(
+                model.embed_tokens_async(&arguments::texts(texts, lengths, count)?, &options.read()?)?,
+                model.owner,
+            )?);
+            Ok(())
+        })
+    }
+}
+
+/// Scores `count` documents against a query with a cross-encoder, and writes each one's raw logits: `labels` of them,
+/// usually one. `lengths` and `token_counts` are as in il_embed, but the counts are of whole pairs.
+///
+/// Options: `truncate`, `priority`.
+///
+/// Threading: blocks until it is done, and may do the work on this thread.
+/// Errors: IL_ERR_UNSUPPORTED if the model is not a cross-encoder; IL_ERR_CONTEXT_FULL if a pair is too long and
+/// `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_rerank(
+    model: il_model,
+    query: *const c_char,
+    n: usize,
+    documents: *const *const c_char,
+    lengths: *const usize,
+    count: usize,
+    options: il_options,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    token_counts: *mut i32,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, model, options) = (Buffer::new(out, cap, len)?, model.get()?, options.read()?);
+            let (query, labels) = (arguments::text(query, n, "query")?, model.info().labels);
+            if labels > 0 && !out.announce(count.saturating_mul(labels))? {
+                return Ok(());
+            }
+            write(&model.rerank(query, &arguments::texts(documents, lengths, count)?, &options)?, &out, token_counts)
+        })
+    }
+}
+
+/// Starts il_rerank as a job. il_job_read_floats gives the logits in order, and the job's result has `token_counts`.
+///
+/// Ownership: release `*out` with il_job_release.
+/// Threading: tokenises on this thread, and then returns.
+/// Errors: those of il_rerank.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_rerank_async(
+    model: il_model,
+    query: *const c_char,
+    n: usize,
+    documents: *const *const c_char,
+    lengths: *const usize,
+    count: usize,
+    options: il_options,
+    out: *mut il_job,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, model) = (Out::new(out, "out")?, model.get()?);
+            let (query, documents) =
+                (arguments::text(query, n, "query")?, arguments::texts(documents, lengths, count)?);
+            out.set(il_job::register(model.rerank_async(query, &documents, &options.read()?)?, model.owner)?);
             Ok(())
         })
     }

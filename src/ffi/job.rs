@@ -193,6 +193,25 @@ pub unsafe extern "C" fn il_job_take_model(job: il_job, out: *mut il_model, erro
     }
 }
 
+/// Holds a job where it is until il_job_resume, while others go on. Once it returns, the job commits no more tokens.
+/// Its session stays busy.
+///
+/// Threading: waits for at most one slice of work.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_pause(job: il_job, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || job.get().map(|job| job.pause())) }
+}
+
+/// Undoes any number of calls to il_job_pause.
+///
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_resume(job: il_job, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || job.get().map(|job| job.resume())) }
+}
+
 /// Ends the job, unless it has ended already. Its session is free once this returns.
 ///
 /// Threading: waits at most for the slice of host work that the job is in, and never for a model's step.

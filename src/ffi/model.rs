@@ -10,7 +10,7 @@ use crate::options::Backend;
 
 /// Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
 ///
-/// Options: `weights`, `precision`, `kv`.
+/// Options: `weights`, `precision`, `kv`, `guards`, `priority`.
 ///
 /// Ownership: release `*out` with il_model_release.
 /// Threading: blocks until it is done, and may do the work on this thread.
@@ -83,6 +83,8 @@ pub unsafe extern "C" fn il_model_describe(
                 hidden_size: info.hidden_size as i32,
                 layers: info.layers as i32,
                 context: info.context as i32,
+                max_text_tokens: info.max_text_tokens as i32,
+                labels: info.labels as i32,
                 backend: if info.backend == Backend::Gpu { IL_BACKEND_GPU } else { IL_BACKEND_CPU },
                 reserved: 0,
                 weight_bytes: info.weight_bytes,
@@ -99,7 +101,7 @@ pub unsafe extern "C" fn il_model_describe(
 /// Options: `add_special`, `parse_special`.
 ///
 /// Threading: tokenises on this thread.
-/// Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.json.
+/// Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_tokenize(
     model: il_model,
@@ -123,7 +125,7 @@ pub unsafe extern "C" fn il_tokenize(
 ///
 /// Threading: works on this thread.
 /// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
-/// model has no tokenizer.json.
+/// model has no tokenizer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_detokenize(
     model: il_model,

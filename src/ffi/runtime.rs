@@ -11,7 +11,7 @@ use crate::Runtime;
 
 /// Opens the device and starts the threads. One runtime serves any number of models.
 ///
-/// Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`.
+/// Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`, `gpu_slice_us`, `memory_limit`.
 ///
 /// Ownership: release `*out` with il_runtime_release.
 /// Threading: blocks while the graphics drivers load, unless `backend` is cpu.
@@ -52,6 +52,26 @@ pub unsafe extern "C" fn il_runtime_step(
             Ok(())
         })
     }
+}
+
+/// Stops all work until il_runtime_resume. Once it returns, nothing more is sent to the GPU, as a mobile system demands
+/// of an app in the background. Jobs can still be started and cancelled, and a blocking call waits for the runtime to
+/// resume.
+///
+/// Threading: waits for at most one slice of work.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_pause(runtime: il_runtime, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || runtime.get().map(|runtime| runtime.pause())) }
+}
+
+/// Undoes any number of calls to il_runtime_pause.
+///
+/// Threading: never blocks.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_resume(runtime: il_runtime, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || runtime.get().map(|runtime| runtime.resume())) }
 }
 
 /// Reads the log, a stream of lines: which device each model runs on and why, and warnings. The last 64 KiB are kept.

@@ -9,7 +9,7 @@ use super::types::*;
 
 /// Starts an empty session. It takes memory only as it fills.
 ///
-/// Options: `context`.
+/// Options: `context`, `prefix_cache`.
 ///
 /// Ownership: release `*out` with il_session_release.
 /// Threading: never blocks.
@@ -32,7 +32,7 @@ pub unsafe extern "C" fn il_session_create(
 
 /// Appends tokens and runs them: any number that fits the context.
 ///
-/// Options: `outputs`.
+/// Options: `outputs`, `trace`, `priority`.
 ///
 /// Threading: blocks until it is done, and may do the work on this thread. Calls on different sessions are batched
 /// together.
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn il_decode_async(
 
 /// Appends `count` rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
 ///
-/// Options: `outputs`.
+/// Options: `outputs`, `trace`, `priority`.
 ///
 /// Threading: as il_decode.
 /// Errors: IL_ERR_INVALID_ARGUMENT for no rows, or a number that isn't finite; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if
@@ -189,6 +189,22 @@ pub unsafe extern "C" fn il_sample(
     }
 }
 
+/// Gives each layer's output at the last position, `layers` rows of `hidden_size` floats, after a decode with `trace` =
+/// 1.
+///
+/// Threading: never blocks.
+/// Errors: IL_ERR_INVALID_ARGUMENT if the last decode kept no trace; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_trace(
+    session: il_session,
+    out: *mut f32,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&session.get()?.trace()?)) }
+}
+
 /// Gives every token that the session holds, with -1 for a row that was given as an embedding.
 ///
 /// Threading: never blocks. During a job it sees the last committed token.
@@ -253,7 +269,7 @@ pub unsafe extern "C" fn il_session_rewind_async(
 
 /// Makes a new session with the same state. The two share their KV pages, and neither affects the other.
 ///
-/// Options: `context`, which defaults to this session's.
+/// Options: `context`, `prefix_cache`. They default to this session's.
 ///
 /// Ownership: release `*out` with il_session_release.
 /// Threading: never blocks. During a job it sees the last committed token.
@@ -282,52 +298,4 @@ pub unsafe extern "C" fn il_session_fork(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_session_release(session: il_session, error: *mut il_error) -> il_status {
     unsafe { boundary(error, || session.release().map(drop)) }
-}
-
-/// Captures the session's tokens, KV cache, last outputs and transcript. The snapshot never changes, and shares the
-/// KV pages rather than copying them. It has no options.
-///
-/// Ownership: release `*out` with il_snapshot_release. It may outlive the session.
-/// Threading: never blocks. During a job it sees the last committed token.
-/// Errors: only the common ones.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_kv_snapshot(
-    session: il_session,
-    options: il_options,
-    out: *mut il_snapshot,
-    error: *mut il_error,
-) -> il_status {
-    unsafe {
-        boundary(error, || {
-            let (out, session) = (Out::new(out, "out")?, session.get()?);
-            out.set(il_snapshot::register(session.snapshot(&options.read()?)?, session.owner)?);
-            Ok(())
-        })
-    }
-}
-
-/// Gives the session the state of a snapshot of any session of the same model. It has no options.
-///
-/// Ownership: the snapshot stays yours, and can be restored any number of times.
-/// Threading: never blocks.
-/// Errors: IL_ERR_WRONG_MODEL if the snapshot is of another il_model; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session
-/// is running a job.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_kv_restore(
-    session: il_session,
-    snapshot: il_snapshot,
-    options: il_options,
-    error: *mut il_error,
-) -> il_status {
-    unsafe { boundary(error, || session.get()?.restore(&*snapshot.get()?, &options.read()?)) }
-}
-
-/// Releases a snapshot. Sessions that were restored from it are not affected. Releasing "none" succeeds.
-///
-/// Ownership: the handle is stale afterwards.
-/// Threading: never blocks.
-/// Errors: only the common ones.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_snapshot_release(snapshot: il_snapshot, error: *mut il_error) -> il_status {
-    unsafe { boundary(error, || snapshot.release().map(drop)) }
 }

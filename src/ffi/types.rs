@@ -139,7 +139,7 @@ pub struct il_adapter_info {
 pub struct il_model_info {
     /// Set this to sizeof(il_model_info) before the call.
     pub struct_size: u32,
-    /// 1 if it has sessions and generates; 0 for an encoder, which embeds.
+    /// 1 if it has sessions and generates; 0 if it only embeds or reranks.
     pub is_decoder: i32,
     /// The length of a row of logits.
     pub vocab_size: i32,
@@ -147,8 +147,12 @@ pub struct il_model_info {
     pub hidden_size: i32,
     /// Its layers.
     pub layers: i32,
-    /// The most tokens in a session, or in a text to embed.
+    /// The most tokens in a session. For a model without sessions, the same as `max_text_tokens`.
     pub context: i32,
+    /// The most tokens in a text to embed, or in a pair to rerank.
+    pub max_text_tokens: i32,
+    /// The logits that il_rerank gives for each document, or 0 if it is not a cross-encoder.
+    pub labels: i32,
     /// Where it runs.
     pub backend: il_backend,
     /// 0. It keeps the next field at the same offset on every platform.
@@ -159,6 +163,31 @@ pub struct il_model_info {
     pub architecture: [c_char; 64],
     /// The tier of CPU kernels or the adapter's name, ending with a NUL.
     pub device: [c_char; 256],
+}
+
+/// What a model would take on one back end. It leaves out the tokenizer.
+#[repr(C)]
+pub struct il_plan {
+    /// Set this to sizeof(il_plan) before the call.
+    pub struct_size: u32,
+    /// The tokens that `session_bytes` is for.
+    pub context: i32,
+    /// The tokens that sliding-window layers see, or 0 if there are none.
+    pub window: i32,
+    /// 0. It keeps the next field at the same offset on every platform.
+    pub reserved: i32,
+    /// Taken at load.
+    pub weight_bytes: u64,
+    /// Taken at load too, and shared by all sessions. It doesn't grow with the context.
+    pub activation_bytes: u64,
+    /// The keys and values that a session keeps for good.
+    pub kv_bytes_per_token: u64,
+    /// Those that it keeps only within the window.
+    pub window_bytes_per_token: u64,
+    /// One copy of the recurrent state.
+    pub state_bytes: u64,
+    /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs.
+    pub session_bytes: u64,
 }
 
 /// How a generation went.

@@ -2,15 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Graph, Op, ProgramId, Rows};
-
-/// The tokens in one page of a cache.
-pub const PAGE_TOKENS: usize = 32;
+use super::{Graph, Op, PAGE_TOKENS, PageId, PerStore, ProgramId, Rope, Rows, Store};
 
 /// Stands in a list of tokens for a row that is given as an embedding.
 pub const EMBEDDED: i32 = -1;
-
-pub type PageId = u32;
 
 #[derive(Debug, Clone)]
 pub struct Batch {
@@ -33,14 +28,30 @@ pub struct Batch {
 #[derive(Debug, Clone)]
 pub struct Segment {
     pub rows: Range<usize>,
-    /// The first row's place in its sequence. The cache holds all the tokens before it.
+    /// The first row's place in its sequence. The stores hold all the tokens before it.
     pub position: usize,
-    /// The sequence's page table, up to the last row, as a range of [`Batch::pages`].
-    pub pages: Range<usize>,
+    /// The sequence's page tables up to the last row, as ranges of [`Batch::pages`]. In the window's, any page may
+    /// stand for those that no row sees.
+    pub full_pages: Range<usize>,
+    pub window_pages: Range<usize>,
+    pub state: Option<StateMove>,
+    /// The sequence takes a RoPE's long frequencies.
+    pub is_long: bool,
+    /// The position at which the second text of a pair begins.
+    pub pair_start: Option<usize>,
+}
+
+/// The page that holds the state before a segment, and another for the state after it.
+#[derive(Debug, Clone, Copy)]
+pub struct StateMove {
+    /// `None` for all zeros.
+    pub from: Option<PageId>,
+    pub to: PageId,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct PageCopy {
+    pub store: Store,
     pub from: PageId,
     pub to: PageId,
 }
@@ -55,9 +66,12 @@ impl Segment {
         self.position + self.rows.len()
     }
 
-    /// How many of the sequence's tokens `row` attends to.
-    pub fn visible(&self, row: usize, causal: bool) -> usize {
-        if causal { self.position_of(row) + 1 } else { self.end() }
+    pub fn is_second_text(&self, row: usize) -> bool {
+        self.pair_start.is_some_and(|start| self.position_of(row) >= start)
+    }
+
+    pub fn state(&self) -> StateMove {
+        self.state.expect("`assert_fits` saw it")
     }
 }
 
@@ -85,14 +99,23 @@ impl Batch {
         self.outputs.clear();
     }
 
-    /// Appends a segment, and returns its rows.
-    pub fn push(&mut self, tokens: &[i32], position: usize, pages: impl IntoIterator<Item = PageId>) -> Range<usize> {
-        let (first_row, first_page) = (self.tokens.len(), self.pages.len());
+    /// Appends a segment that has no pages yet.
+    pub fn push(&mut self, tokens: &[i32], position: usize) -> &mut Segment {
+        let rows = self.tokens.len()..self.tokens.len() + tokens.len();
         self.tokens.extend_from_slice(tokens);
+        let (full_pages, window_pages) = (0..0, 0..0);
+        let segment =
+            Segment { rows, position, full_pages, window_pages, state: None, is_long: false, pair_start: None };
+        self.segments.push(segment);
+        self.segments.last_mut().expect("one was just pushed")
+    }
+
+    /// Gives the last segment its table for a store of keys and values.
+    pub fn set_pages(&mut self, store: Store, pages: impl IntoIterator<Item = PageId>) {
+        let (start, segment) = (self.pages.len(), self.segments.last_mut().expect("a segment was pushed"));
         self.pages.extend(pages);
-        let rows = first_row..self.tokens.len();
-        self.segments.push(Segment { rows: rows.clone(), position, pages: first_page..self.pages.len() });
-        rows
+        let table = if store == Store::Window { &mut segment.window_pages } else { &mut segment.full_pages };
+        *table = start..self.pages.len();
     }
 
     pub fn count(&self, rows: Rows) -> usize {
@@ -106,37 +129,59 @@ impl Batch {
         &self.segments[self.segments.partition_point(|segment| segment.rows.end <= row)]
     }
 
-    pub fn page_table(&self, segment: &Segment) -> &[PageId] {
-        &self.pages[segment.pages.clone()]
+    pub fn page_table(&self, segment: &Segment, store: Store) -> &[PageId] {
+        &self.pages[if store == Store::Window { &segment.window_pages } else { &segment.full_pages }.clone()]
     }
 
-    /// Each row's place in its sequence.
-    pub fn positions(&self) -> impl Iterator<Item = usize> {
-        self.segments.iter().flat_map(|segment| segment.position..segment.end())
+    /// The cosines and sines of one row.
+    pub fn turns<'a>(&self, rope: &'a Rope, row: usize) -> impl Iterator<Item = [f32; 2]> + use<'a> {
+        let segment = self.segment_of(row);
+        rope.turns(segment.position_of(row), segment.is_long)
     }
 
-    /// Panics unless every index is in range for `graph` with caches of `pages` pages. Kernels check no bounds.
-    pub fn assert_fits(&self, graph: &Graph, pages: usize) {
-        let rows = self.tokens.len();
-        assert!((1..=graph.limits.rows).contains(&rows) && self.outputs.len() <= graph.limits.outputs);
+    /// The size that each store must have.
+    pub fn pages_needed(&self) -> PerStore<usize> {
+        let mut needed = PerStore::<usize>::default();
+        let mut note = |store: Store, page: PageId| needed[store] = needed[store].max(page as usize + 1);
+        for segment in &self.segments {
+            for store in [Store::Full, Store::Window] {
+                self.page_table(segment, store).iter().for_each(|&page| note(store, page));
+            }
+            if let Some(StateMove { from, to }) = segment.state {
+                note(Store::State, to.max(from.unwrap_or(0)));
+            }
+        }
+        self.copies.iter().for_each(|copy| note(copy.store, copy.from.max(copy.to)));
+        needed
+    }
+
+    /// Panics unless every index is in range for `graph` with stores of these sizes. Kernels check no bounds.
+    pub fn assert_fits(&self, graph: &Graph, pages: PerStore<usize>) {
+        let (rows, program, needed) = (self.tokens.len(), &graph[self.program], self.pages_needed());
+        assert!((1..=graph.max_rows).contains(&rows) && self.outputs.len() <= program.max_outputs);
         assert!(self.outputs.iter().all(|output| output.start < output.end && output.end <= rows));
-        let copied = self.copies.iter().flat_map(|copy| [&copy.from, &copy.to]);
-        assert!(self.pages.iter().chain(copied).all(|&page| (page as usize) < pages));
-        let mut attends = false;
-        for op in &graph[self.program].ops {
+        assert!(Store::ALL.into_iter().all(|store| needed[store] <= pages[store]));
+        let mut used = PerStore::<bool>::default();
+        for op in &program.ops {
             match *op {
                 Op::Embed { table, .. } => {
                     let embedded = self.tokens.iter().filter(|&&token| token == EMBEDDED).count();
                     assert_eq!(self.embedded.len(), embedded * graph[table].cols);
                     assert!(self.tokens.iter().all(|&token| token == EMBEDDED || (token as usize) < graph[table].rows));
                 }
-                Op::AddPositions { table, .. } => {
-                    assert!(self.segments.iter().all(|segment| segment.end() <= graph[table].rows));
+                Op::AddPositions { table, pair_offset, .. } => {
+                    assert!(self.segments.iter().all(|segment| segment.end() + pair_offset <= graph[table].rows));
                 }
-                Op::Attention { .. } => attends = true,
-                Op::Norm { .. } | Op::Linear { .. } | Op::Pool { .. } => {}
+                Op::Attention { attention, .. } => used[graph[attention.cache].store] = true,
+                Op::Convolve { .. } | Op::DeltaRule { .. } => used[Store::State] = true,
+                Op::Norm { .. } | Op::Linear { .. } | Op::Route { .. } | Op::Combine { .. } | Op::Pool { .. } => {}
             }
         }
-        assert!(!attends || self.segments.iter().all(|segment| segment.pages.len() * PAGE_TOKENS >= segment.end()));
+        for segment in &self.segments {
+            for store in [Store::Full, Store::Window] {
+                assert!(!used[store] || self.page_table(segment, store).len() * PAGE_TOKENS >= segment.end());
+            }
+            assert!(!used[Store::State] || segment.state.is_some_and(|state| state.from != Some(state.to)));
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! Writing a program op by op. The assertions here are what lets back ends trust every size.
 
 use super::{
-    Attention, Epilogue, Graph, Linear, MatrixId, Norm, NormKind, Op, Program, ProgramId, Projection, Rows, Shape,
-    ValueId,
+    Attention, Convolution, ConvolutionForm, DeltaRule, Epilogue, Experts, Graph, Linear, MatrixId, Norm, NormKind, Op,
+    Program, ProgramId, Projection, Routing, Rows, Shape, State, StateId, Store, ValueId,
 };
 
 pub struct ProgramBuilder<'a> {
-    graph: &'a mut Graph,
+    pub graph: &'a mut Graph,
     ops: Vec<Op>,
 }
 
@@ -15,20 +15,35 @@ impl<'a> ProgramBuilder<'a> {
         Self { graph, ops: Vec::new() }
     }
 
-    pub fn embed(&mut self, table: MatrixId) -> ValueId {
-        let shape = Shape { rows: Rows::Tokens, width: self.graph[table].cols };
-        self.push(shape, |output| Op::Embed { table, output })
+    /// The ops so far.
+    pub fn ops(&self) -> &[Op] {
+        &self.ops
     }
 
-    pub fn add_positions(&mut self, value: ValueId, table: MatrixId) {
-        let shape = self.graph[value];
-        assert_eq!((shape.rows, shape.width), (Rows::Tokens, self.graph[table].cols));
-        self.ops.push(Op::AddPositions { table, value });
+    /// Goes on with ops that were written for another program.
+    pub fn repeat(&mut self, ops: &[Op]) {
+        self.ops.extend_from_slice(ops);
+    }
+
+    pub fn embed(&mut self, table: MatrixId, scale: f32) -> ValueId {
+        self.push(per_token(self.graph[table].cols), |output| Op::Embed { table, scale, output })
+    }
+
+    pub fn add_positions(&mut self, value: ValueId, table: MatrixId, pair_offset: usize) {
+        assert_eq!(self.graph[value], per_token(self.graph[table].cols));
+        self.ops.push(Op::AddPositions { table, pair_offset, value });
     }
 
     pub fn norm(&mut self, input: ValueId, norm: Norm) -> ValueId {
-        self.check_norm(input, norm);
-        self.push(self.graph[input], |output| Op::Norm { norm, input, output })
+        self.check_norm(self.graph[input].width, norm);
+        self.push(self.graph[input], |output| Op::Norm { norm, accumulate: false, input, output })
+    }
+
+    /// residual += norm(input)
+    pub fn add_norm(&mut self, residual: ValueId, input: ValueId, norm: Norm) {
+        self.check_norm(self.graph[input].width, norm);
+        assert!(residual != input && self.graph[residual] == self.graph[input]);
+        self.ops.push(Op::Norm { norm, accumulate: true, input, output: residual });
     }
 
     pub fn linear(
@@ -38,30 +53,82 @@ impl<'a> ProgramBuilder<'a> {
         projection: Projection,
         epilogue: Epilogue,
     ) -> ValueId {
-        assert_ne!(epilogue, Epilogue::Accumulate);
         if let Some(norm @ Norm { kind: NormKind::Layer { .. }, .. }) = norm {
             let normed = self.norm(input, norm);
             return self.linear(normed, None, projection, epilogue);
         }
-        let linear = Linear { norm, projection, epilogue };
-        self.push(self.product_shape(input, linear), |output| Op::Linear { linear, input, output })
+        self.push_linear(input, Linear { norm, projection, epilogue, experts: None })
     }
 
     /// residual += projection(input)
     pub fn add_linear(&mut self, residual: ValueId, input: ValueId, projection: Projection) {
-        let linear = Linear { norm: None, projection, epilogue: Epilogue::Accumulate };
-        let (product, sum) = (self.product_shape(input, linear), self.graph[residual]);
-        assert!(residual != input && (product.rows, product.width) == (sum.rows, sum.width));
+        let linear = Linear { norm: None, projection, epilogue: Epilogue::Accumulate, experts: None };
+        assert!(residual != input && self.product_shape(input, linear) == self.graph[residual]);
         self.ops.push(Op::Linear { linear, input, output: residual });
     }
 
+    pub fn expert_linear(
+        &mut self,
+        input: ValueId,
+        norm: Option<Norm>,
+        matrix: MatrixId,
+        epilogue: Epilogue,
+        experts: Experts,
+    ) -> ValueId {
+        assert_eq!(self.graph[experts.routes], per_token(experts.routing.routes_width()));
+        assert_eq!(self.graph[input].rows, Rows::Tokens);
+        let projection = Projection { matrix, bias: None };
+        self.push_linear(input, Linear { norm, projection, epilogue, experts: Some(experts) })
+    }
+
     pub fn attention(&mut self, qkv: ValueId, attention: Attention) -> ValueId {
-        let (cache, shape) = (self.graph[attention.cache], self.graph[qkv]);
-        assert!(attention.heads.is_multiple_of(cache.kv_heads));
-        assert_eq!((shape.rows, shape.width), (Rows::Tokens, (attention.heads + 2 * cache.kv_heads) * cache.head_dim));
-        assert!(attention.rope.is_none_or(|rope| 2 * self.graph[rope].frequencies.len() <= cache.head_dim));
-        let shape = Shape { rows: Rows::Tokens, width: attention.heads * cache.head_dim };
-        self.push(shape, |output| Op::Attention { attention, qkv, output })
+        let (graph, cache) = (&*self.graph, self.graph[attention.cache]);
+        assert!(attention.heads.is_multiple_of(cache.kv_heads) && attention.window != Some(0));
+        assert!(cache.store == Store::Full || cache.store == Store::Window && attention.window.is_some());
+        assert_eq!(graph[qkv], per_token(attention.input_heads(cache) * cache.head_dim));
+        assert!(attention.rope.map(|rope| &graph[rope]).is_none_or(|rope| {
+            let turns = rope.frequencies.len();
+            (1..=cache.head_dim / 2).contains(&turns) && [0, turns].contains(&rope.long_frequencies.len())
+        }));
+        assert!(attention.bias.is_none_or(|bias| graph[bias.table].len() == attention.heads * (2 * bias.reach + 1)));
+        if let Some(norm) = attention.head_norm {
+            self.check_rms_norm(2 * cache.head_dim, norm);
+        }
+        self.push(per_token(attention.heads * cache.head_dim), |output| Op::Attention { attention, qkv, output })
+    }
+
+    pub fn convolve(&mut self, input: ValueId, convolution: Convolution) -> ValueId {
+        let Convolution { state, channels, taps, weights, form } = convolution;
+        let Shape { rows, width } = self.graph[input];
+        assert!(rows == Rows::Tokens && taps >= 2 && self.graph[weights].len() == (taps + 1) * channels);
+        assert!(if form == ConvolutionForm::Gated { width == 3 * channels } else { width >= channels });
+        self.check_state(state, [1, taps - 1, channels]);
+        self.push(per_token(channels), |output| Op::Convolve { convolution, input, output })
+    }
+
+    pub fn delta_rule(&mut self, qkv: ValueId, gates: ValueId, rule: DeltaRule) -> ValueId {
+        assert_eq!(self.graph[qkv], per_token(rule.qkv_width()));
+        assert!(self.graph[gates].rows == Rows::Tokens && self.graph[gates].width >= rule.gates_width());
+        assert!(rule.value_heads.is_multiple_of(rule.key_heads));
+        assert_eq!(self.graph[rule.decay].len(), 2 * rule.value_heads);
+        self.check_rms_norm(rule.value_dim, rule.norm);
+        self.check_state(rule.state, [rule.value_heads, rule.key_dim, rule.value_dim]);
+        self.push(per_token(rule.output_width()), |output| Op::DeltaRule { rule, qkv, gates, output })
+    }
+
+    pub fn route(&mut self, logits: ValueId, routing: Routing) -> ValueId {
+        assert_eq!(self.graph[logits], per_token(routing.logits_width()));
+        assert!((1..=routing.experts).contains(&routing.choices));
+        self.push(per_token(routing.routes_width()), |routes| Op::Route { routing, logits, routes })
+    }
+
+    pub fn combine(&mut self, residual: ValueId, experts: Experts, chosen: ValueId, shared: Option<ValueId>) {
+        let (Experts { routing, routes, .. }, shape) = (experts, self.graph[residual]);
+        assert_eq!(self.graph[routes], per_token(routing.routes_width()));
+        assert!(shape.rows == Rows::Tokens && self.graph[chosen] == per_token(routing.choices * shape.width));
+        assert_eq!(shared.map(|shared| self.graph[shared]), routing.has_shared.then_some(shape));
+        assert!(chosen != residual && shared != Some(residual));
+        self.ops.push(Op::Combine { routing, routes, chosen, shared, residual });
     }
 
     pub fn pool(&mut self, input: ValueId) -> ValueId {
@@ -70,9 +137,10 @@ impl<'a> ProgramBuilder<'a> {
         self.push(Shape { rows: Rows::Outputs, width }, |output| Op::Pool { input, output })
     }
 
-    pub fn finish(self, results: &[ValueId]) -> ProgramId {
+    /// Ends a program. The next op begins another.
+    pub fn finish(&mut self, name: &'static str, results: &[ValueId], max_outputs: usize) -> ProgramId {
         assert!(results.iter().all(|&result| self.graph[result].rows == Rows::Outputs));
-        self.graph.add(Program { ops: self.ops, results: results.to_vec() })
+        self.graph.add(Program { name, ops: std::mem::take(&mut self.ops), results: results.to_vec(), max_outputs })
     }
 
     fn push(&mut self, shape: Shape, op: impl FnOnce(ValueId) -> Op) -> ValueId {
@@ -81,23 +149,43 @@ impl<'a> ProgramBuilder<'a> {
         output
     }
 
-    fn check_norm(&self, input: ValueId, norm: Norm) {
-        let width = self.graph[input].width;
+    fn push_linear(&mut self, input: ValueId, linear: Linear) -> ValueId {
+        assert_ne!(linear.epilogue, Epilogue::Accumulate);
+        self.push(self.product_shape(input, linear), |output| Op::Linear { linear, input, output })
+    }
+
+    fn check_norm(&self, width: usize, norm: Norm) {
         assert_eq!(self.graph[norm.gain].len(), width);
         if let NormKind::Layer { bias } = norm.kind {
             assert_eq!(self.graph[bias].len(), width);
         }
     }
 
+    fn check_rms_norm(&self, width: usize, norm: Norm) {
+        assert!(matches!(norm.kind, NormKind::Rms) && self.graph[norm.gain].len() == width);
+    }
+
+    fn check_state(&self, state: StateId, shape: [usize; 3]) {
+        let State { heads, rows, cols } = self.graph[state];
+        assert_eq!([heads, rows, cols], shape);
+    }
+
     fn product_shape(&self, input: ValueId, linear: Linear) -> Shape {
         let (shape, matrix) = (self.graph[input], self.graph[linear.projection.matrix]);
-        assert_eq!(shape.width, matrix.cols);
+        let choices = linear.experts.map_or(1, |experts| experts.routing.choices);
+        let inputs = if linear.experts.is_some_and(|experts| experts.own_inputs) { choices } else { 1 };
+        assert_eq!(shape.width, inputs * matrix.cols);
+        assert_eq!(matrix.experts, linear.experts.map_or(1, |experts| experts.routing.experts));
         assert_eq!(matrix.gated, matches!(linear.epilogue, Epilogue::Gate(_)));
         assert!(!matrix.gated || matrix.rows.is_multiple_of(2));
         assert!(linear.projection.bias.is_none_or(|bias| self.graph[bias].len() == matrix.rows));
         if let Some(norm) = linear.norm {
-            self.check_norm(input, norm);
+            self.check_rms_norm(matrix.cols, norm);
         }
-        Shape { rows: shape.rows, width: if matrix.gated { matrix.rows / 2 } else { matrix.rows } }
+        Shape { rows: shape.rows, width: choices * matrix.output_width() }
     }
+}
+
+fn per_token(width: usize) -> Shape {
+    Shape { rows: Rows::Tokens, width }
 }

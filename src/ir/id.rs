@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Cache, Graph, Matrix, Program, Rope, Shape};
+use super::{Cache, Graph, Matrix, Program, Rope, Shape, State};
 
 /// An index into one of a graph's lists.
 pub struct Id<T>(usize, PhantomData<fn() -> T>);
@@ -11,6 +11,7 @@ pub type MatrixId = Id<Matrix>;
 pub type VectorId = Id<Vec<f32>>;
 pub type RopeId = Id<Rope>;
 pub type CacheId = Id<Cache>;
+pub type StateId = Id<State>;
 pub type ProgramId = Id<Program>;
 pub type ValueId = Id<Shape>;
 
@@ -45,14 +46,14 @@ impl<T> std::fmt::Debug for Id<T> {
 }
 
 /// A thing that a graph keeps a list of.
-pub trait Part: Sized {
+pub trait Listed: Sized {
     fn list(graph: &Graph) -> &Vec<Self>;
     fn list_mut(graph: &mut Graph) -> &mut Vec<Self>;
 }
 
-macro_rules! parts {
+macro_rules! listed {
     ($($type:ty => $list:ident),+) => {$(
-        impl Part for $type {
+        impl Listed for $type {
             fn list(graph: &Graph) -> &Vec<Self> {
                 &graph.$list
             }
@@ -64,16 +65,17 @@ macro_rules! parts {
     )+};
 }
 
-parts!(Matrix => matrices, Vec<f32> => vectors, Rope => ropes, Cache => caches, Program => programs, Shape => values);
+listed!(Matrix => matrices, Vec<f32> => vectors, Rope => ropes, Cache => caches, State => states);
+listed!(Program => programs, Shape => values);
 
 impl Graph {
-    pub fn add<T: Part>(&mut self, part: T) -> Id<T> {
-        T::list_mut(self).push(part);
+    pub fn add<T: Listed>(&mut self, item: T) -> Id<T> {
+        T::list_mut(self).push(item);
         Id::new(T::list(self).len() - 1)
     }
 }
 
-impl<T: Part> std::ops::Index<Id<T>> for Graph {
+impl<T: Listed> std::ops::Index<Id<T>> for Graph {
     type Output = T;
 
     fn index(&self, id: Id<T>) -> &T {

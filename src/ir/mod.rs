@@ -5,15 +5,22 @@ mod builder;
 mod id;
 mod op;
 mod plan;
+mod rope;
+mod store;
 
-pub use batch::{Batch, EMBEDDED, PAGE_TOKENS, PageCopy, PageId, Segment};
+pub use batch::{Batch, EMBEDDED, PageCopy, Segment, StateMove};
 pub use builder::ProgramBuilder;
-pub use id::{CacheId, Id, MatrixId, ProgramId, RopeId, ValueId, VectorId};
-pub use op::{Activation, Attention, Epilogue, Linear, Norm, NormKind, Op, Projection};
+pub use id::{CacheId, Id, MatrixId, ProgramId, RopeId, StateId, ValueId, VectorId};
+pub use op::*;
 pub use plan::Plan;
+pub use rope::Rope;
+pub use store::{Cache, PAGE_TOKENS, PageId, Part, PerStore, State, Store};
 
 use crate::options::Kv;
 use crate::quant::Format;
+
+/// Each expert of a matrix is padded with zeros to a multiple of this many rows.
+pub const EXPERT_GRAIN: usize = 32;
 
 /// Everything that a back end needs to run a model, except the contents of its matrices.
 #[derive(Debug, Clone)]
@@ -22,31 +29,31 @@ pub struct Graph {
     pub vectors: Vec<Vec<f32>>,
     pub ropes: Vec<Rope>,
     pub caches: Vec<Cache>,
-    /// They share the weights and the activation slots.
+    pub states: Vec<State>,
+    /// They share the weights and the activation slots, and may share values.
     pub programs: Vec<Program>,
     pub values: Vec<Shape>,
-    pub limits: Limits,
+    /// The most token rows in one step.
+    pub max_rows: usize,
     pub kv: Kv,
     /// Activations must stay f32.
     pub exact: bool,
-}
-
-/// The most that one step holds.
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub rows: usize,
-    pub outputs: usize,
+    /// Canaries stand between the slots, on a back end that can check them.
+    pub has_guards: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Program {
+    pub name: &'static str,
     pub ops: Vec<Op>,
     /// What a step hands back. Each has one row for each of the batch's outputs.
     pub results: Vec<ValueId>,
+    /// The most outputs in one step.
+    pub max_outputs: usize,
 }
 
 /// Every value is a matrix of f32 whose row count alone varies from step to step.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Shape {
     pub rows: Rows,
     pub width: usize,
@@ -63,61 +70,83 @@ pub enum Rows {
 /// Weights as `[rows, cols]`: one row for each output feature, or for each entry of a table.
 #[derive(Debug, Clone, Copy)]
 pub struct Matrix {
+    /// Of each expert, without its padding.
     pub rows: usize,
     pub cols: usize,
     pub format: Format,
     /// Rows alternate between gate and up.
     pub gated: bool,
+    /// How many such matrices lie one after another. 1 but for a mixture of experts.
+    pub experts: usize,
 }
 
-/// Keys and values of one attention layer. A page id addresses the same tokens in every cache of a model.
-#[derive(Debug, Clone, Copy)]
-pub struct Cache {
-    pub kv_heads: usize,
-    pub head_dim: usize,
-}
-
-/// Rotary positions: frequency `i` turns a head's elements `i` and `i + frequencies.len()` together.
-#[derive(Debug, Clone)]
-pub struct Rope {
-    pub frequencies: Vec<f32>,
-}
-
-impl Rope {
-    /// The cosine and sine for each frequency. The angle is rounded to f32, as in training.
-    pub fn turns(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
-        self.frequencies.iter().map(move |frequency| {
-            let (sine, cosine) = (position as f32 * frequency).sin_cos();
-            [cosine, sine]
-        })
+impl Matrix {
+    pub fn new(rows: usize, cols: usize, format: Format) -> Self {
+        Self { rows, cols, format, gated: false, experts: 1 }
     }
-}
 
-impl Limits {
-    pub fn of(self, rows: Rows) -> usize {
-        match rows {
-            Rows::Tokens => self.rows,
-            Rows::Outputs => self.outputs,
-        }
+    /// From one expert's first row to the next one's.
+    pub fn expert_stride(self) -> usize {
+        if self.experts == 1 { self.rows } else { self.rows.next_multiple_of(EXPERT_GRAIN) }
+    }
+
+    pub fn stored_rows(self) -> usize {
+        self.experts * self.expert_stride()
+    }
+
+    pub fn stored_bytes(self) -> u64 {
+        self.stored_rows() as u64 * self.format.row_bytes(self.cols) as u64
+    }
+
+    /// The width of its product with one row, after the epilogue.
+    pub fn output_width(self) -> usize {
+        if self.gated { self.rows / 2 } else { self.rows }
     }
 }
 
 impl Graph {
-    pub fn new(limits: Limits, kv: Kv, exact: bool) -> Self {
+    pub fn new(max_rows: usize, kv: Kv, exact: bool) -> Self {
         Self {
             matrices: Vec::new(),
             vectors: Vec::new(),
             ropes: Vec::new(),
             caches: Vec::new(),
+            states: Vec::new(),
             programs: Vec::new(),
             values: Vec::new(),
-            limits,
+            max_rows,
             kv,
             exact,
+            has_guards: false,
         }
     }
 
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         self.programs.iter().flat_map(|program| &program.ops)
+    }
+
+    /// The most rows of this kind in a step of `program`.
+    pub fn most(&self, rows: Rows, program: &Program) -> usize {
+        match rows {
+            Rows::Tokens => self.max_rows,
+            Rows::Outputs => program.max_outputs,
+        }
+    }
+
+    /// The size of one element of a key or a value.
+    pub fn kv_bytes(&self) -> usize {
+        match self.kv {
+            Kv::F16 => 2,
+            Kv::F32 => 4,
+        }
+    }
+
+    /// The widest window over the caches of [`Store::Window`].
+    pub fn window(&self) -> Option<usize> {
+        let window = |op: &Op| match op {
+            Op::Attention { attention, .. } if self[attention.cache].store == Store::Window => attention.window,
+            _ => None,
+        };
+        self.ops().filter_map(window).max()
     }
 }

@@ -1,71 +1,94 @@
 //! The memory plan: values that are never alive together share a slot, so a step allocates nothing.
 
-use super::{Graph, ValueId};
+use std::ops::RangeInclusive;
+
+use super::{Graph, Program, ProgramId, Rows, ValueId};
 
 #[derive(Debug)]
 pub struct Plan {
-    /// The floats that each slot holds.
-    pub slot_lens: Vec<usize>,
-    slot_of: Vec<usize>,
+    pub slots: Vec<Slot>,
+    /// For each program and each value that it has.
+    places: Vec<Vec<Option<Place>>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Slot {
+    /// The floats that it holds.
+    pub len: usize,
+    /// Results live long and are small, so they are kept out of the slots of token rows.
+    rows: Rows,
+}
+
+#[derive(Debug, Clone)]
+pub struct Place {
+    pub slot: usize,
+    /// From the op that writes the value to the last that reads it. A result lives one past the last op.
+    pub ops: RangeInclusive<usize>,
 }
 
 impl Plan {
     pub fn new(graph: &Graph) -> Self {
-        const UNPLACED: usize = usize::MAX;
-        let mut plan = Self { slot_lens: Vec::new(), slot_of: vec![UNPLACED; graph.values.len()] };
-        for program in &graph.programs {
-            let mut last_use = vec![0; graph.values.len()];
-            for (index, op) in program.ops.iter().enumerate() {
-                for value in op.input().into_iter().chain([op.output()]) {
-                    last_use[value.index()] = index;
-                }
-            }
-            for result in &program.results {
-                last_use[result.index()] = program.ops.len();
-            }
+        let mut slots = Vec::new();
+        let places = graph.programs.iter().map(|program| place(graph, program, &mut slots)).collect();
+        Self { slots, places }
+    }
 
-            let mut free_from = vec![0; plan.slot_lens.len()];
-            for (index, op) in program.ops.iter().enumerate() {
-                let (value, shape) = (op.output().index(), graph[op.output()]);
-                if plan.slot_of[value] != UNPLACED {
-                    continue;
-                }
-                let len = graph.limits.of(shape.rows) * shape.width;
-                // The free slot that must grow least, and of those the smallest.
-                let free = (0..free_from.len()).filter(|&slot| free_from[slot] <= index);
-                let best = free.min_by_key(|&slot| (len.saturating_sub(plan.slot_lens[slot]), plan.slot_lens[slot]));
-                let slot = best.unwrap_or_else(|| {
-                    plan.slot_lens.push(0);
-                    free_from.push(0);
-                    free_from.len() - 1
-                });
-                plan.slot_lens[slot] = plan.slot_lens[slot].max(len);
-                plan.slot_of[value] = slot;
-                free_from[slot] = last_use[value] + 1;
-            }
+    pub fn place(&self, program: ProgramId, value: ValueId) -> &Place {
+        self.places[program.index()][value.index()].as_ref().expect("the program writes the value")
+    }
+
+    pub fn slot(&self, program: ProgramId, value: ValueId) -> usize {
+        self.place(program, value).slot
+    }
+}
+
+fn place(graph: &Graph, program: &Program, slots: &mut Vec<Slot>) -> Vec<Option<Place>> {
+    let mut last_use = vec![0; graph.values.len()];
+    for (index, op) in program.ops.iter().enumerate() {
+        for value in op.inputs().chain([op.output()]) {
+            last_use[value.index()] = index;
         }
-        plan
+    }
+    for result in &program.results {
+        last_use[result.index()] = program.ops.len();
     }
 
-    pub fn slot(&self, value: ValueId) -> usize {
-        self.slot_of[value.index()]
+    let (mut places, mut free_from) = (vec![None; graph.values.len()], vec![0; slots.len()]);
+    for (index, op) in program.ops.iter().enumerate() {
+        let (value, shape) = (op.output().index(), graph[op.output()]);
+        if places[value].is_some() {
+            continue;
+        }
+        let len = graph.most(shape.rows, program) * shape.width;
+        // The free slot that must grow least, and of those the smallest.
+        let free = (0..slots.len()).filter(|&slot| free_from[slot] <= index && slots[slot].rows == shape.rows);
+        let best = free.min_by_key(|&slot| (len.saturating_sub(slots[slot].len), slots[slot].len));
+        let slot = best.unwrap_or_else(|| {
+            slots.push(Slot { len, rows: shape.rows });
+            free_from.push(0);
+            slots.len() - 1
+        });
+        slots[slot].len = slots[slot].len.max(len);
+        places[value] = Some(Place { slot, ops: index..=last_use[value] });
+        free_from[slot] = last_use[value] + 1;
     }
+    places
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Epilogue, Limits, Matrix, ProgramBuilder, Projection};
+    use crate::ir::{Epilogue, Matrix, ProgramBuilder, Projection};
     use crate::options::Kv;
     use crate::quant::Format;
 
     #[test]
     fn depth_takes_no_more_slots_and_live_values_never_share_one() {
-        let mut graph = Graph::new(Limits { rows: 8, outputs: 2 }, Kv::F32, true);
-        let matrix = graph.add(Matrix { rows: 4, cols: 4, format: Format::F32, gated: false });
+        let mut graph = Graph::new(8, Kv::F32, true);
+        let matrix = graph.add(Matrix::new(4, 4, Format::F32));
         let projection = Projection { matrix, bias: None };
         let mut program = ProgramBuilder::new(&mut graph);
-        let residual = program.embed(matrix);
+        let residual = program.embed(matrix, 1.0);
         let mut layers = Vec::new();
         for _ in 0..50 {
             let first = program.linear(residual, None, projection, Epilogue::Store);
@@ -74,12 +97,12 @@ mod tests {
             layers.push([first, second]);
         }
         let result = program.pool(residual);
-        program.finish(&[result]);
+        let program = program.finish("test", &[result], 2);
 
         let plan = Plan::new(&graph);
-        assert_eq!(plan.slot_lens, [32, 32, 32]);
+        assert_eq!(plan.slots.iter().map(|slot| slot.len).collect::<Vec<_>>(), [32, 32, 32, 8]);
         for [first, second] in layers {
-            let mut slots = [residual, first, second].map(|value| plan.slot(value));
+            let mut slots = [residual, first, second].map(|value| plan.slot(program, value));
             slots.sort_unstable();
             assert_eq!(slots, [0, 1, 2]);
         }

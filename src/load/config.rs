@@ -10,6 +10,8 @@ use crate::error::{Error, Result, ensure, error};
 /// No real model has a size near this, and products of two such sizes can't overflow.
 const MAX_SIZE: usize = 1 << 24;
 
+const MAX_COUNT: usize = 4096;
+
 #[derive(Debug, Clone)]
 pub struct Config {
     origin: String,
@@ -48,6 +50,46 @@ impl Config {
         let size = self.get(key)?.unwrap_or(default);
         ensure!((1..=MAX_SIZE).contains(&size), BadModel, "`{key}` in {} is {size}, not 1 to {MAX_SIZE}", self.origin);
         Ok(size)
+    }
+
+    /// The number of layers, or of another thing that a model has few of.
+    pub fn count(&self, key: &str) -> Result<usize> {
+        let count = self.size(key)?;
+        ensure!(count <= MAX_COUNT, BadModel, "`{key}` in {} is {count}; the limit is {MAX_COUNT}", self.origin);
+        Ok(count)
+    }
+
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.get(key)?.unwrap_or(false))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.json.get(key).is_some_and(|value| !value.is_null())
+    }
+
+    /// Adds the keys that are absent, as a config class does. A null stays null.
+    pub fn with_defaults(&self, defaults: Value) -> Self {
+        let mut config = self.clone();
+        if let (Value::Object(keys), Value::Object(defaults)) = (&mut config.json, defaults) {
+            for (key, value) in defaults {
+                keys.entry(key).or_insert(value);
+            }
+        }
+        config
+    }
+
+    /// The keys of both. This one's win.
+    pub fn over(&self, other: &Self) -> Self {
+        self.with_defaults(other.json.clone())
+    }
+
+    /// The part that describes the language model: a multimodal model nests it.
+    pub fn text(&self) -> Result<Self> {
+        let Some(mut text) = self.section("text_config")? else { return Ok(self.clone()) };
+        if let Some(tied) = self.get::<bool>("tie_word_embeddings")? {
+            text.json["tie_word_embeddings"] = tied.into();
+        }
+        Ok(text)
     }
 
     /// A number above zero.

@@ -10,16 +10,26 @@ use crate::options::Pooling;
 
 #[derive(Debug)]
 pub struct EmbedderConfig {
-    pub pooling: Pooling,
+    /// The folder has a modules.json, so it is meant for embedding.
+    pub is_declared: bool,
+    pub pooling: Option<Pooling>,
+    pub dense: Vec<Dense>,
     /// Whether a prompt's tokens are pooled with the text's.
     pub pools_prompt: bool,
     pub normalize: bool,
     pub lower_case: bool,
     /// Counting special tokens.
-    pub max_tokens: usize,
+    pub max_tokens: Option<usize>,
     pub dimensions: Option<usize>,
     pub prompts: BTreeMap<String, String>,
     pub default_prompt: Option<String>,
+}
+
+/// A linear layer on the pooled vector.
+#[derive(Debug)]
+pub struct Dense {
+    pub folder: Folder,
+    pub config: Config,
 }
 
 #[derive(Deserialize)]
@@ -30,8 +40,7 @@ struct Module {
 }
 
 impl EmbedderConfig {
-    /// `positions` is the most tokens that the model can take.
-    pub fn read(folder: &Folder, positions: usize) -> Result<Self> {
+    pub fn read(folder: &Folder) -> Result<Self> {
         let transformer = folder.config_or_empty("sentence_bert_config.json")?;
         let general = folder.config_or_empty("config_sentence_transformers.json")?;
         // Newer versions keep the limit with the tokenizer, where 1e30 stands for none.
@@ -40,11 +49,13 @@ impl EmbedderConfig {
             limit => limit,
         };
         let mut config = Self {
-            pooling: Pooling::Mean,
+            is_declared: folder.has("modules.json"),
+            pooling: None,
+            dense: Vec::new(),
             pools_prompt: true,
             normalize: false,
             lower_case: transformer.get("do_lower_case")?.unwrap_or(false),
-            max_tokens: max_tokens.map_or(positions, |limit| (limit as usize).clamp(1, positions)),
+            max_tokens: max_tokens.map(|limit| (limit as usize).max(1)),
             dimensions: general.positive("truncate_dim")?.map(|dimensions| dimensions.ceil() as usize),
             prompts: general.get("prompts")?.unwrap_or_default(),
             default_prompt: general.get("default_prompt_name")?,
@@ -54,16 +65,20 @@ impl EmbedderConfig {
         for Module { class, path } in modules.unwrap_or_default() {
             match class.strip_prefix("sentence_transformers.").and_then(|class| class.rsplit('.').next()) {
                 Some("Transformer") if path.is_empty() => {}
-                Some("Pooling") => {
+                Some("Pooling") if config.pooling.is_none() => {
                     let pooling = folder.required_config(&format!("{path}/config.json"))?;
-                    config.pooling = read_pooling(&pooling)?;
+                    config.pooling = Some(read_pooling(&pooling)?);
                     config.pools_prompt = pooling.get("include_prompt")?.unwrap_or(true);
                 }
-                Some("Normalize") => config.normalize = true,
+                Some("Dense") if config.pooling.is_some() && !config.normalize => {
+                    let folder = folder.subfolder(&path)?;
+                    config.dense.push(Dense { config: folder.required_config("config.json")?, folder });
+                }
+                Some("Normalize") if config.pooling.is_some() => config.normalize = true,
                 _ => bail!(
                     Unsupported,
                     "modules.json in {} has the module {class} at {path:?}; inlay supports Transformer (at the top of \
-                     the folder), Pooling and Normalize",
+                     the folder), Pooling, Dense and Normalize, in that order",
                     folder.root().display()
                 ),
             }

@@ -46,6 +46,10 @@ impl Folder {
         Ok(self.root.join(name))
     }
 
+    pub fn subfolder(&self, name: &str) -> Result<Self> {
+        Ok(Self { root: self.path(name)? })
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.path(name).is_ok_and(|path| path.exists())
     }

@@ -58,7 +58,7 @@ impl GenerationConfig {
         let greedy = !samples && folder.has(FILE);
 
         let mut eos = Vec::new();
-        for config in [model, &file] {
+        for config in [model, &model.text()?, &file] {
             match config.get("eos_token_id")? {
                 Some(Tokens::One(token)) => eos.push(token),
                 Some(Tokens::Several(tokens)) => eos.extend(tokens),

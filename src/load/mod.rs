@@ -3,11 +3,13 @@
 mod checkpoint;
 mod config;
 mod embedder;
+mod fingerprint;
 mod folder;
 mod generation;
 
 pub use checkpoint::{Checkpoint, Tensor};
 pub use config::Config;
-pub use embedder::EmbedderConfig;
+pub use embedder::{Dense, EmbedderConfig};
+pub use fingerprint::Fingerprinter;
 pub use folder::Folder;
 pub use generation::GenerationConfig;

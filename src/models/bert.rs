@@ -1,84 +1,141 @@
-//! The BERT encoder: learned positions, then post-norm layers in which every token sees the whole text.
+//! BERT, RoBERTa and MPNet: learned positions, then post-norm layers in which every token sees the whole text.
 
-use super::weights::ModelWeights;
-use super::{Blueprint, Outline, STEP_ROWS, Settings, activation, lookup_program};
+use super::net::Net;
+use super::programs::{Body, Head, Stage};
+use super::scope::{Module, Scope};
+use super::{MatrixSource, activation, head_dim, labels};
 use crate::error::Result;
-use crate::ir::{Activation, Attention, Cache, Epilogue, Limits, Norm, ProgramBuilder, Projection};
-use crate::load::{Checkpoint, Config};
+use crate::ir::{Activation, Attention, Cache, DistanceBias, Epilogue, Store};
+use crate::load::Config;
+use crate::options::Pooling;
 
-struct Layer {
-    qkv: Projection,
-    attention_out: Projection,
-    attention_norm: Norm,
-    up: Projection,
-    down: Projection,
-    mlp_norm: Norm,
+#[derive(Clone, Copy, PartialEq)]
+enum Variant {
+    Bert,
+    Roberta,
+    Mpnet,
 }
 
-pub(super) fn build(config: &Config, checkpoint: &Checkpoint, settings: Settings) -> Result<Blueprint> {
-    let (vocab, hidden, inner) =
-        (config.size("vocab_size")?, config.size("hidden_size")?, config.size("intermediate_size")?);
-    let (heads, positions) = (config.size("num_attention_heads")?, config.size_or("max_position_embeddings", 512)?);
-    if !hidden.is_multiple_of(heads) {
-        return Err(config.invalid("num_attention_heads", "must divide `hidden_size`"));
-    }
+pub fn bert(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
+    build(Variant::Bert, config, scope, net)
+}
+
+/// XLM-RoBERTa too.
+pub fn roberta(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
+    build(Variant::Roberta, config, scope, net)
+}
+
+pub fn mpnet(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
+    build(Variant::Mpnet, config, scope, net)
+}
+
+fn build(variant: Variant, config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
+    let (hidden, inner, heads) =
+        (config.size("hidden_size")?, config.size("intermediate_size")?, config.size("num_attention_heads")?);
     if config.get::<String>("position_embedding_type")?.is_some_and(|kind| kind != "absolute") {
         return Err(config.unsupported("position_embedding_type", "absolute"));
     }
-    if config.get("is_decoder")? == Some(true) {
-        return Err(config.unsupported("is_decoder", "BERT as an encoder"));
+    if config.flag("is_decoder")? {
+        return Err(config.unsupported("is_decoder", "this family as an encoder"));
     }
-    let epsilon = config.positive("layer_norm_eps")?.unwrap_or(1e-12);
-    let activate = Epilogue::Activate(activation(config, Activation::Gelu)?);
-
-    // A text can't be split over steps.
-    let rows = STEP_ROWS.max(positions);
-    let mut weights = ModelWeights::new(checkpoint, settings, Limits { rows, outputs: STEP_ROWS });
-    let root = if checkpoint.has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" };
-    let embeddings = weights.vocabulary(&format!("{root}embeddings.word_embeddings"), vocab, hidden)?;
-    // Every token of a single text has type 0, so that type's row is added to each position's.
-    let table =
-        |name: &str, rows: usize| checkpoint.tensor(&format!("{root}embeddings.{name}.weight"), &[rows, hidden]);
-    let first_type = table("token_type_embeddings", config.size_or("type_vocab_size", 2)?)?.row_values(0);
-    let by_position = table("position_embeddings", positions)?;
-    let typed =
-        |position| by_position.row_values(position).iter().zip(&first_type).map(|(place, kind)| place + kind).collect();
-    let position_table = weights.computed_table((0..positions).map(typed).collect());
-    let embedding_norm = weights.layer_norm(&format!("{root}embeddings.LayerNorm"), hidden, epsilon)?;
-    let layer = |index: usize| {
-        let scope = format!("{root}encoder.layer.{index}");
-        let qkv = [("attention.self.query", hidden), ("attention.self.key", hidden), ("attention.self.value", hidden)];
-        Ok(Layer {
-            qkv: weights.linear(&scope, &qkv, hidden, true)?,
-            attention_out: weights.linear(&scope, &[("attention.output.dense", hidden)], hidden, true)?,
-            attention_norm: weights.layer_norm(&format!("{scope}.attention.output.LayerNorm"), hidden, epsilon)?,
-            up: weights.linear(&scope, &[("intermediate.dense", inner)], hidden, true)?,
-            down: weights.linear(&scope, &[("output.dense", hidden)], inner, true)?,
-            mlp_norm: weights.layer_norm(&format!("{scope}.output.LayerNorm"), hidden, epsilon)?,
-        })
+    let (epsilon, labels) = (config.positive("layer_norm_eps")?.unwrap_or(1e-12), labels(config)?);
+    let activate = Epilogue::Activate(activation(config, "hidden_act", Activation::Gelu)?);
+    let [query, key, value, out, attention_norm] = match variant {
+        Variant::Mpnet => ["attn.q", "attn.k", "attn.v", "attn.o", "LayerNorm"],
+        Variant::Bert | Variant::Roberta => {
+            ["self.query", "self.key", "self.value", "output.dense", "output.LayerNorm"]
+        }
     };
-    let layers: Vec<_> = (0..config.size("num_hidden_layers")?).map(layer).collect::<Result<_>>()?;
+
+    let root = scope.root(&["", "bert.", "roberta.", "mpnet."], "embeddings.word_embeddings.weight");
+    let embeddings = net.vocabulary(root.table("embeddings.word_embeddings", config.size("vocab_size")?, hidden)?);
+    let mut x = net.program.embed(embeddings, 1.0);
+    let (positions, table) = position_table(variant, config, &root.at("embeddings"), labels.is_some())?;
+    let pair_offset = table.rows - positions;
+    net.add_positions(x, table, pair_offset);
+    x = net.norm(x, root.layer_norm("embeddings.LayerNorm", hidden, epsilon, true)?);
+
     // Keys and values are needed only within their layer, so all layers share one cache.
-    let head_dim = hidden / heads;
-    let cache = weights.graph.add(Cache { kv_heads: heads, head_dim });
-    let attention = Attention { cache, heads, rope: None, scale: (head_dim as f32).sqrt().recip(), causal: false };
-
-    let mut program = ProgramBuilder::new(&mut weights.graph);
-    let mut x = program.embed(embeddings);
-    program.add_positions(x, position_table);
-    x = program.norm(x, embedding_norm);
-    for layer in &layers {
-        let qkv = program.linear(x, None, layer.qkv, Epilogue::Store);
-        let attended = program.attention(qkv, attention);
-        program.add_linear(x, attended, layer.attention_out);
-        x = program.norm(x, layer.attention_norm);
-        let widened = program.linear(x, None, layer.up, activate);
-        program.add_linear(x, widened, layer.down);
-        x = program.norm(x, layer.mlp_norm);
+    let head_dim = head_dim(config, "hidden_size", "num_attention_heads")?;
+    let cache = net.graph().add(Cache { kv_heads: heads, head_dim, store: Store::Full });
+    let bias = (variant == Variant::Mpnet).then(|| distance_bias(config, &root, net)).transpose()?;
+    let attention = Attention { causal: false, bias, ..Attention::new(cache, heads, (head_dim as f32).sqrt().recip()) };
+    for index in 0..config.count("num_hidden_layers")? {
+        let layer = root.at("encoder.layer").at(index);
+        let square = |name| layer.at("attention").linear(name, hidden, hidden, true);
+        let qkv = net.linear(x, None, Module::stacked([square(query)?, square(key)?, square(value)?]), Epilogue::Store);
+        let attended = net.program.attention(qkv, attention);
+        net.add_linear(x, attended, square(out)?);
+        x = net.norm(x, layer.at("attention").layer_norm(attention_norm, hidden, epsilon, true)?);
+        let widened = net.linear(x, None, layer.linear("intermediate.dense", inner, hidden, true)?, activate);
+        net.add_linear(x, widened, layer.linear("output.dense", hidden, inner, true)?);
+        x = net.norm(x, layer.layer_norm("output.LayerNorm", hidden, epsilon, true)?);
+        net.end_layer(x);
     }
-    let pooled = program.pool(x);
-    let forward = program.finish(&[pooled]);
 
-    let lookup = lookup_program(&mut weights.graph, embeddings);
-    Ok(weights.finish(Outline { is_decoder: false, vocab, hidden, layers: layers.len(), positions, forward, lookup }))
+    let head = labels.map(|labels| {
+        let (pooler, last) = match variant {
+            Variant::Bert => (root.at("pooler"), "classifier"),
+            Variant::Roberta | Variant::Mpnet => (scope.at("classifier"), "classifier.out_proj"),
+        };
+        let stages = vec![
+            Stage {
+                norm: None,
+                module: pooler.linear("dense", hidden, hidden, true)?,
+                activation: Some(Activation::Tanh { cap: 1.0 }),
+            },
+            Stage { norm: None, module: scope.linear(last, labels, hidden, true)?, activation: None },
+        ];
+        Ok(Head::Labels { pooling: Pooling::Cls, stages })
+    });
+    let head = head.transpose()?.unwrap_or(Head::None);
+    Ok(Body { embeddings, output: x, final_norm: None, positions, long_from: None, is_causal: false, head })
+}
+
+/// The number of positions, and their rows with the first token type's added. If the model tells the texts of a pair
+/// apart, the same rows follow with the second type's.
+fn position_table(
+    variant: Variant,
+    config: &Config,
+    scope: &Scope<'_>,
+    takes_pairs: bool,
+) -> Result<(usize, MatrixSource)> {
+    let (hidden, rows) = (config.size("hidden_size")?, config.size_or("max_position_embeddings", 512)?);
+    // Positions count on from the padding token's id.
+    let first = match variant {
+        Variant::Bert => 0,
+        Variant::Roberta => config.get::<u16>("pad_token_id")?.map_or(1, usize::from) + 1,
+        Variant::Mpnet => 2,
+    };
+    if first >= rows {
+        return Err(config.invalid("max_position_embeddings", &format!("must be over {first}")));
+    }
+    let places = scope.values("position_embeddings.weight", &[rows, hidden])?;
+    let types = match variant {
+        Variant::Mpnet => vec![0.0; hidden],
+        _ => scope.values("token_type_embeddings.weight", &[config.size_or("type_vocab_size", 2)?, hidden])?,
+    };
+    let types = types.chunks(hidden).take(if takes_pairs && variant == Variant::Bert { 2 } else { 1 });
+    let table = types
+        .flat_map(|kind| places[first * hidden..].iter().zip(kind.iter().cycle()).map(|(place, kind)| place + kind));
+    Ok((rows - first, MatrixSource::computed(table.collect(), hidden)))
+}
+
+/// MPNet has a bucket for each distance up to 8, then wider and wider ones up to 128, in each direction.
+fn distance_bias(config: &Config, root: &Scope<'_>, net: &mut Net<'_>) -> Result<DistanceBias> {
+    const REACH: usize = 128;
+    const BUCKETS: usize = 32;
+    if config.size_or("relative_attention_num_buckets", BUCKETS)? != BUCKETS {
+        return Err(config.unsupported("relative_attention_num_buckets", "32"));
+    }
+    let heads = config.size("num_attention_heads")?;
+    let weights = root.values("encoder.relative_attention_bias.weight", &[BUCKETS, heads])?;
+    let bucket = |entry: usize| {
+        let distance = entry.abs_diff(REACH);
+        // Two buckets for each doubling: 8 + ⌊2 log₂(distance / 8)⌋.
+        let near = if distance < 8 { distance } else { (distance.pow(2).ilog2() as usize + 2).min(15) };
+        near + if entry > REACH { BUCKETS / 2 } else { 0 }
+    };
+    let entries = (0..heads).flat_map(|head| (0..=2 * REACH).map(move |entry| bucket(entry) * heads + head));
+    Ok(DistanceBias { table: net.graph().add(entries.map(|index| weights[index]).collect::<Vec<_>>()), reach: REACH })
 }

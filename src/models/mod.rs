@@ -1,31 +1,66 @@
-//! One file for each family of models. Each turns a config and a checkpoint into a graph.
+//! The families of models. Each turns a config and a checkpoint into a graph; `docs/models.md` says how to add one.
 
 mod bert;
+mod decoder;
+mod experts;
+mod gemma3;
+mod gpt2;
+mod lfm2;
 mod llama;
+mod modernbert;
+mod net;
+mod programs;
+mod qwen;
+mod qwen3_5;
 mod rope;
-mod weights;
+mod scope;
+mod source;
 
-pub use weights::MatrixSource;
+use std::collections::BTreeMap;
+
+use decoder::Decoder;
+use net::Net;
+use programs::Body;
+pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_ROWS};
+use scope::Scope;
+pub use source::MatrixSource;
 
 use crate::error::Result;
-use crate::ir::{Activation, Graph, MatrixId, ProgramBuilder, ProgramId};
-use crate::load::{Checkpoint, Config, Folder};
+use crate::ir::{Activation, Graph};
+use crate::load::{Checkpoint, Config, EmbedderConfig};
 use crate::options::{Kv, ModelOptions, Precision, Weights};
 
+#[derive(Clone, Copy)]
+enum Family {
+    /// A variant of the common decoder, described by data.
+    Decoder(fn(&Config) -> Result<Decoder>),
+    /// One that writes its own layers.
+    Other(fn(&Config, &Scope<'_>, &mut Net<'_>) -> Result<Body>),
+}
+
 /// By `model_type`.
-const FAMILIES: [(&str, Build); 2] = [("llama", llama::build), ("bert", bert::build)];
-
-type Build = fn(&Config, &Checkpoint, Settings) -> Result<Blueprint>;
-
-/// The rows of one step: enough to use a GPU well, and few enough to keep activations small.
-const STEP_ROWS: usize = 512;
-
-/// The rows of logits in one step.
-const STEP_LOGITS: usize = 64;
-
-/// The results of a forward program. An encoder has only the first.
-pub const HIDDEN: usize = 0;
-pub const LOGITS: usize = 1;
+const FAMILIES: &[(&str, Family)] = &[
+    ("bert", Family::Other(bert::bert)),
+    ("ernie4_5", Family::Decoder(llama::ernie4_5)),
+    ("gemma3", Family::Decoder(gemma3::multimodal)),
+    ("gemma3_text", Family::Decoder(gemma3::text)),
+    ("gpt2", Family::Other(gpt2::build)),
+    ("lfm2", Family::Decoder(lfm2::describe)),
+    ("llama", Family::Decoder(llama::llama)),
+    ("mistral", Family::Decoder(llama::mistral)),
+    ("modernbert", Family::Other(modernbert::build)),
+    ("mpnet", Family::Other(bert::mpnet)),
+    ("phi3", Family::Decoder(llama::phi3)),
+    ("qwen2", Family::Decoder(qwen::qwen2)),
+    ("qwen3", Family::Decoder(qwen::qwen3)),
+    ("qwen3_5", Family::Decoder(qwen3_5::dense)),
+    ("qwen3_5_moe", Family::Decoder(qwen3_5::sparse)),
+    ("qwen3_5_moe_text", Family::Decoder(qwen3_5::sparse)),
+    ("qwen3_5_text", Family::Decoder(qwen3_5::dense)),
+    ("qwen3_moe", Family::Decoder(qwen::qwen3_moe)),
+    ("roberta", Family::Other(bert::roberta)),
+    ("xlm-roberta", Family::Other(bert::roberta)),
+];
 
 /// A model before its matrices are loaded.
 pub struct Blueprint {
@@ -33,61 +68,66 @@ pub struct Blueprint {
     /// One for each of the graph's matrices.
     pub sources: Vec<MatrixSource>,
     pub outline: Outline,
+    pub checkpoint: Checkpoint,
 }
 
-/// What the engine needs to know of a model.
-#[derive(Debug, Clone, Copy)]
-pub struct Outline {
-    /// It predicts tokens one by one. Otherwise it reads a whole text in one step.
-    pub is_decoder: bool,
-    pub vocab: usize,
-    pub hidden: usize,
-    pub layers: usize,
-    pub positions: usize,
-    pub forward: ProgramId,
-    /// Gives the embedding of each token.
-    pub lookup: ProgramId,
-}
-
-/// The model's options, with their defaults filled in.
-#[derive(Clone, Copy)]
-struct Settings {
-    weights: Weights,
-    kv: Kv,
-    exact: bool,
-}
-
-pub fn build(folder: &Folder, config: &Config, options: &ModelOptions) -> Result<Blueprint> {
-    let family: String = config.require("model_type")?;
-    let Some((_, build)) = FAMILIES.iter().find(|(name, _)| *name == family) else {
-        return Err(config.unsupported("model_type", &FAMILIES.map(|(name, _)| name).join(", ")));
+/// `open` is called once the config is known to be of use.
+pub fn build(
+    config: &Config,
+    embedder: &EmbedderConfig,
+    options: &ModelOptions,
+    open: impl FnOnce() -> Result<Checkpoint>,
+) -> Result<Blueprint> {
+    let name: String = config.require("model_type")?;
+    let Some(&(_, family)) = FAMILIES.iter().find(|(known, _)| *known == name) else {
+        let names: Vec<_> = FAMILIES.iter().map(|(name, _)| *name).collect();
+        return Err(config.unsupported("model_type", &names.join(", ")));
     };
-    if config.section("quantization_config")?.is_some() {
+    let text = config.text()?;
+    if let Some(config) = [config, &text].into_iter().find(|config| config.has("quantization_config")) {
         return Err(config.unsupported("quantization_config", "float weights, which the option `weights` can quantise"));
     }
     let exact = options.precision == Some(Precision::Exact);
     let kv = options.kv.unwrap_or(if exact { Kv::F32 } else { Kv::F16 });
-    build(
-        config,
-        &Checkpoint::open(folder)?,
-        Settings { weights: options.weights.unwrap_or(Weights::Stored), kv, exact },
-    )
+    let mut graph = Graph { has_guards: options.guards.unwrap_or(false), ..Graph::new(STEP_ROWS, kv, exact) };
+
+    let checkpoint = open()?;
+    let (scope, mut net) = (Scope::new(&checkpoint), Net::new(&mut graph, options.weights.unwrap_or(Weights::Stored)));
+    let body = match family {
+        Family::Decoder(describe) => describe(&text)?.build(&scope, &mut net)?,
+        Family::Other(build) => build(&text, &scope, &mut net)?,
+    };
+    let outline = programs::finish(&mut net, body, &scope, embedder)?;
+    let sources = net.sources;
+    Ok(Blueprint { graph, sources, outline, checkpoint })
 }
 
-fn activation(config: &Config, default: Activation) -> Result<Activation> {
-    match config.get::<String>("hidden_act")?.as_deref() {
+fn activation(config: &Config, key: &str, default: Activation) -> Result<Activation> {
+    match config.get::<String>(key)?.as_deref() {
         None => Ok(default),
         Some("silu" | "swish") => Ok(Activation::Silu),
         Some("gelu") => Ok(Activation::Gelu),
         Some("gelu_new" | "gelu_pytorch_tanh") => Ok(Activation::GeluTanh),
         Some("relu") => Ok(Activation::Relu),
-        Some(_) => Err(config.unsupported("hidden_act", "silu, gelu, gelu_new, gelu_pytorch_tanh, relu")),
+        Some(_) => Err(config.unsupported(key, "silu, gelu, gelu_new, gelu_pytorch_tanh, relu")),
     }
 }
 
-fn lookup_program(graph: &mut Graph, table: MatrixId) -> ProgramId {
-    let mut program = ProgramBuilder::new(graph);
-    let rows = program.embed(table);
-    let result = program.pool(rows);
-    program.finish(&[result])
+/// The width of a head, where heads divide the hidden state between them.
+fn head_dim(config: &Config, hidden_key: &str, heads_key: &str) -> Result<usize> {
+    let (hidden, heads) = (config.size(hidden_key)?, config.size(heads_key)?);
+    match hidden.is_multiple_of(heads) {
+        true => Ok(hidden / heads),
+        false => Err(config.invalid(heads_key, &format!("must divide `{hidden_key}`"))),
+    }
+}
+
+/// The number of labels, if the checkpoint classifies texts or pairs of them.
+fn labels(config: &Config) -> Result<Option<usize>> {
+    let classes: Vec<String> = config.get("architectures")?.unwrap_or_default();
+    if !classes.iter().any(|class| class.ends_with("ForSequenceClassification")) {
+        return Ok(None);
+    }
+    let named = config.get::<BTreeMap<String, serde_json::Value>>("id2label")?.map_or(2, |labels| labels.len());
+    config.size_or("num_labels", named).map(Some)
 }

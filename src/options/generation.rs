@@ -1,7 +1,7 @@
 //! The options of sampling, generation and chat.
 
 use super::schema::{self, Fields, Json, Key, Kind, Value, choices, option_set};
-use super::{MAX_COUNT, OptionSet};
+use super::{MAX_COUNT, OptionSet, PRIORITIES};
 use crate::error::{Result, bail, error};
 
 choices! {
@@ -80,6 +80,8 @@ option_set! {
         overflow: Overflow,
         /// Goes on with the session's last generation, under the options that it had. Default: 0.
         resume: bool,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
     }
 }
 

@@ -10,6 +10,7 @@ use schema::{choices, option_set};
 use crate::error::Result;
 
 const MAX_COUNT: i64 = i32::MAX as i64;
+const PRIORITIES: std::ops::RangeInclusive<i64> = -1000..=1000;
 
 choices! {
     /// Where models run.
@@ -100,6 +101,16 @@ choices! {
 }
 
 choices! {
+    /// What a snapshot holds.
+    SnapshotKind {
+        /// Everything, so that restoring it runs nothing.
+        Full = "full",
+        /// Only the tokens and the transcript. Restoring it runs the tokens again.
+        Compact = "compact",
+    }
+}
+
+choices! {
     /// How a text's token vectors become one vector.
     Pooling {
         /// Their mean.
@@ -124,6 +135,10 @@ option_set! {
         drive: Drive,
         /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
         cpu_kernels: CpuKernels,
+        /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
+        gpu_slice_us: i64 = 100..=MAX_COUNT,
+        /// The most bytes for weights, activations and caches. Idle sessions make way within it. Default: no limit.
+        memory_limit: i64 = 1..=i64::MAX,
     }
 }
 
@@ -136,6 +151,28 @@ option_set! {
         precision: Precision,
         /// How the KV cache is held. Default: f16, or f32 when precision is exact.
         kv: Kv,
+        /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
+        guards: bool,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
+    }
+}
+
+option_set! {
+    /// Options of [`plan`](crate::plan).
+    PlanOptions with model: ModelOptions {
+        /// The tokens of the session to plan for. Default: the model's own limit.
+        context: i64 = 1..=MAX_COUNT,
+        /// The CPU threads to plan for. Default: the physical cores that the process may use.
+        threads: i64 = 1..=1024,
+    }
+}
+
+option_set! {
+    /// Options of a job that has no others.
+    JobOptions {
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
     }
 }
 
@@ -144,6 +181,8 @@ option_set! {
     SessionOptions {
         /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
         context: i64 = 1..=MAX_COUNT,
+        /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
+        prefix_cache: bool,
     }
 }
 
@@ -152,17 +191,29 @@ option_set! {
     DecodeOptions {
         /// The rows whose logits and hidden state are kept. Default: last.
         outputs: Outputs,
+        /// Also keeps each layer's output at the last position. Default: 0.
+        trace: bool,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
     }
 }
 
 option_set! {
     /// Options of [`Session::snapshot`](crate::Session::snapshot).
-    SnapshotOptions {}
+    SnapshotOptions {
+        /// What it holds. Default: full.
+        kind: SnapshotKind,
+    }
 }
 
 option_set! {
     /// Options of [`Session::restore`](crate::Session::restore).
-    RestoreOptions {}
+    RestoreOptions {
+        /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+        replay: bool,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
+    }
 }
 
 option_set! {
@@ -182,12 +233,24 @@ option_set! {
         prompt_name: String,
         /// Scales each vector to length 1. Default: the model's, or 0.
         normalize: bool,
-        /// How token vectors become one vector. Default: the model's, or mean.
+        /// How token vectors become one vector. Default: the model's; else mean, or last for a decoder.
         pooling: Pooling,
         /// Keeps only this many leading dimensions, before normalising. Default: all.
         dimensions: i64 = 1..=MAX_COUNT,
         /// Cuts a text that is longer than the model's limit; 0 refuses it. Default: 1.
         truncate: bool,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
+    }
+}
+
+option_set! {
+    /// Options of [`Model::rerank`](crate::Model::rerank).
+    RerankOptions {
+        /// Cuts a pair that is longer than the model's limit, its longer text first; 0 refuses it. Default: 1.
+        truncate: bool,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
     }
 }
 

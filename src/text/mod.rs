@@ -11,6 +11,7 @@ mod stream;
 mod tags;
 mod tokenizer;
 mod tools;
+mod vocabulary;
 
 pub use chat::{ChatTemplate, Prompt};
 pub use messages::{Message, message, parse_messages};

@@ -3,12 +3,24 @@
 use std::collections::BTreeMap;
 
 use tokenizers::{AddedVocabulary, Model, OffsetType, PreTokenizer};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::check_length;
+use super::{check_length, vocabulary};
 use crate::error::{Error, Result, error};
 use crate::load::Folder;
 
 const FILE: &str = "tokenizer.json";
+
+/// Stands for a whole text.
+const MARK: u32 = u32::MAX;
+
+/// How two texts are joined for a cross-encoder.
+pub struct PairLayout {
+    /// The tokens before, between and after them.
+    pub around: [Vec<i32>; 3],
+    /// The tokens that have the first text's type, if that text is one token.
+    pub first_kind: usize,
+}
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -17,6 +29,9 @@ pub struct Tokenizer {
     /// What the tokenizer puts before a text, and after it.
     pub prefix: Vec<i32>,
     pub suffix: Vec<i32>,
+    pub pair: PairLayout,
+    /// Two tokenizers with the same digest mean the same by each token. Snapshots store it.
+    pub digest: u64,
     /// By role, such as `eos_token`.
     pub named_tokens: BTreeMap<String, String>,
     vocab: usize,
@@ -25,9 +40,16 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// `None` if the folder has no tokenizer.
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
-        let Some(json) = folder.text(FILE)? else { return Ok(None) };
-        let damaged =
-            |cause| error!(BadModel, "{FILE} in {} is not valid ({cause}): download it again", folder.root().display());
+        let (origin, json) = match folder.text(FILE)? {
+            Some(json) => (FILE, json),
+            None => match vocabulary::tokenizer_json(folder)? {
+                Some(json) => ("the vocabulary", json.to_string()),
+                None => return Ok(None),
+            },
+        };
+        let damaged = |cause| {
+            error!(BadModel, "{origin} in {} is not valid ({cause}): download it again", folder.root().display())
+        };
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(damaged)?;
         // These are left over from training. Batches are packed, and limits come from the model.
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
@@ -36,16 +58,18 @@ impl Tokenizer {
 
         // Whatever the post-processor puts around one marked token is what it puts around any text.
         let marked =
-            tokenizers::Encoding::from_tokens(vec![tokenizers::Token::new(u32::MAX, String::new(), (0, 0))], 0);
-        let wrapped = inner.post_process(marked, None, true).map_err(damaged)?;
-        let mut sides =
-            wrapped.get_ids().split(|&id| id == u32::MAX).map(|ids| ids.iter().map(|&id| id as i32).collect());
-        let (prefix, suffix) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+            |kind| tokenizers::Encoding::from_tokens(vec![tokenizers::Token::new(MARK, String::new(), (0, 0))], kind);
+        let [prefix, suffix] = around_marks(&inner.post_process(marked(0), None, true).map_err(damaged)?);
+        let pair = inner.post_process(marked(0), Some(marked(1)), true).map_err(damaged)?;
+        let first_kind = pair.get_type_ids().iter().take_while(|&&kind| kind == 0).count();
+        let pair = PairLayout { around: around_marks(&pair), first_kind };
         Ok(Some(Self {
+            digest: digest(&inner),
             inner,
             with_special,
             prefix,
             suffix,
+            pair,
             named_tokens: read_named_tokens(folder)?,
             vocab: usize::MAX,
         }))
@@ -103,7 +127,7 @@ impl Tokenizer {
         self.checked(encoding.get_ids().iter().map(|&id| id as i32).collect())
     }
 
-    fn checked(&self, tokens: Vec<i32>) -> Result<Vec<i32>> {
+    pub fn checked(&self, tokens: Vec<i32>) -> Result<Vec<i32>> {
         match tokens.iter().find(|&&token| token as usize >= self.vocab) {
             Some(token) => Err(error!(
                 BadModel,
@@ -112,6 +136,18 @@ impl Tokenizer {
             None => Ok(tokens),
         }
     }
+}
+
+fn digest(tokenizer: &tokenizers::Tokenizer) -> u64 {
+    let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder().keys();
+    let end = added.map(|&id| id.saturating_add(1)).fold(tokenizer.get_vocab_size(false) as u32, u32::max).min(1 << 24);
+    let hashes = (0..end).filter_map(|id| Some(xxh3_64_with_seed(tokenizer.id_to_token(id)?.as_bytes(), id.into())));
+    hashes.fold(0, u64::wrapping_add)
+}
+
+fn around_marks<const N: usize>(encoding: &tokenizers::Encoding) -> [Vec<i32>; N] {
+    let mut runs = encoding.get_ids().split(|&id| id == MARK);
+    std::array::from_fn(|_| bytemuck::cast_slice(runs.next().unwrap_or_default()).to_vec())
 }
 
 fn failed(cause: tokenizers::Error) -> Error {

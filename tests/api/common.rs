@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use inlay::options::*;
-use inlay::{Job, Model, Runtime, Session, Status, Token};
+use inlay::{Job, Model, Runtime, Session, Snapshot, Status, Token};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -41,17 +41,46 @@ pub fn tiny_llama(runtime: &Runtime) -> Model {
     runtime.load(data("tiny-llama"), &exact()).unwrap()
 }
 
+/// One decoder for each kind of state: attention, sliding windows beside attention, and recurrent layers beside it.
+pub const KINDS: [&str; 3] = ["decoders/qwen2", "decoders/gemma3", "decoders/qwen3_5"];
+
+pub fn load(runtime: &Runtime, fixture: &str) -> Model {
+    runtime.load(data(fixture), &exact()).unwrap()
+}
+
+/// The folders in a folder of fixtures.
+pub fn fixtures(kind: &str) -> Vec<String> {
+    let entries = fs::read_dir(data(kind)).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<_> = entries.map(|name| format!("{kind}/{name}")).collect();
+    names.sort();
+    assert!(!names.is_empty());
+    names
+}
+
+/// A session has the logits of a fresh prefill: bit for bit on the CPU, and within tolerance on a GPU.
+#[track_caller]
+pub fn assert_as_fresh(model: &Model, session: &Session, tokens: &[Token]) {
+    assert_eq!(session.tokens(), tokens);
+    let (actual, fresh) = (session.logits().unwrap(), self::session(model, tokens).logits().unwrap());
+    let last_row = &actual[actual.len() - fresh.len()..];
+    match model.info().backend {
+        Backend::Cpu => assert!(last_row == fresh),
+        _ => assert!(relative_error(last_row, &fresh) < 1e-4),
+    }
+}
+
+/// It works everything out for itself.
 pub fn session(model: &Model, tokens: &[Token]) -> Session {
-    let session = model.session(&Default::default()).unwrap();
+    let session = model.session(&SessionOptions::default().prefix_cache(false)).unwrap();
     if !tokens.is_empty() {
         session.decode(tokens, &Default::default()).unwrap();
     }
     session
 }
 
-/// Tokens of tiny-llama's that aren't special, and differ with `seed`.
+/// Tokens that every fixture has, that aren't special, and differ with `seed`.
 pub fn some_tokens(count: usize, seed: usize) -> Vec<Token> {
-    (0..count).map(|index| (3 + (index * index * 31 + index * 7 + seed * 101) % 397) as Token).collect()
+    (0..count).map(|index| (3 + (index * index * 31 + index * 7 + seed * 101) % 127) as Token).collect()
 }
 
 pub fn greedy(max_tokens: i64) -> GenerateOptions {
@@ -60,6 +89,24 @@ pub fn greedy(max_tokens: i64) -> GenerateOptions {
 
 pub fn seeded(max_tokens: i64, seed: i64) -> GenerateOptions {
     greedy(max_tokens).sampling(SampleOptions::default().seed(seed))
+}
+
+/// Reads it in chunks, as into a save file.
+pub fn bytes_of(snapshot: &Snapshot) -> Vec<u8> {
+    let mut bytes = vec![0; snapshot.size() as usize];
+    for (offset, chunk) in (0..).step_by(10_007).zip(bytes.chunks_mut(10_007)) {
+        assert_eq!(snapshot.read(offset, chunk).unwrap(), chunk.len());
+    }
+    assert_eq!(snapshot.read(bytes.len() as u64, &mut [0; 4]).unwrap(), 0);
+    bytes
+}
+
+pub fn from_bytes(runtime: &Runtime, bytes: &[u8]) -> Snapshot {
+    let snapshot = runtime.create_snapshot(bytes.len() as u64).unwrap();
+    for (index, chunk) in bytes.chunks(9001).enumerate().rev() {
+        snapshot.write(9001 * index as u64, chunk).unwrap();
+    }
+    snapshot
 }
 
 /// Waits for a job, and gives its result.

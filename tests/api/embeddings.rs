@@ -1,5 +1,6 @@
 //! Encoders against sentence-transformers (`tests/reference`), and the options of embedding.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use inlay::options::*;
@@ -27,29 +28,89 @@ fn assert_matches_reference(runtime: &Runtime, folder: &Path, references: &str, 
         );
         assert_eq!(embeddings.values.len(), group.len() * embeddings.dimensions);
         for ((case, expected), actual) in group.iter().zip(embeddings.values.chunks(embeddings.dimensions)) {
-            assert!(cosine(actual, expected) > 0.9999 && relative_error(actual, expected) < 0.01, "{case}");
+            assert!(
+                cosine(actual, expected) > 0.9999 && relative_error(actual, expected) < 0.01,
+                "{references}: {case}"
+            );
             worst = worst.min(cosine(actual, expected));
+        }
+    }
+    let options_of = |case: &serde_json::Value| {
+        case["prompt_name"].as_str().map(|name| EmbedOptions::default().prompt_name(name)).unwrap_or_default()
+    };
+    let vectors_of = |key: &str| read_floats(&data(references).join(field::<String>(&gold[key], "vectors_bin")));
+    if let Some(index) = gold["token_case"]["case"].as_u64() {
+        let (case, expected) = (cases[index as usize].0, vectors_of("token_case"));
+        let tokens = model.embed_tokens(&["a", case["text"].as_str().unwrap()], &options_of(case)).unwrap();
+        assert_eq!(tokens.offsets[2] * tokens.dimensions, tokens.values.len());
+        assert!(
+            relative_error(&tokens.values[tokens.offsets[1] * tokens.dimensions..], &expected) < 1e-4,
+            "{references}"
+        );
+    }
+    if let Some(dimensions) = gold["shortened"]["dimensions"].as_i64() {
+        for ((case, _), expected) in cases.iter().zip(vectors_of("shortened").chunks(dimensions as usize)) {
+            let actual = embed(&model, &[case["text"].as_str().unwrap()], options_of(case).dimensions(dimensions));
+            assert!(cosine(&actual, expected) > 0.9999, "{references}: {case}");
         }
     }
     println!("{references} on {}: worst cosine {worst:.8}", model.info().device);
 }
 
-#[test]
-fn tiny_bert_matches_sentence_transformers_on_each_cpu_tier() {
-    cpu_tiers().for_each(|runtime| assert_matches_reference(&runtime, &data("tiny-bert"), "tiny-bert", &exact()));
+fn assert_each_family_matches(runtime: &Runtime) {
+    for name in fixtures("encoders").iter().map(String::as_str).chain(["tiny-bert"]) {
+        assert_matches_reference(runtime, &data(name), name, &exact());
+    }
 }
 
 #[test]
-fn tiny_bert_matches_sentence_transformers_on_gpu() {
+fn each_family_matches_sentence_transformers_on_each_cpu_tier() {
+    cpu_tiers().for_each(|runtime| assert_each_family_matches(&runtime));
+}
+
+#[test]
+fn each_family_matches_sentence_transformers_on_gpu() {
     let Some(runtime) = gpu() else { return };
-    assert_matches_reference(&runtime, &data("tiny-bert"), "tiny-bert", &exact());
+    assert_each_family_matches(&runtime);
 }
 
 #[test]
-fn minilm_matches_sentence_transformers_on_cpu() {
-    let Some(folder) = hub_model(MINILM) else { return };
-    assert_matches_reference(&cpu(), &folder, "minilm-l6", &exact());
-    assert_matches_reference(&cpu(), &folder, "minilm-l6", &Default::default());
+fn real_encoders_match_sentence_transformers_on_cpu() {
+    let models = [
+        (MINILM, "minilm-l6"),
+        ("sentence-transformers/all-mpnet-base-v2", "mpnet-base"),
+        ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "multilingual-minilm"),
+        ("intfloat/e5-small-v2", "e5-small"),
+    ];
+    for (id, references) in models {
+        let Some(folder) = hub_model(id) else { return };
+        assert_matches_reference(&cpu(), &folder, references, &Default::default());
+    }
+}
+
+#[test]
+fn a_folder_with_only_vocab_txt_means_the_same() {
+    let vocab: BTreeMap<String, usize> = field(&read_json(&data("tiny-bert/tokenizer.json"))["model"], "vocab");
+    let by_id: BTreeMap<_, _> = vocab.into_iter().map(|(token, id)| (id, token + "\r\n")).collect();
+    let folder =
+        Scratch::of("tiny-bert").remove("tokenizer.json").write("vocab.txt", by_id.into_values().collect::<String>());
+    assert_matches_reference(&cpu(), folder.0.path(), "tiny-bert", &exact());
+}
+
+#[test]
+fn a_decoder_embeds_a_text_of_several_steps_as_its_hidden_states() {
+    let runtime = cpu();
+    let (model, text) = (tiny_llama(&runtime), &std::fs::read_to_string(data("prose.txt")).unwrap()[..1600]);
+    let (tokens, whole) = (model.tokenize(text, &Default::default()).unwrap(), session(&model, &[]));
+    assert!((513..1024).contains(&tokens.len()), "{}", tokens.len());
+    whole.decode(&tokens, &DecodeOptions::default().outputs(Outputs::All)).unwrap();
+    let (hidden, width) = (whole.hidden().unwrap(), model.info().hidden_size);
+
+    assert!(model.embed_tokens(&[text], &Default::default()).unwrap().values == hidden);
+    assert!(embed(&model, &["a", text], Default::default())[width..] == hidden[hidden.len() - width..]);
+    let mean: Vec<_> =
+        (0..width).map(|col| hidden[col..].iter().step_by(width).sum::<f32>() / tokens.len() as f32).collect();
+    assert!(relative_error(&embed(&model, &[text], EmbedOptions::default().pooling(Pooling::Mean)), &mean) < 1e-5);
 }
 
 #[test]
@@ -95,7 +156,7 @@ fn options_override_the_models_files() {
 #[test]
 fn any_number_of_texts_gives_the_bits_that_each_gives_alone() {
     let runtime = cpu();
-    let model = runtime.load(data("tiny-bert"), &Default::default()).unwrap();
+    let model = runtime.load(data("encoders/xlm-roberta"), &Default::default()).unwrap();
     let kinds = ["", "a", "the river runs past the town", &"many words and ".repeat(30)];
     let alone: Vec<_> = kinds.iter().flat_map(|text| embed(&model, &[text], EmbedOptions::default())).collect();
     assert!(embed(&model, &kinds.repeat(400), EmbedOptions::default()) == alone.repeat(400));
@@ -111,13 +172,24 @@ fn what_cannot_be_done_is_refused() {
     assert_refused(refusal(EmbedOptions::default().dimensions(41)), Status::InvalidArgument, "only 40");
     assert_refused(refusal(EmbedOptions::default().prompt_name("passage")), Status::InvalidArgument, "query");
     assert_refused(model.session(&Default::default()), Status::Unsupported, "encoder");
-    assert_refused(tiny_llama(&runtime).embed(&["text"], &Default::default()), Status::Unsupported, "decoder");
-
-    let dense = json!([{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]);
     assert_refused(
-        Scratch::of("tiny-bert").write("modules.json", dense.to_string()).load(&runtime),
+        load(&runtime, "encoders/qwen3-embedding").session(&Default::default()),
         Status::Unsupported,
-        "Dense",
+        "encoder",
+    );
+    assert_refused(
+        model.embed_tokens(&["a"], &EmbedOptions::default().pooling(Pooling::Cls)),
+        Status::InvalidArgument,
+        "pooled",
+    );
+    let residual = Scratch::of("encoders/xlm-roberta").set("2_Dense/config.json", json!({"use_residual": true}));
+    assert_refused(residual.load(&runtime), Status::Unsupported, "use_residual");
+
+    let unknown = json!([{"path": "2_LSTM", "type": "sentence_transformers.models.LSTM"}]);
+    assert_refused(
+        Scratch::of("tiny-bert").write("modules.json", unknown.to_string()).load(&runtime),
+        Status::Unsupported,
+        "LSTM",
     );
     let max_pooling = Scratch::of("tiny-bert").set("1_Pooling/config.json", json!({"pooling_mode_max_tokens": true}));
     assert_refused(max_pooling.load(&runtime), Status::Unsupported, "pooling_mode_max_tokens");

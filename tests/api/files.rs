@@ -18,6 +18,10 @@ fn configured(changes: serde_json::Value) -> Scratch {
     Scratch::of("tiny-llama").set("config.json", changes)
 }
 
+fn changed(family: &str, changes: serde_json::Value) -> Scratch {
+    Scratch::of(&format!("decoders/{family}")).set("config.json", changes)
+}
+
 #[test]
 fn other_spellings_of_a_folder_give_the_same_logits() {
     let runtime = cpu();
@@ -45,7 +49,9 @@ fn other_spellings_of_a_folder_give_the_same_logits() {
     let unaligned = Scratch::of("tiny-llama").write(SHARD, shard);
 
     let stray = Scratch::of("tiny-llama").write("model.safetensors", "not in the index");
-    for folder in [older, windows, unaligned, stray] {
+    let nested = json!({"model_type": "llama", "text_config": read_json(&data("tiny-llama/config.json"))});
+    let nested = Scratch::of("tiny-llama").write("config.json", nested.to_string());
+    for folder in [nested, older, windows, unaligned, stray] {
         assert!(logits(folder.load(&runtime)) == expected);
     }
 }
@@ -99,7 +105,13 @@ fn each_broken_folder_has_its_own_message() {
         (configured(json!({"num_key_value_heads": 4})), Status::BadModel, "must divide"),
         (configured(json!({"vocab_size": 1u64 << 40})), Status::BadModel, "`vocab_size`"),
         (configured(json!({"intermediate_size": 161})), Status::BadModel, "[161, 96]"),
-        (configured(json!({"num_hidden_layers": 1_000_000})), Status::BadModel, "model.layers.2."),
+        (configured(json!({"num_hidden_layers": 3})), Status::BadModel, "model.layers.2."),
+        (configured(json!({"num_hidden_layers": 1_000_000})), Status::BadModel, "the limit is 4096"),
+        (configured(json!({"partial_rotary_factor": 0.5})), Status::Unsupported, "partial_rotary_factor"),
+        (changed("gemma3", json!({"layer_types": ["full_attention"]})), Status::BadModel, "each of 3 layers"),
+        (changed("lfm2", json!({"layer_types": ["conv", "mamba", "conv"]})), Status::Unsupported, "mamba"),
+        (changed("phi3", json!({"partial_rotary_factor": 0.5})), Status::BadModel, "`short_factor`"),
+        (changed("qwen3-moe", json!({"num_experts_per_tok": 999})), Status::BadModel, "`num_experts_per_tok`"),
     ];
     for (folder, status, words) in cases {
         assert_refused(folder.load(&runtime), status, words);

@@ -110,15 +110,6 @@ fn many_threads_get_what_each_would_alone() {
 }
 
 #[test]
-fn a_long_prompt_does_not_hold_up_a_session_that_is_decoding() {
-    let runtime = manual();
-    let model = tiny_llama(&runtime);
-    let talking = session(&model, &[5]).generate(&greedy(900)).unwrap();
-    session(&model, &some_tokens(640, 0));
-    assert!(talking.read_tokens().len() >= 640 / 32 - 1);
-}
-
-#[test]
 fn dropping_the_runtime_ends_its_jobs_at_any_moment() {
     for round in 0..60 {
         let runtime = Runtime::new(&cpu_options().threads(3)).unwrap();

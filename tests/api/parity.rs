@@ -10,35 +10,72 @@ use crate::support::{SMOLLM2, data, hub_model};
 
 fn assert_matches_transformers(runtime: &Runtime, folder: &Path, references: &str) {
     let (model, gold) = (runtime.load(folder, &exact()).unwrap(), read_json(&data(references).join("gold.json")));
-    let session = session(&model, &field::<Vec<Token>>(&gold, "prompt_ids"));
+    let session = session(&model, &[]);
+    session.decode(&field::<Vec<Token>>(&gold, "prompt_ids"), &DecodeOptions::default().trace(true)).unwrap();
+    let (trace, layers) = (session.trace().unwrap(), gold["layer_hidden"].as_array().unwrap());
+    assert_eq!(trace.len(), layers.len() * model.info().hidden_size);
+    for (index, (output, layer)) in trace.chunks(model.info().hidden_size).zip(layers).enumerate() {
+        let norm = output.iter().map(|value| value * value).sum::<f32>().sqrt();
+        assert!((norm / field::<f32>(layer, "norm") - 1.0).abs() < 1e-4, "{references}, layer {index}");
+    }
     let (logits, expected) =
         (session.logits().unwrap(), read_floats(&data(references).join(field::<String>(&gold, "last_logits_bin"))));
     let (cosine, error) = (cosine(&logits, &expected), relative_error(&logits, &expected));
     println!("{references} on {}: cosine {cosine:.10}, relative error {error:.1e}", model.info().device);
-    assert!(cosine > 0.9999 && error < 1e-4);
+    assert!(cosine > 0.9999 && error < 1e-4, "{references}");
     assert!(relative_error(&session.hidden().unwrap(), &field::<Vec<f32>>(&gold, "last_hidden")) < 1e-4);
     assert_eq!(
         session.sample(&SampleOptions::default().temperature(0)).unwrap(),
         field::<Token>(&gold, "prefill_argmax")
     );
-    assert_eq!(finish(&session.generate(&greedy(24)).unwrap())["tokens"], gold["continuation"]);
+    assert_eq!(finish(&session.generate(&greedy(24)).unwrap())["tokens"], gold["continuation"], "{references}");
+}
+
+fn assert_each_family_matches(runtime: &Runtime) {
+    for name in fixtures("decoders").iter().map(String::as_str).chain(["tiny-llama"]) {
+        assert_matches_transformers(runtime, &data(name), name);
+    }
 }
 
 #[test]
-fn tiny_llama_matches_transformers_on_each_cpu_tier() {
-    cpu_tiers().for_each(|runtime| assert_matches_transformers(&runtime, &data("tiny-llama"), "tiny-llama"));
+fn each_family_matches_transformers_on_each_cpu_tier() {
+    cpu_tiers().for_each(|runtime| assert_each_family_matches(&runtime));
 }
 
 #[test]
-fn tiny_llama_matches_transformers_on_gpu() {
+fn each_family_matches_transformers_on_gpu() {
     let Some(runtime) = gpu() else { return };
-    assert_matches_transformers(&runtime, &data("tiny-llama"), "tiny-llama");
+    assert_each_family_matches(&runtime);
 }
 
 #[test]
-fn smollm2_matches_transformers_on_cpu() {
-    let Some(folder) = hub_model(SMOLLM2) else { return };
-    assert_matches_transformers(&cpu(), &folder, "smollm2-135m");
+fn real_decoders_match_transformers_on_cpu() {
+    let models = [
+        (SMOLLM2, "smollm2-135m"),
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", "smollm2-360m"),
+        ("openai-community/gpt2", "gpt2"),
+    ];
+    for (id, references) in models {
+        let Some(folder) = hub_model(id) else { return };
+        assert_matches_transformers(&cpu(), &folder, references);
+    }
+}
+
+#[test]
+fn each_family_stays_close_when_quantised() {
+    let runtime = cpu();
+    for name in fixtures("decoders") {
+        let [exact, rounded] = [exact(), ModelOptions::default().weights(Weights::Q8_0)].map(|options| {
+            let session = session(&runtime.load(data(&name), &options).unwrap(), &[]);
+            session.decode(&some_tokens(100, 0), &DecodeOptions::default().outputs(Outputs::All)).unwrap();
+            session.logits().unwrap()
+        });
+        // The median, because rounding may tip a router between two experts at a position.
+        let rows = exact.chunks(exact.len() / 100).zip(rounded.chunks(exact.len() / 100));
+        let mut cosines: Vec<_> = rows.map(|(exact, rounded)| cosine(exact, rounded)).collect();
+        cosines.sort_by(f64::total_cmp);
+        assert!(exact != rounded && cosines[50] > 0.99, "{name}: {}", cosines[50]);
+    }
 }
 
 #[test]

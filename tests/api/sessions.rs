@@ -6,21 +6,10 @@ use inlay::options::*;
 use inlay::{Model, Runtime, Session, Status, Token};
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use serde_json::json;
 
 use crate::common::*;
 use crate::support::data;
-
-/// Bit for bit on the CPU, and within tolerance on a GPU.
-#[track_caller]
-fn assert_as_fresh(model: &Model, session: &Session, tokens: &[Token]) {
-    assert_eq!(session.tokens(), tokens);
-    let (actual, fresh) = (session.logits().unwrap(), crate::common::session(model, tokens).logits().unwrap());
-    let last_row = &actual[actual.len() - fresh.len()..];
-    match model.info().backend {
-        Backend::Cpu => assert!(last_row == fresh),
-        _ => assert!(relative_error(last_row, &fresh) < 1e-4),
-    }
-}
 
 fn assert_any_chunking_and_batch_agree(model: &Model) {
     // More than one step holds, and more sessions than one step has logits for.
@@ -57,53 +46,133 @@ fn any_chunking_and_batch_agree_on_gpu() {
     assert_any_chunking_and_batch_agree(&tiny_llama(&runtime));
 }
 
-/// Random decodes, forks, rewinds, snapshots, restores and cancellations on sessions that share pages.
-fn assert_random_use_stays_right(runtime: &Runtime, rounds: usize) {
-    let model = tiny_llama(runtime);
+/// Random decodes, forks, rewinds, snapshots, restores, cancellations and releases on sessions that share pages.
+fn assert_random_use_stays_right(runtime: &Runtime, model: &Model, rounds: usize) {
     let mut random = SplitMix64::seed_from_u64(5);
     let mut below = |bound: usize| random.next_u32() as usize % bound;
-    let mut sessions: Vec<_> =
-        (0..4).map(|seed| some_tokens(40, seed)).map(|tokens| (session(&model, &tokens), tokens)).collect();
+    let sharing = |tokens: Vec<Token>| {
+        let session = model.session(&Default::default()).unwrap();
+        session.decode(&tokens, &Default::default()).unwrap();
+        (session, tokens)
+    };
+    let mut sessions: Vec<_> = (0..4).map(|seed| sharing(some_tokens(40, seed))).collect();
     let mut saved = (sessions[0].0.snapshot(&Default::default()).unwrap(), sessions[0].1.clone());
     for round in 0..rounds {
         let (index, other) = (below(4), below(4));
         let (session, tokens) = &mut sessions[index];
-        let more = some_tokens(1 + below(3) * below(20), round);
-        match below(8) {
+        let more = some_tokens(1 + below(4) * below(50), round);
+        match below(11) {
             0 => sessions[other] = (session.fork(&Default::default()).unwrap(), tokens.clone()),
-            1 => saved = (session.snapshot(&Default::default()).unwrap(), tokens.clone()),
+            1 => sessions[other] = sharing(tokens[..1 + below(tokens.len())].to_vec()),
             2 => {
-                session.restore(&saved.0, &Default::default()).unwrap();
-                tokens.clone_from(&saved.1);
+                let kind = [SnapshotKind::Full, SnapshotKind::Compact][below(4) / 3];
+                let snapshot = session.snapshot(&SnapshotOptions::default().kind(kind)).unwrap();
+                saved =
+                    (if below(2) == 0 { snapshot } else { from_bytes(runtime, &bytes_of(&snapshot)) }, tokens.clone());
             }
             3 => {
-                tokens.truncate(1 + below(tokens.len()));
+                let job = session.restore_async(&saved.0, &Default::default()).unwrap();
+                runtime.step(Duration::from_micros(below(400) as u64));
+                job.cancel();
+                if job.wait(None).is_ok() {
+                    tokens.clone_from(&saved.1);
+                }
+            }
+            choice if choice == 4 || tokens.len() + more.len() > 500 => {
+                tokens.truncate(tokens.len() - below(tokens.len()) * below(4) / 3);
                 session.rewind(tokens.len()).unwrap();
             }
-            4 => {
+            5 => {
                 let job = session.decode_async(&more, &Default::default()).unwrap();
-                runtime.step(Duration::from_micros(below(200) as u64));
+                runtime.step(Duration::from_micros(below(400) as u64));
                 job.cancel();
                 tokens.extend(job.wait(None).map_or(&[][..], |_| &more));
             }
             _ => {
+                // Another session rides in the same steps, and is cancelled or not.
+                let rider = session.fork(&Default::default()).unwrap();
+                let _riding = rider.decode_async(&some_tokens(1 + below(9), 0), &Default::default());
                 session.decode(&more, &Default::default()).unwrap();
                 tokens.extend(more);
             }
         }
-        assert_as_fresh(&model, &sessions[index].0, &sessions[index].1);
+        assert_as_fresh(model, &sessions[index].0, &sessions[index].1);
     }
+    assert!(model.cache_bytes() > 0);
+    drop((sessions, saved));
+    assert_eq!(model.cache_bytes(), 0);
 }
 
 #[test]
 fn random_use_stays_right_on_cpu() {
-    assert_random_use_stays_right(&manual(), 600);
+    let runtime = manual();
+    for name in KINDS.into_iter().chain(["decoders/mistral", "decoders/lfm2", "decoders/phi3", "decoders/qwen3_5-moe"])
+    {
+        assert_random_use_stays_right(&runtime, &load(&runtime, name), 400);
+    }
+}
+
+#[test]
+fn random_use_stays_right_while_sessions_are_evicted() {
+    for name in KINDS {
+        let plan = inlay::plan(data(name), &PlanOptions::default().model(exact()).threads(1)).unwrap().cpu;
+        let limit = plan.weight_bytes + plan.activation_bytes + 2 * plan.session_bytes;
+        let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
+        assert_random_use_stays_right(&runtime, &load(&runtime, name), 300);
+        assert!(runtime.memory_bytes() <= limit);
+    }
 }
 
 #[test]
 fn random_use_stays_right_on_gpu() {
     let Some(runtime) = gpu() else { return };
-    assert_random_use_stays_right(&runtime, 150);
+    for name in KINDS {
+        assert_random_use_stays_right(&runtime, &load(&runtime, name), 50);
+    }
+}
+
+#[test]
+fn rewinding_to_each_length_gives_the_logits_of_that_prefix() {
+    let (runtime, tokens) = (manual(), some_tokens(330, 6));
+    for name in KINDS.into_iter().chain(["decoders/mistral", "decoders/lfm2"]) {
+        let model = load(&runtime, name);
+        let (whole, vocab) = (session(&model, &[]), model.info().vocab_size);
+        whole.decode(&tokens, &DecodeOptions::default().outputs(Outputs::All)).unwrap();
+        for (index, expected) in whole.logits().unwrap().chunks(vocab).enumerate() {
+            let fork = whole.fork(&Default::default()).unwrap();
+            fork.rewind(index + 1).unwrap();
+            assert!(fork.logits().unwrap().ends_with(expected), "{name} at {}", index + 1);
+        }
+    }
+}
+
+#[test]
+fn going_back_a_little_runs_only_the_tokens_after_a_checkpoint() {
+    let runtime = manual();
+    let long = |name: &str| Scratch::of(name).set("config.json", json!({"max_position_embeddings": 9000}));
+    for name in ["decoders/qwen3_5", "decoders/mistral"] {
+        let model = long(name).load(&runtime).unwrap();
+        let whole = session(&model, &some_tokens(8000, 0));
+        // Checkpoints are few, and farther apart the farther back they are.
+        for (back, most_replayed) in [(1, 512), (100, 512), (1000, 4000)] {
+            let fork = whole.fork(&Default::default()).unwrap();
+            let job = fork.rewind_async(8000 - back).unwrap();
+            let replayed = finish(&job)["tokens_run"].as_u64().unwrap();
+            assert!((1..=most_replayed).contains(&replayed), "{name}: {replayed} tokens to go back {back}");
+        }
+    }
+}
+
+#[test]
+fn a_window_gives_its_old_pages_back() {
+    let runtime = manual();
+    let model = Scratch::of("decoders/mistral")
+        .set("config.json", json!({"max_position_embeddings": 9000}))
+        .load(&runtime)
+        .unwrap();
+    let plan = inlay::plan(data("decoders/mistral"), &PlanOptions::default().model(exact())).unwrap();
+    let _long = session(&model, &some_tokens(8000, 0));
+    assert!(model.cache_bytes() < 800 * plan.cpu.window_bytes_per_token);
 }
 
 #[test]
@@ -169,7 +238,7 @@ fn a_refused_call_changes_nothing() {
     assert_refused(small.rewind(61), Status::InvalidArgument, "has 60");
     assert_refused(small.fork(&SessionOptions::default().context(59)), Status::ContextFull, "59");
     assert_refused(restore(session(&model, &some_tokens(65, 0))), Status::ContextFull, "65");
-    assert_refused(restore(session(&tiny_llama(&runtime), &tokens)), Status::WrongModel, "another");
+    assert_refused(restore(session(&load(&runtime, KINDS[0]), &tokens)), Status::WrongModel, "another tokenizer");
     assert_refused(model.session(&SessionOptions::default().context(1025)), Status::InvalidArgument, "1024");
     assert_as_fresh(&model, &small, &tokens);
 

@@ -55,7 +55,43 @@ static void a_long_text_is_cut_or_refused(void) {
           IL_ERR_CONTEXT_FULL, "48");
 }
 
+static void token_vectors_begin_with_the_pooled_one(void) {
+    /* tiny-bert pools the first token. */
+    float rows[(2 + 23) * DIMENSIONS], async[COUNT(rows)], pooled[DIMENSIONS];
+    size_t offsets[3] = {0}, length = 0;
+    il_job job;
+    OK(il_embed_tokens(background.bert, TEXTS, NULL, 2, IL_DEFAULTS, NULL, 0, &length, offsets, NULL, &error));
+    CHECK(length == COUNT(rows) && offsets[1] == 2 && offsets[2] == 2 + 23);
+    OK(il_embed_tokens(background.bert, TEXTS, NULL, 2, IL_DEFAULTS, rows, COUNT(rows), &length, NULL, NULL, &error));
+    OK(il_embed(background.bert, TEXTS + 1, NULL, 1, IL_DEFAULTS, pooled, DIMENSIONS, &length, NULL, &error));
+    CHECK(memcmp(rows + 2 * DIMENSIONS, pooled, sizeof pooled) == 0);
+
+    OK(il_embed_tokens_async(background.bert, TEXTS, NULL, 2, IL_DEFAULTS, &job, &error));
+    OK(il_job_wait(job, -1, NULL, &error));
+    OK(il_job_read_floats(job, async, COUNT(async), &length, &error));
+    CHECK(memcmp(async, rows, sizeof rows) == 0 && result_has(job, "\"offsets\":[0,2,25]"));
+}
+
+static void reranking_gives_each_label_of_each_document(void) {
+    il_model model = load(background.runtime, reranker_folder);
+    float logits[TEXT_COUNT * 3], async[COUNT(logits)];
+    int32_t counts[TEXT_COUNT] = {0};
+    size_t length = 0;
+    il_job job;
+    OK(il_rerank(model, "ferry", 5, TEXTS, NULL, TEXT_COUNT, IL_DEFAULTS, logits, COUNT(logits), &length, counts,
+                 &error));
+    CHECK(length == COUNT(logits) && 4 < counts[0] && counts[0] < counts[1] && logits[0] != logits[3]);
+    OK(il_rerank_async(model, "ferry", 5, TEXTS, NULL, TEXT_COUNT, IL_DEFAULTS, &job, &error));
+    OK(il_job_wait(job, -1, NULL, &error));
+    OK(il_job_read_floats(job, async, COUNT(async), &length, &error));
+    CHECK(memcmp(async, logits, sizeof logits) == 0);
+    FAILS(il_rerank(background.bert, "", 0, TEXTS, NULL, 1, IL_DEFAULTS, NULL, 0, &length, NULL, &error),
+          IL_ERR_UNSUPPORTED, "cross-encoder");
+}
+
 void test_embed(void) {
+    token_vectors_begin_with_the_pooled_one();
+    reranking_gives_each_label_of_each_document();
     blocking_and_async_match_the_reference();
     a_shortened_vector_is_normalised();
     a_long_text_is_cut_or_refused();

@@ -38,7 +38,7 @@ typedef struct {
 extern il_error error;
 /* `prompt_ids` of tiny-llama/gold.json. */
 extern const il_token PROMPT[PROMPT_LENGTH];
-extern char llama_folder[], bert_folder[];
+extern char llama_folder[], bert_folder[], reranker_folder[];
 /* One is driven in the background. The other is manual, so its jobs stay where a test leaves them. */
 extern Fixture background, manual;
 
@@ -74,7 +74,9 @@ void test_handles(void);
 void test_jobs(void);
 void test_library(void);
 void test_load(void);
+void test_memory(void);
 void test_options(void);
+void test_saves(void);
 void test_session(void);
 void test_threads(void);
 

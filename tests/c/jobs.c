@@ -99,7 +99,24 @@ static void a_cancelled_generation_keeps_what_it_streamed(void) {
     CHECK(state_of(session).count == expected.count + 2);
 }
 
+static void nothing_advances_while_it_is_paused(void) {
+    il_session session = prompted(manual.llama, 4);
+    il_job job;
+    int32_t done = 1;
+    OK(il_generate(session, greedy(2), &job, &error));
+    OK(il_runtime_pause(manual.runtime, &error));
+    OK(il_job_wait(job, 20, &done, &error));
+    CHECK(done == 0);
+    OK(il_job_pause(job, &error));
+    OK(il_runtime_resume(manual.runtime, &error));
+    OK(il_job_wait(job, 20, &done, &error));
+    CHECK(done == 0 && state_of(session).count == 4);
+    OK(il_job_resume(job, &error));
+    finish(job);
+}
+
 void test_jobs(void) {
+    nothing_advances_while_it_is_paused();
     manual_jobs_advance_only_when_stepped(1);
     manual_jobs_advance_only_when_stepped(2);
     a_session_runs_one_job_at_a_time();

@@ -5,7 +5,7 @@
 #include "harness.h"
 
 il_error error;
-char llama_folder[4096], bert_folder[4096];
+char llama_folder[4096], bert_folder[4096], reranker_folder[4096];
 Fixture background, manual;
 
 static int passed, failed;
@@ -45,6 +45,7 @@ int main(int argc, char **argv) {
     }
     snprintf(llama_folder, sizeof llama_folder, "%s/tiny-llama", argv[1]);
     snprintf(bert_folder, sizeof bert_folder, "%s/tiny-bert", argv[1]);
+    snprintf(reranker_folder, sizeof reranker_folder, "%s/rerankers/xlm-roberta", argv[1]);
     background = new_fixture("background", 2);
     manual = new_fixture("manual", 1);
 
@@ -58,6 +59,8 @@ int main(int argc, char **argv) {
     test_generate();
     test_jobs();
     test_embed();
+    test_saves();
+    test_memory();
     test_threads();
     /* Apart, because these load the graphics drivers, whose leaks and warnings are not ours. */
     if (has_adapters) {

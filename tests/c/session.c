@@ -118,7 +118,8 @@ static void a_full_context_changes_nothing(il_session longer) {
     CHECK(has_state(session, &part));
 
     OK(il_session_fork(session, with_int("context", PART + 2), &fork, &error));
-    FAILS(il_say(fork, "user", "Is there room for this?", IL_NUL_TERMINATED, IL_DEFAULTS, &job, &error),
+    FAILS(il_chat(fork, "[{\"role\": \"user\", \"content\": \"Is there room for this?\"}]", IL_NUL_TERMINATED,
+                  IL_DEFAULTS, &job, &error),
           IL_ERR_CONTEXT_FULL, "22");
     CHECK(has_state(fork, &part));
     OK(il_generate(fork, greedy(10), &job, &error));

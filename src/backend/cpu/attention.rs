@@ -8,14 +8,14 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::isa::{LANES, Simd};
-use super::math::exp;
+use super::math::{exp, load_some, rms_normalize, sigmoid, store_some};
 use super::pages::{CacheElement, Pages};
 use super::product::{Inputs, Sums, add_floats};
 use super::stages::{Paused, Stages, even_part};
 use super::strips::STRIP;
 use crate::error::Result;
-use crate::ir::{Attention, Batch, Graph, Op, PAGE_TOKENS, Segment};
-use crate::memory::Arena;
+use crate::ir::{Attention, Batch, Graph, Op, PAGE_TOKENS, Segment, Store};
+use crate::memory::{Arena, Shared};
 
 const SPAN_PAGES: usize = 4;
 const SPAN: usize = SPAN_PAGES * PAGE_TOKENS;
@@ -27,7 +27,7 @@ const TILE_QUERIES: usize = 48;
 const TILE_PRODUCTS: usize = 4 << 20;
 
 /// Room for the partials of rows that are shared out between threads. Rows that don't fit are not shared out.
-const PARTIAL_FLOATS: usize = 2 << 20;
+const PARTIAL_FLOATS: usize = 768 << 10;
 
 /// Some rows of one segment against some spans of one KV head.
 struct Tile {
@@ -46,39 +46,56 @@ pub struct AttentionScratch {
     tiles: Vec<Tile>,
     /// Each row that was shared out, and where its partials start: `[KV head][span][query head]`.
     merges: Vec<(usize, usize)>,
-    partials: Arena<f32>,
-    workspaces: Arena<f32>,
+    pub partials: Arena<f32>,
+    pub workspaces: Arena<f32>,
     workspace_len: usize,
 }
 
+/// The floats of one thread's workspace, and the most tiles in an op.
+fn sizes(graph: &Graph, threads: usize) -> (usize, usize) {
+    let geometries = graph.ops().filter_map(|op| match op {
+        Op::Attention { attention, .. } => Some(Geometry::of(graph, attention)),
+        _ => None,
+    });
+    let (workspace_len, kv_heads) = geometries
+        .fold((0, 0), |(len, kv_heads), geometry| (geometry.workspace_len().max(len), geometry.kv_heads.max(kv_heads)));
+    (workspace_len, kv_heads * (graph.max_rows + threads))
+}
+
 impl AttentionScratch {
+    pub fn footprint(graph: &Graph, threads: usize) -> u64 {
+        let (workspace_len, tiles) = sizes(graph, threads);
+        let turns: usize = graph.ropes.iter().map(|rope| 8 * rope.frequencies.len()).sum();
+        let lists = graph.max_rows * (turns + 32) + tiles * size_of::<Tile>();
+        Arena::<f32>::footprint(PARTIAL_FLOATS) + Arena::<f32>::footprint(threads * workspace_len) + lists as u64
+    }
+
     pub fn new(graph: &Graph, threads: usize) -> Result<Self> {
-        let geometries = graph.ops().filter_map(|op| match op {
-            Op::Attention { attention, .. } => Some(Geometry::of(graph, attention)),
-            _ => None,
-        });
-        let workspace_len = geometries.map(Geometry::workspace_len).max().unwrap_or(0);
+        let (workspace_len, tiles) = sizes(graph, threads);
         Ok(Self {
-            turns: graph.ropes.iter().map(|rope| vec![0.0; graph.limits.rows * 2 * rope.frequencies.len()]).collect(),
-            page_runs: Vec::with_capacity(graph.limits.rows),
-            tiles: Vec::with_capacity(graph.limits.rows),
-            merges: Vec::with_capacity(graph.limits.rows),
+            turns: graph.ropes.iter().map(|rope| vec![0.0; graph.max_rows * 2 * rope.frequencies.len()]).collect(),
+            page_runs: Vec::with_capacity(graph.max_rows),
+            tiles: Vec::with_capacity(tiles),
+            merges: Vec::with_capacity(graph.max_rows),
             partials: Arena::new(PARTIAL_FLOATS)?,
             workspaces: Arena::new(threads * workspace_len)?,
             workspace_len,
         })
     }
 
-    /// Works out what all of a step's attention ops share.
-    pub fn begin(&mut self, graph: &Graph, batch: &Batch) {
+    /// Works out the turns of some rows, which all of a step's attention ops share.
+    pub fn turn(&mut self, graph: &Graph, batch: &Batch, rows: Range<usize>) {
         for (rope, turns) in graph.ropes.iter().zip(&mut self.turns) {
             let half = rope.frequencies.len();
-            for (position, turns) in batch.positions().zip(turns.chunks_mut(2 * half)) {
-                for (index, [cosine, sine]) in rope.turns(position).enumerate() {
+            for (row, turns) in rows.clone().zip(turns[rows.start * 2 * half..].chunks_mut(2 * half)) {
+                for (index, [cosine, sine]) in batch.turns(rope, row).enumerate() {
                     (turns[index], turns[half + index]) = (cosine, sine);
                 }
             }
         }
+    }
+
+    pub fn begin(&mut self, batch: &Batch) {
         self.page_runs.clear();
         for segment in &batch.segments {
             let mut row = segment.rows.start;
@@ -98,17 +115,17 @@ impl AttentionScratch {
         self.merges.clear();
         let mut partials = 0;
         for segment in &batch.segments {
-            let spans = segment.end().div_ceil(SPAN);
-            let row_products = 2 * group * dim * segment.end();
+            let last_sees = attention.visible(segment, segment.rows.end - 1);
+            let (first_span, spans) = (last_sees.start / SPAN, spans_of(&last_sees).len());
+            let row_products = 2 * group * dim * last_sees.len();
             let row_partials = kv_heads * spans * group * geometry.partial_len();
             // A lone row waits for memory, and takes as long as several would.
             let parts = (8 * row_products).div_ceil(TILE_PRODUCTS).next_multiple_of(threads).min(spans);
             if segment.rows.len() == 1 && parts > 1 && partials + row_partials <= PARTIAL_FLOATS {
-                self.tiles.extend((0..parts * kv_heads).map(|index| Tile {
-                    rows: segment.rows.clone(),
-                    kv_head: index % kv_heads,
-                    spans: even_part(spans, parts, index / kv_heads),
-                    partials: Some(partials),
+                self.tiles.extend((0..parts * kv_heads).map(|index| {
+                    let part = even_part(spans, parts, index / kv_heads);
+                    let spans = first_span + part.start..first_span + part.end;
+                    Tile { rows: segment.rows.clone(), kv_head: index % kv_heads, spans, partials: Some(partials) }
                 }));
                 self.merges.push((segment.rows.start, partials));
                 partials += row_partials;
@@ -119,12 +136,22 @@ impl AttentionScratch {
                 // The last rows see most, so they go first and the threads finish together.
                 self.tiles.extend(segment.rows.clone().step_by(tile_rows).rev().map(|first| {
                     let rows = first..segment.rows.end.min(first + tile_rows);
-                    let spans = 0..segment.visible(rows.end - 1, attention.causal).div_ceil(SPAN);
+                    let spans = spans_of(&visible_to_any(attention, segment, &rows));
                     Tile { rows, kv_head, spans, partials: None }
                 }));
             }
         }
     }
+}
+
+#[inline(always)]
+fn spans_of(positions: &Range<usize>) -> Range<usize> {
+    positions.start / SPAN..positions.end.div_ceil(SPAN)
+}
+
+#[inline(always)]
+fn visible_to_any(attention: &Attention, segment: &Segment, rows: &Range<usize>) -> Range<usize> {
+    attention.visible(segment, rows.start).start..attention.visible(segment, rows.end - 1).end
 }
 
 #[derive(Clone, Copy)]
@@ -135,13 +162,16 @@ struct Geometry {
     dim: usize,
     /// Strips in a value.
     strips: usize,
+    input_heads: usize,
+    store: Store,
 }
 
 impl Geometry {
     fn of(graph: &Graph, attention: &Attention) -> Self {
         let cache = graph[attention.cache];
         let (kv_heads, dim) = (cache.kv_heads, cache.head_dim);
-        Self { kv_heads, group: attention.heads / kv_heads, dim, strips: dim.div_ceil(STRIP) }
+        let (group, input_heads) = (attention.heads / kv_heads, attention.input_heads(cache));
+        Self { kv_heads, group, dim, strips: dim.div_ceil(STRIP), input_heads, store: cache.store }
     }
 
     fn tile_rows(self) -> usize {
@@ -181,7 +211,7 @@ pub struct AttentionOp<'a, S> {
     pub attention: Attention,
     pub batch: &'a Batch,
     pub qkv: &'a [f32],
-    pub output: &'a Arena<f32>,
+    pub output: Shared<'a, f32>,
 }
 
 impl<S: Simd> AttentionOp<'_, S> {
@@ -226,15 +256,19 @@ impl<S: Simd> AttentionOp<'_, S> {
         }
     }
 
-    /// Counts through the query heads, then the key heads, then the value heads.
+    /// Counts through the query heads, the key heads, the value heads and the gates.
     #[inline(always)]
     fn input_head(&self, geometry: Geometry, row: usize, head: usize) -> &[f32] {
-        &self.qkv[(row * (self.attention.heads + 2 * geometry.kv_heads) + head) * geometry.dim..][..geometry.dim]
+        &self.qkv[(row * geometry.input_heads + head) * geometry.dim..][..geometry.dim]
     }
 
     #[inline(always)]
     fn turned_head(&self, geometry: Geometry, row: usize, head: usize, output: &mut [f32]) {
         output.copy_from_slice(self.input_head(geometry, row, head));
+        if let Some(norm) = self.attention.head_norm {
+            let gain = &self.graph[norm.gain][if head < self.attention.heads { 0 } else { geometry.dim }..];
+            rms_normalize(self.simd, output, gain, norm.epsilon);
+        }
         let Some(rope) = self.attention.rope else { return };
         let half = self.graph[rope].frequencies.len();
         let (cosines, sines) = self.scratch.turns[rope.index()][row * 2 * half..][..2 * half].split_at(half);
@@ -247,7 +281,7 @@ impl<S: Simd> AttentionOp<'_, S> {
     #[inline(always)]
     fn write_cache<T: CacheElement>(&self, geometry: Geometry, rows: Range<usize>, thread: usize) {
         let segment = self.batch.segment_of(rows.start);
-        let page = self.batch.page_table(segment)[segment.position_of(rows.start) / PAGE_TOKENS];
+        let page = self.batch.page_table(segment, geometry.store)[segment.position_of(rows.start) / PAGE_TOKENS];
         let key = &mut self.workspace(geometry, 1, thread).queries[..geometry.dim];
         for head in 0..geometry.kv_heads {
             for row in rows.clone() {
@@ -277,15 +311,17 @@ impl<S: Simd> AttentionOp<'_, S> {
         for span in tile.spans.clone() {
             self.attend_span::<T>(geometry, tile, segment, span, &mut space);
             if let Some(start) = tile.partials {
-                let index = tile.kv_head * segment.end().div_ceil(SPAN) + span;
+                let spans = spans_of(&self.attention.visible(segment, tile.rows.start));
+                let index = tile.kv_head * spans.len() + span - spans.start;
                 // SAFETY: each span of each head has its own place, and belongs to one tile.
                 unsafe { self.scratch.partials.part(start + index * group * len, group * len) }
                     .copy_from_slice(space.span);
                 continue;
             }
             for (index, (merged, partial)) in space.merged.chunks_mut(len).zip(space.span.chunks(len)).enumerate() {
-                if span * SPAN < segment.visible(tile.rows.start + index / group, self.attention.causal) {
-                    merge(self.simd, merged, partial, span);
+                let spans = spans_of(&self.attention.visible(segment, tile.rows.start + index / group));
+                if spans.contains(&span) {
+                    merge(self.simd, merged, partial, span == spans.start);
                 }
             }
         }
@@ -311,16 +347,30 @@ impl<S: Simd> AttentionOp<'_, S> {
         span: usize,
         space: &mut Workspace<'_>,
     ) {
-        let (simd, causal, queries) = (self.simd, self.attention.causal, tile.rows.len() * geometry.group);
-        let tokens = SPAN.min(segment.visible(tile.rows.end - 1, causal) - span * SPAN);
-        let pages = tokens.div_ceil(PAGE_TOKENS);
-        let table = &self.batch.page_table(segment)[span * SPAN_PAGES..];
+        let (simd, queries) = (self.simd, tile.rows.len() * geometry.group);
+        // Pages that a window has passed are gone.
+        let seen = visible_to_any(&self.attention, segment, &tile.rows);
+        let first_page = (span * SPAN_PAGES).max(seen.start / PAGE_TOKENS);
+        let start = first_page * PAGE_TOKENS;
+        let tokens = seen.end.min((span + 1) * SPAN) - start;
+        let (pages, table) =
+            (tokens.div_ceil(PAGE_TOKENS), &self.batch.page_table(segment, geometry.store)[first_page..]);
         let head =
             |page: usize| self.pages.head::<T>(self.attention.cache, table[page.min(table.len() - 1)], tile.kv_head);
 
         // The keys' pass fetches the values, and the values' pass fetches the next span's keys.
         let weights = &mut space.weights[..pages * queries];
         weights.fill([0.0; STRIP]);
+        if let Some(bias) = self.attention.bias {
+            for (index, scores) in weights.iter_mut().enumerate() {
+                let (first_key, query) = (start + index / queries * PAGE_TOKENS, index % queries);
+                let position = segment.position_of(tile.rows.start + query / geometry.group);
+                let head = tile.kv_head * geometry.group + query % geometry.group;
+                for (key, score) in (first_key..).zip(scores) {
+                    *score = self.graph[bias.table][bias.index(head, position, key)];
+                }
+            }
+        }
         let inputs = Inputs { data: space.queries, stride: geometry.strips * STRIP };
         for (page, scores) in weights.chunks_mut(queries).enumerate() {
             let keys = head(page).keys;
@@ -328,7 +378,8 @@ impl<S: Simd> AttentionOp<'_, S> {
         }
 
         for (query, partial) in space.span.chunks_mut(geometry.partial_len()).enumerate() {
-            let visible = segment.visible(tile.rows.start + query / geometry.group, causal).saturating_sub(span * SPAN);
+            let visible = self.attention.visible(segment, tile.rows.start + query / geometry.group);
+            let visible = visible.start.saturating_sub(start)..visible.end.saturating_sub(start);
             (partial[0], partial[1]) = exponentiate(simd, &mut weights[query..], queries, visible);
         }
 
@@ -351,12 +402,12 @@ impl<S: Simd> AttentionOp<'_, S> {
     #[inline(always)]
     fn merge_row(&self, geometry: Geometry, (row, start): (usize, usize), thread: usize) {
         let (len, group) = (geometry.partial_len(), geometry.group);
-        let spans = self.batch.segment_of(row).end().div_ceil(SPAN);
+        let spans = spans_of(&self.attention.visible(self.batch.segment_of(row), row)).len();
         let merged = self.workspace(geometry, 1, thread).merged;
         for head in 0..self.attention.heads {
             for span in 0..spans {
                 let index = (head / group * spans + span) * group + head % group;
-                merge(self.simd, merged, &self.scratch.partials[start + index * len..][..len], span);
+                merge(self.simd, merged, &self.scratch.partials[start + index * len..][..len], span == 0);
             }
             self.write_output(geometry, row, head, merged);
         }
@@ -370,17 +421,26 @@ impl<S: Simd> AttentionOp<'_, S> {
         for (output, sum) in output.iter_mut().zip(&merged[LANES..]) {
             *output = sum * inverse;
         }
+        if self.attention.gated {
+            let gates = self.input_head(geometry, row, geometry.input_heads - self.attention.heads + head);
+            for (output, gates) in output.chunks_mut(LANES).zip(gates.chunks(LANES)) {
+                let (simd, open) = (self.simd, sigmoid(self.simd, load_some(self.simd, gates)));
+                store_some(simd.to_array(simd.mul(load_some(simd, output), open)), output);
+            }
+        }
     }
 }
 
-/// Turns one query's scores, which are `stride` apart, into weights: e^(score − peak) for the first `visible`, and 0
+/// Turns one query's scores, which are `stride` apart, into weights: e^(score − peak) for the `visible` ones, and 0
 /// for the rest. Returns the peak and the total weight.
 #[inline(always)]
-fn exponentiate<S: Simd>(simd: S, scores: &mut [Sums], stride: usize, visible: usize) -> (f32, f32) {
+fn exponentiate<S: Simd>(simd: S, scores: &mut [Sums], stride: usize, visible: Range<usize>) -> (f32, f32) {
     let mut peaks = simd.splat(f32::MIN);
     for (page, scores) in scores.iter_mut().step_by(stride).enumerate() {
-        if let Some(hidden) = scores.get_mut(visible.saturating_sub(page * PAGE_TOKENS)..) {
-            hidden.fill(f32::NEG_INFINITY);
+        let within = |position: usize| position.saturating_sub(page * PAGE_TOKENS).min(PAGE_TOKENS);
+        if within(visible.start) > 0 || within(visible.end) < PAGE_TOKENS {
+            scores[..within(visible.start)].fill(f32::NEG_INFINITY);
+            scores[within(visible.end)..].fill(f32::NEG_INFINITY);
         }
         for scores in scores.as_chunks().0 {
             peaks = simd.max(peaks, simd.load(scores));
@@ -398,10 +458,10 @@ fn exponentiate<S: Simd>(simd: S, scores: &mut [Sums], stride: usize, visible: u
     (peak, simd.reduce_sum(totals))
 }
 
-/// Folds the partial of `span` into that of the spans before it.
+/// Folds a span's partial into that of the spans before it.
 #[inline(always)]
-fn merge<S: Simd>(simd: S, merged: &mut [f32], partial: &[f32], span: usize) {
-    if span == 0 {
+fn merge<S: Simd>(simd: S, merged: &mut [f32], partial: &[f32], is_first: bool) {
+    if is_first {
         return merged.copy_from_slice(partial);
     }
     let shrink = simd.to_array(exp(simd, simd.splat(-(merged[0] - partial[0]).abs())))[0];

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use super::experts::Groups;
 use super::isa::{LANES, Line, Simd};
 use super::math::{activate, load_some, normalize, store_some};
 use super::product::{self, InputBlock, Inputs, STREAM_AHEAD, Sums};
 use super::stages::{Paused, Stages, even_part};
 use super::strips::{Q4_LINES, Q8_LINES, STRIP, Strip, Strips, lane_of, quant_bits, strip_lines};
 use crate::error::Result;
-use crate::ir::{Epilogue, Graph, Linear, Matrix, Op};
-use crate::memory::Arena;
+use crate::ir::{Epilogue, Graph, Linear, Matrix, Op, Routing};
+use crate::memory::{Arena, Shared};
 use crate::quant::{BLOCK, Format};
 
 /// The most input rows in a tile: a multiple of every register tile's height.
@@ -22,30 +23,79 @@ const TILE_PRODUCTS: usize = 4 << 20;
 const MEMORY_BOUND_ROWS: usize = 8;
 
 pub struct LinearScratch {
-    floats: Arena<f32>,
-    blocks: Arena<InputBlock>,
+    pub floats: Arena<f32>,
+    pub blocks: Arena<InputBlock>,
     /// By vector id: the vectors that serve as biases, in lane order.
     biases: Vec<Vec<Sums>>,
+    groups: Groups,
+}
+
+/// The most that any linear op of a graph needs.
+#[derive(Default)]
+struct Sizes {
+    floats: usize,
+    blocks: usize,
+    choices: usize,
+    experts: usize,
+}
+
+impl Sizes {
+    fn of(graph: &Graph) -> Self {
+        let mut most = Self::default();
+        for (program, op) in graph.programs.iter().flat_map(|program| program.ops.iter().map(move |op| (program, op))) {
+            let Op::Linear { linear, input, .. } = *op else { continue };
+            let (matrix, mut rows) = (graph[linear.projection.matrix], graph.most(graph[input].rows, program));
+            if let Some(experts) = linear.experts {
+                rows *= experts.routing.choices;
+                (most.choices, most.experts) = (most.choices.max(rows), most.experts.max(matrix.experts));
+            }
+            let is_integer = integer_bits(graph, matrix).is_some();
+            if !is_integer || linear.norm.is_some() {
+                most.floats = most.floats.max(rows * float_stride(matrix));
+            }
+            if is_integer {
+                most.blocks = most.blocks.max(rows * matrix.cols.div_ceil(BLOCK));
+            }
+        }
+        most
+    }
 }
 
 impl LinearScratch {
+    pub fn footprint(graph: &Graph) -> u64 {
+        let Sizes { floats, blocks, choices, experts } = Sizes::of(graph);
+        Arena::<f32>::footprint(floats) + Arena::<InputBlock>::footprint(blocks) + (28 * choices + 8 * experts) as u64
+    }
+
     pub fn new(graph: &Graph) -> Result<Self> {
-        let (mut floats, mut blocks) = (0, 0);
         let mut biases = vec![Vec::new(); graph.vectors.len()];
         for op in graph.ops() {
-            let Op::Linear { linear, input, .. } = *op else { continue };
-            let (matrix, rows) = (graph[linear.projection.matrix], graph.limits.of(graph[input].rows));
-            floats = floats.max(rows * float_stride(matrix));
-            blocks = blocks.max(rows * matrix.cols.div_ceil(BLOCK));
-            if let Some(bias) = linear.projection.bias {
-                let mut strips = vec![[0.0; STRIP]; matrix.rows.div_ceil(STRIP)];
-                for (row, &value) in graph[bias].iter().enumerate() {
-                    strips[row / STRIP][lane_of(row, matrix.gated)] = value;
-                }
-                biases[bias.index()] = strips;
+            let Op::Linear { linear: Linear { projection, .. }, .. } = *op else { continue };
+            let (matrix, Some(bias)) = (graph[projection.matrix], projection.bias) else { continue };
+            let mut strips = vec![[0.0; STRIP]; matrix.rows.div_ceil(STRIP)];
+            for (row, &value) in graph[bias].iter().enumerate() {
+                strips[row / STRIP][lane_of(row, matrix.gated)] = value;
             }
+            biases[bias.index()] = strips;
         }
-        Ok(Self { floats: Arena::new(floats)?, blocks: Arena::new(blocks)?, biases })
+        let Sizes { floats, blocks, choices, experts } = Sizes::of(graph);
+        let groups = Groups::with_room(choices, experts);
+        Ok(Self { floats: Arena::new(floats)?, blocks: Arena::new(blocks)?, biases, groups })
+    }
+
+    /// Call before an op with experts.
+    pub fn group(&mut self, routing: Routing, routes: &[f32]) {
+        self.groups.sort(routing, routes, TILE_ROWS);
+    }
+}
+
+/// The weights' bits, if the product runs on integers.
+#[inline(always)]
+fn integer_bits(graph: &Graph, matrix: Matrix) -> Option<u32> {
+    match matrix.format {
+        Format::Q8_0 if !graph.exact => Some(quant_bits(Q8_LINES)),
+        Format::Q4_0 if !graph.exact => Some(quant_bits(Q4_LINES)),
+        _ => None,
     }
 }
 
@@ -60,14 +110,17 @@ pub struct LinearOp<'a, S> {
     pub strips: &'a Strips,
     pub scratch: &'a LinearScratch,
     pub linear: Linear,
-    pub rows: usize,
+    pub input_rows: usize,
     pub input: &'a [f32],
-    pub output: &'a Arena<f32>,
+    pub output: Shared<'a, f32>,
 }
 
+/// A row here is a row of the scratch. With experts there is one for each choice, in the order of the groups.
 impl<S: Simd> LinearOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
-        stages.run_rows(self.rows, |rows, _| {
+        let groups = self.linear.experts.map(|_| &self.scratch.groups);
+        let rows = groups.map_or(self.input_rows, |groups| groups.order.len());
+        stages.run_rows(rows, |rows, _| {
             self.simd.enter(
                 #[inline(always)]
                 || self.prepare(rows),
@@ -75,15 +128,19 @@ impl<S: Simd> LinearOp<'_, S> {
         })?;
 
         let (matrix, threads) = (self.matrix(), stages.threads());
-        let (strips, row_parts) = (matrix.rows.div_ceil(STRIP), self.rows.div_ceil(TILE_ROWS));
-        let products = matrix.rows * matrix.cols * self.rows.clamp(MEMORY_BOUND_ROWS, TILE_ROWS);
+        let runs = groups.map_or(rows.div_ceil(TILE_ROWS), |groups| groups.runs.len());
+        let run_rows = groups.map_or(rows, |_| rows.div_ceil(runs)).clamp(MEMORY_BOUND_ROWS, TILE_ROWS);
+        let (strips, products) = (matrix.rows.div_ceil(STRIP), matrix.rows * matrix.cols * run_rows);
         let strip_parts = products.div_ceil(TILE_PRODUCTS).next_multiple_of(threads).min(strips);
-        stages.run(row_parts * strip_parts, |tile, _| {
-            let first_row = tile / strip_parts * TILE_ROWS;
-            let rows = first_row..self.rows.min(first_row + TILE_ROWS);
+        stages.run(runs * strip_parts, |tile, _| {
+            let run = tile / strip_parts;
+            let (expert, rows) = match groups {
+                Some(groups) => groups.runs[run].clone(),
+                None => (0, run * TILE_ROWS..rows.min((run + 1) * TILE_ROWS)),
+            };
             self.simd.enter(
                 #[inline(always)]
-                || self.multiply(rows, even_part(strips, strip_parts, tile % strip_parts)),
+                || self.multiply(expert, rows, even_part(strips, strip_parts, tile % strip_parts)),
             );
         })
     }
@@ -93,43 +150,44 @@ impl<S: Simd> LinearOp<'_, S> {
         self.graph[self.linear.projection.matrix]
     }
 
-    /// The weights' bits, if the product runs on integers.
+    /// A row's place in the input, and in the output.
     #[inline(always)]
-    fn integer_bits(&self) -> Option<u32> {
-        match self.matrix().format {
-            Format::Q8_0 if !self.graph.exact => Some(quant_bits(Q8_LINES)),
-            Format::Q4_0 if !self.graph.exact => Some(quant_bits(Q4_LINES)),
-            _ => None,
-        }
+    fn places(&self, row: usize) -> (usize, usize) {
+        let Some(experts) = self.linear.experts else { return (row, row) };
+        let choice = self.scratch.groups.order[row] as usize;
+        (if experts.own_inputs { choice } else { choice / experts.routing.choices }, choice)
     }
 
     #[inline(always)]
     fn prepare(&self, rows: Range<usize>) {
-        let (cols, blocks) = (self.matrix().cols, self.matrix().cols.div_ceil(BLOCK));
+        let (matrix, bits) = (self.matrix(), integer_bits(self.graph, self.matrix()));
+        let (cols, blocks) = (matrix.cols, matrix.cols.div_ceil(BLOCK));
         for row in rows {
-            let mut input = &self.input[row * cols..][..cols];
-            // SAFETY: in this stage only the tile that owns a row touches that row's scratch.
-            let (floats, blocks) = unsafe {
-                let floats = self.scratch.floats.part(row * float_stride(self.matrix()), cols);
-                (floats, self.scratch.blocks.part(row * blocks, blocks))
-            };
-            if let Some(norm) = self.linear.norm {
-                normalize(self.simd, self.graph, norm, input, floats);
+            let mut input = &self.input[self.places(row).0 * cols..][..cols];
+            if self.linear.norm.is_some() || bits.is_none() {
+                // SAFETY: in this stage only the tile that owns a row touches that row's scratch.
+                let floats = unsafe { self.scratch.floats.part(row * float_stride(matrix), cols) };
+                match self.linear.norm {
+                    Some(norm) => normalize(self.simd, self.graph, norm, input, floats),
+                    None => floats.copy_from_slice(input),
+                }
                 input = floats;
-            } else if self.integer_bits().is_none() {
-                floats.copy_from_slice(input);
             }
-            if let Some(bits) = self.integer_bits() {
-                product::quantize(self.simd, input, bits, blocks);
+            if let Some(bits) = bits {
+                // SAFETY: likewise.
+                product::quantize(self.simd, input, bits, unsafe { self.scratch.blocks.part(row * blocks, blocks) });
             }
         }
     }
 
     #[inline(always)]
-    fn multiply(&self, rows: Range<usize>, strips: Range<usize>) {
+    fn multiply(&self, expert: usize, rows: Range<usize>, strips: Range<usize>) {
         let (simd, matrix, projection) = (self.simd, self.matrix(), self.linear.projection);
-        let floats = Inputs { data: &self.scratch.floats, stride: float_stride(matrix) }.skip(rows.start, 0);
-        let blocks = Inputs { data: &self.scratch.blocks, stride: matrix.cols.div_ceil(BLOCK) }.skip(rows.start, 0);
+        let (float_row, block_row) =
+            if integer_bits(self.graph, matrix).is_some() { (0, rows.start) } else { (rows.start, 0) };
+        let floats = Inputs { data: &self.scratch.floats, stride: float_stride(matrix) }.skip(float_row, 0);
+        let blocks = Inputs { data: &self.scratch.blocks, stride: matrix.cols.div_ceil(BLOCK) }.skip(block_row, 0);
+        let first_strip = expert * matrix.expert_stride() / STRIP;
         // Many rows make several passes over a strip, which leaves time to fetch all of the next one.
         let ahead = if rows.len() > MEMORY_BOUND_ROWS { strip_lines(matrix) * size_of::<Line>() } else { STREAM_AHEAD };
 
@@ -137,7 +195,7 @@ impl<S: Simd> LinearOp<'_, S> {
         for strip in strips {
             let bias = projection.bias.map_or([0.0; STRIP], |bias| self.scratch.biases[bias.index()][strip]);
             let sums = sums.filled(rows.len(), bias);
-            match (self.strips.strip(projection.matrix, strip), self.graph.exact) {
+            match (self.strips.strip(projection.matrix, first_strip + strip), self.graph.exact) {
                 (Strip::F32(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
                 (Strip::F16(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
                 (Strip::Bf16(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
@@ -147,7 +205,7 @@ impl<S: Simd> LinearOp<'_, S> {
                 (Strip::Q4(strip), true) => product::add_dequantized(simd, strip, matrix.cols, floats, sums),
             }
             for (row, sums) in rows.clone().zip(sums) {
-                self.finish(row, strip, sums);
+                self.finish(self.places(row).1, strip, sums);
             }
         }
     }
@@ -155,7 +213,7 @@ impl<S: Simd> LinearOp<'_, S> {
     #[inline(always)]
     fn finish(&self, row: usize, strip: usize, sums: &Sums) {
         let (simd, matrix) = (self.simd, self.matrix());
-        let (width, strip_width) = if matrix.gated { (matrix.rows / 2, LANES) } else { (matrix.rows, STRIP) };
+        let (width, strip_width) = (matrix.output_width(), if matrix.gated { LANES } else { STRIP });
         let first_col = strip * strip_width;
         // SAFETY: each pair of row and strip belongs to one tile, and nothing reads the output in this stage.
         let output = unsafe { self.output.part(row * width + first_col, strip_width.min(width - first_col)) };

@@ -57,11 +57,20 @@ pub fn exp<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
 }
 
 #[inline(always)]
+pub fn sigmoid<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
+    simd.div(simd.splat(1.0), simd.add(simd.splat(1.0), exp(simd, simd.sub(simd.splat(0.0), x))))
+}
+
+#[inline(always)]
 pub fn activate<S: Simd>(simd: S, function: Activation, x: S::Floats) -> S::Floats {
     let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
     match function {
         Activation::Relu => simd.max(zero, x),
         Activation::Silu => simd.div(x, simd.add(one, exp(simd, simd.sub(zero, x)))),
+        Activation::Tanh { cap } => {
+            let sigmoid = sigmoid(simd, simd.mul(x, simd.splat(2.0 / cap)));
+            simd.mul_add(sigmoid, simd.splat(2.0 * cap), simd.splat(-cap))
+        }
         Activation::GeluTanh => {
             // (1 + tanh u) / 2 is the sigmoid of 2u.
             const SLOPE: f32 = -1.595_769;
@@ -82,28 +91,19 @@ pub fn activate<S: Simd>(simd: S, function: Activation, x: S::Floats) -> S::Floa
 
 #[inline(always)]
 pub fn normalize<S: Simd>(simd: S, graph: &Graph, norm: Norm, input: &[f32], output: &mut [f32]) {
-    let count = input.len() as f32;
     output.copy_from_slice(input);
     if let NormKind::Layer { .. } = norm.kind {
         let mut sums = simd.splat(0.0);
         for values in input.chunks(LANES) {
             sums = simd.add(sums, load_some(simd, values));
         }
-        let mean = simd.reduce_sum(sums) / count;
+        let mean = simd.reduce_sum(sums) / input.len() as f32;
         for value in &mut *output {
             *value -= mean;
         }
     }
 
-    let mut squares = simd.splat(0.0);
-    for values in output.chunks(LANES) {
-        let values = load_some(simd, values);
-        squares = simd.mul_add(values, values, squares);
-    }
-    let scale = (simd.reduce_sum(squares) / count + norm.epsilon).sqrt().recip();
-    for (value, gain) in output.iter_mut().zip(&graph[norm.gain]) {
-        *value = *value * scale * gain;
-    }
+    rms_normalize(simd, output, &graph[norm.gain], norm.epsilon);
     if let NormKind::Layer { bias } = norm.kind {
         add_to(output, &graph[bias]);
     }
@@ -114,4 +114,21 @@ pub fn add_to(sums: &mut [f32], values: &[f32]) {
     for (sum, value) in sums.iter_mut().zip(values) {
         *sum += value;
     }
+}
+
+#[inline(always)]
+pub fn rms_normalize<S: Simd>(simd: S, values: &mut [f32], gain: &[f32], epsilon: f32) {
+    let scale = (sum_of_products(simd, values, values) / values.len() as f32 + epsilon).sqrt().recip();
+    for (value, gain) in values.iter_mut().zip(gain) {
+        *value = *value * scale * gain;
+    }
+}
+
+#[inline(always)]
+pub fn sum_of_products<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
+    let mut sums = simd.splat(0.0);
+    for (left, right) in left.chunks(LANES).zip(right.chunks(LANES)) {
+        sums = simd.mul_add(load_some(simd, left), load_some(simd, right), sums);
+    }
+    simd.reduce_sum(sums)
 }

@@ -33,6 +33,11 @@ impl<'a> Stages<'a> {
         self.pool.threads()
     }
 
+    /// No tile of the op has run.
+    pub fn is_at_start(&self) -> bool {
+        self.cursor.stage == 0 && self.cursor.tile == 0
+    }
+
     /// Runs `work(tile, thread)` once for each tile, after all earlier stages.
     pub fn run(&mut self, tiles: usize, work: impl Fn(usize, usize) + Sync) -> Result<(), Paused> {
         if self.stage == self.cursor.stage {

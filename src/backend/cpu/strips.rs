@@ -10,12 +10,12 @@ use half::{bf16, f16};
 use super::isa::{LANES, Line};
 use crate::backend::{Pool, ROW_GRAIN};
 use crate::error::Result;
-use crate::ir::{Graph, Matrix, MatrixId};
+use crate::ir::{EXPERT_GRAIN, Graph, Matrix, MatrixId};
 use crate::memory::Arena;
 use crate::quant::{BLOCK, Format};
 
 pub const STRIP: usize = 2 * LANES;
-const _: () = assert!(ROW_GRAIN.is_multiple_of(STRIP));
+const _: () = assert!(ROW_GRAIN.is_multiple_of(STRIP) && EXPERT_GRAIN.is_multiple_of(STRIP));
 
 pub const Q8_LINES: usize = 17;
 pub const Q4_LINES: usize = 9;
@@ -42,14 +42,18 @@ pub struct Strips {
 }
 
 impl Strips {
+    pub fn footprint(graph: &Graph) -> u64 {
+        Arena::<Line>::footprint(graph.matrices.iter().map(|&matrix| matrix_lines(matrix)).sum())
+    }
+
     pub fn new(graph: &Graph) -> Result<Self> {
         let mut lines = 0usize;
         let mut matrices = Vec::new();
         for &matrix in &graph.matrices {
             matrices.push((matrix, lines));
-            lines = lines.saturating_add(matrix.rows.div_ceil(STRIP) * strip_lines(matrix));
+            lines = lines.saturating_add(matrix_lines(matrix));
         }
-        Ok(Self { lines: Arena::huge(lines)?, matrices })
+        Ok(Self { lines: Arena::new(lines)?, matrices })
     }
 
     pub fn write_rows(&mut self, pool: &Pool, id: MatrixId, first_row: usize, bytes: &[u8]) {
@@ -110,6 +114,10 @@ impl Strips {
 /// A gated strip has its 16 gates in one vector, and their 16 ups in the other.
 pub fn lane_of(row: usize, gated: bool) -> usize {
     if gated { row % 2 * LANES + row % STRIP / 2 } else { row % STRIP }
+}
+
+fn matrix_lines(matrix: Matrix) -> usize {
+    matrix.stored_rows().div_ceil(STRIP) * strip_lines(matrix)
 }
 
 pub fn strip_lines(matrix: Matrix) -> usize {

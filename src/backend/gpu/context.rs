@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use wgpu::{Buffer, BufferUsages};
 
+use super::shader::Shader;
 use crate::error::{Result, ensure, error};
 
 /// The step, the output, and five inputs.
 pub const BINDINGS: u32 = 7;
 const OUTPUT_BINDING: u32 = 1;
+const STATE_BINDING: u32 = 6;
 
 pub struct Context {
     pub device: wgpu::Device,
@@ -18,8 +20,8 @@ pub struct Context {
     pub name: String,
     /// The largest buffer that a shader can see whole.
     pub binding_bytes: usize,
-    bind_group_layout: wgpu::BindGroupLayout,
-    pipeline_layout: wgpu::PipelineLayout,
+    /// The usual one, and the one in which a state is written too.
+    layouts: [(wgpu::BindGroupLayout, wgpu::PipelineLayout); 2],
     /// By source.
     pipelines: Mutex<HashMap<String, wgpu::ComputePipeline>>,
     lost: Arc<OnceLock<String>>,
@@ -28,8 +30,12 @@ pub struct Context {
 impl Context {
     pub fn open(name: String, adapter: &wgpu::Adapter) -> Result<Self> {
         let limits = adapter.limits();
-        let descriptor =
-            wgpu::DeviceDescriptor { label: Some("inlay"), required_limits: limits.clone(), ..Default::default() };
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("inlay"),
+            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            required_limits: limits.clone(),
+            ..Default::default()
+        };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|cause| error!(NoDevice, "can't open {name}: {cause}; update its driver, or use the CPU"))?;
 
@@ -39,36 +45,11 @@ impl Context {
         // All our calls run in error scopes, so an error outside them leaves the device in an unknown state.
         device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| drop(on_error.set(cause.to_string()))));
 
-        let entries = (0..BINDINGS).map(|binding| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: binding != OUTPUT_BINDING },
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            },
-            count: None,
-        });
-        let entries: Vec<_> = entries.collect();
-        let bind_group_layout =
-            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
-        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            bind_group_layouts: &[Some(&bind_group_layout)],
-            ..Default::default()
-        });
+        let layouts = [false, true].map(|writes_state| layout(&device, writes_state));
         // Shaders index with 32 bits.
         let binding_bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64) as usize;
-        let context = Self {
-            device,
-            queue,
-            name,
-            binding_bytes,
-            bind_group_layout,
-            pipeline_layout,
-            pipelines: Mutex::default(),
-            lost,
-        };
+        let context = Self { device, queue, name, binding_bytes, layouts, pipelines: Mutex::default(), lost };
         context.check_alive()?;
         Ok(context)
     }
@@ -126,21 +107,21 @@ impl Context {
         })
     }
 
-    pub fn bind_group(&self, buffers: [&Buffer; BINDINGS as usize]) -> wgpu::BindGroup {
+    pub fn bind_group(&self, buffers: [&Buffer; BINDINGS as usize], writes_state: bool) -> wgpu::BindGroup {
         let entries = (0..)
             .zip(buffers)
             .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
         let entries: Vec<_> = entries.collect();
         self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
-            layout: &self.bind_group_layout,
+            layout: &self.layouts[usize::from(writes_state)].0,
             entries: &entries,
         })
     }
 
-    pub fn pipeline(&self, label: &str, source: String) -> wgpu::ComputePipeline {
-        let mut pipelines = self.pipelines.lock();
-        let pipeline = pipelines.entry(source).or_insert_with_key(|source| {
+    pub fn pipeline(&self, shader: &Shader, writes_state: bool) -> wgpu::ComputePipeline {
+        let (mut pipelines, label) = (self.pipelines.lock(), shader.name);
+        let pipeline = pipelines.entry(shader.source()).or_insert_with_key(|source| {
             let descriptor =
                 wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
             // SAFETY: the shaders' loops end, and their indices are in range for any batch that passed
@@ -149,7 +130,7 @@ impl Context {
                 unsafe { self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
             self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: Some(label),
-                layout: Some(&self.pipeline_layout),
+                layout: Some(&self.layouts[usize::from(writes_state)].1),
                 module: &module,
                 entry_point: Some("main"),
                 compilation_options: wgpu::PipelineCompilationOptions {
@@ -161,4 +142,18 @@ impl Context {
         });
         pipeline.clone()
     }
+}
+
+fn layout(device: &wgpu::Device, writes_state: bool) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+    let entry = |binding| {
+        let is_written = binding == OUTPUT_BINDING || writes_state && binding == STATE_BINDING;
+        let ty = wgpu::BufferBindingType::Storage { read_only: !is_written };
+        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+        wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+    };
+    let entries: Vec<_> = (0..BINDINGS).map(entry).collect();
+    let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let descriptor = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };
+    let pipeline = device.create_pipeline_layout(&descriptor);
+    (group, pipeline)
 }

@@ -1,106 +1,144 @@
-//! Bringing a step's results back to the host, without ever having to block.
+//! Bringing data back to the host, without ever having to block.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use wgpu::{Buffer, BufferUsages, PollType};
+use wgpu::{Buffer, BufferUsages, BufferView, PollType};
 
 use super::context::Context;
 use crate::backend::{Progress, Slice};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::ir::Graph;
-use crate::memory::Arena;
 
-pub struct Readback {
-    staging: Buffer,
-    host: Arena<f32>,
-    /// Where each result lies in both.
-    results: Vec<Range<usize>>,
+/// The floats before the results, which hold a submission's two timestamps.
+const HEADER_LEN: usize = 4;
+
+/// A buffer that the host can read once the commands that fill it have run.
+pub struct Staging {
+    pub buffer: Buffer,
+    /// The bytes that are mapped, or are about to be.
+    claimed: Option<u64>,
     /// Set when the last submission has ended.
     mapped: Arc<OnceLock<std::result::Result<(), wgpu::BufferAsyncError>>>,
-    /// Whether `staging` is mapped, or is about to be.
-    claimed: bool,
+}
+
+impl Staging {
+    pub fn new(context: &Context, bytes: usize) -> Self {
+        let buffer = context.buffer("readback", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        Self { buffer, claimed: None, mapped: Arc::default() }
+    }
+
+    /// The commands must write to the buffer: its map is how their end is noticed.
+    pub fn submit(&mut self, context: &Context, commands: impl IntoIterator<Item = wgpu::CommandBuffer>, bytes: usize) {
+        if self.claimed.replace(bytes as u64).is_some() {
+            self.buffer.unmap();
+        }
+        context.queue.submit(commands);
+        self.mapped = Arc::default();
+        let mapped = self.mapped.clone();
+        self.buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, move |outcome| drop(mapped.set(outcome)));
+    }
+
+    pub fn poll(&self, context: &Context, slice: Slice) -> Result<Progress> {
+        if self.mapped.get().is_none() {
+            let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
+            let how = if slice.may_wait { PollType::Wait { submission_index: None, timeout } } else { PollType::Poll };
+            match context.device.poll(how) {
+                Ok(_) | Err(wgpu::PollError::Timeout) => {}
+                Err(cause) => return Err(lost(context, cause)),
+            }
+        }
+        match self.mapped.get() {
+            None => Ok(Progress::Waiting),
+            Some(Ok(())) => Ok(Progress::Done),
+            Some(Err(cause)) => Err(lost(context, cause)),
+        }
+    }
+
+    /// It must be dropped before the next submission.
+    pub fn view(&self, context: &Context) -> Result<BufferView> {
+        self.buffer.get_mapped_range(..self.claimed.unwrap_or(0)).map_err(|cause| lost(context, cause))
+    }
+}
+
+fn lost(context: &Context, cause: impl std::fmt::Display) -> Error {
+    error!(DeviceLost, "{} failed ({cause}): go on in a new runtime", context.name)
+}
+
+/// A step's results.
+pub struct Readback {
+    /// Results are read where they arrive. It is declared first so that it is dropped first.
+    view: Option<BufferView>,
+    staging: Staging,
+    /// Where each result lies.
+    results: Vec<Range<usize>>,
 }
 
 impl Readback {
-    pub fn new(context: &Context, graph: &Graph) -> Result<Self> {
-        let widths =
-            graph.programs.iter().map(|program| program.results.iter().map(|&result| graph[result].width).sum());
-        let floats = graph.limits.outputs * widths.max().unwrap_or(0usize);
-        Ok(Self {
-            staging: context.buffer("readback", 4 * floats, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
-            host: Arena::new(floats)?,
-            results: Vec::new(),
-            mapped: Arc::default(),
-            claimed: false,
-        })
+    pub fn floats(graph: &Graph) -> usize {
+        let floats = graph.programs.iter().map(|program| {
+            program.max_outputs * program.results.iter().map(|&result| graph[result].width).sum::<usize>()
+        });
+        HEADER_LEN + floats.max().unwrap_or(0)
     }
 
-    /// Ends a step's commands with a copy of so many floats from each buffer.
+    pub fn new(context: &Context, graph: &Graph) -> Self {
+        Self { view: None, staging: Staging::new(context, 4 * Self::floats(graph)), results: Vec::new() }
+    }
+
+    /// Ends a submission's commands with a copy of its timestamps, and of so many floats from each buffer.
     pub fn encode<'a>(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,
+        timestamps: Option<&Buffer>,
         results: impl Iterator<Item = (&'a Buffer, usize)>,
     ) {
+        let staging = &self.staging.buffer;
         self.results.clear();
         for (buffer, floats) in results {
-            let start = self.floats();
-            encoder.copy_buffer_to_buffer(buffer, 0, &self.staging, 4 * start as u64, 4 * floats as u64);
+            let start = self.len();
+            encoder.copy_buffer_to_buffer(buffer, 0, staging, 4 * start as u64, 4 * floats as u64);
             self.results.push(start..start + floats);
         }
-        if self.floats() == 0 {
-            // The map is how the step's end is noticed, so it must wait for something in the step.
-            encoder.clear_buffer(&self.staging, 0, Some(4));
+        match timestamps {
+            Some(timestamps) => encoder.copy_buffer_to_buffer(timestamps, 0, staging, 0, 4 * HEADER_LEN as u64),
+            None if self.len() == HEADER_LEN => encoder.clear_buffer(staging, 0, Some(4)),
+            None => {}
         }
     }
 
     /// Submits commands that end with those of the last [`Self::encode`].
     pub fn submit(&mut self, context: &Context, commands: impl Iterator<Item = wgpu::CommandBuffer>) {
-        if std::mem::replace(&mut self.claimed, true) {
-            // The last step failed halfway.
-            self.staging.unmap();
-        }
-        context.queue.submit(commands);
-        self.mapped = Arc::default();
-        let mapped = self.mapped.clone();
-        self.staging.map_async(wgpu::MapMode::Read, self.bytes(), move |outcome| drop(mapped.set(outcome)));
+        self.view = None;
+        self.staging.submit(context, commands, 4 * self.len());
     }
 
     pub fn poll(&mut self, context: &Context, slice: Slice) -> Result<Progress> {
-        let lost = |cause: &dyn std::fmt::Display| {
-            error!(DeviceLost, "{} failed ({cause}): go on in a new runtime", context.name)
-        };
-        let timeout = slice.deadline.saturating_duration_since(Instant::now());
-        let how = if slice.may_wait {
-            PollType::Wait { submission_index: None, timeout: Some(timeout) }
-        } else {
-            PollType::Poll
-        };
-        match context.device.poll(how) {
-            Ok(_) | Err(wgpu::PollError::Timeout) => {}
-            Err(cause) => return Err(lost(&cause)),
+        let progress = self.staging.poll(context, slice)?;
+        if progress == Progress::Done {
+            self.view = Some(self.staging.view(context)?);
         }
-        let Some(outcome) = self.mapped.get() else { return Ok(Progress::Waiting) };
-        self.claimed = false;
-        outcome.as_ref().map_err(|cause| lost(cause))?;
-        let view = self.staging.get_mapped_range(self.bytes()).map_err(|cause| lost(&cause))?;
-        let floats = self.floats();
-        bytemuck::cast_slice_mut(&mut self.host[..floats]).copy_from_slice(&view[..4 * floats]);
-        drop(view);
-        self.staging.unmap();
-        Ok(Progress::Done)
+        Ok(progress)
     }
 
     pub fn result(&self, index: usize) -> &[f32] {
-        &self.host[self.results[index].clone()]
+        &bytemuck::cast_slice(self.bytes())[self.results[index].clone()]
     }
 
-    fn floats(&self) -> usize {
-        self.results.last().map_or(0, |result| result.end)
+    /// The time between the last submission's timestamps.
+    pub fn device_time(&self, context: &Context) -> Duration {
+        let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&self.bytes()[..4 * HEADER_LEN]);
+        Duration::from_nanos(
+            (end.saturating_sub(start) as f64 * f64::from(context.queue.get_timestamp_period())) as u64,
+        )
     }
 
-    fn bytes(&self) -> Range<u64> {
-        0..4 * self.floats().max(1) as u64
+    fn bytes(&self) -> &[u8] {
+        self.view.as_ref().expect("the submission has ended")
+    }
+
+    fn len(&self) -> usize {
+        self.results.last().map_or(HEADER_LEN, |result| result.end)
     }
 }

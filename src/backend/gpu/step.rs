@@ -5,6 +5,9 @@ use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows};
 /// The rows of one sequence that a workgroup of prefill attention takes.
 pub const ATTENTION_TILE_ROWS: usize = 8;
 
+/// Up to this many rows, a product's time goes into reading the weights.
+pub const FEW_ROWS: usize = 32;
+
 /// The most pairs of a row and a split in one step.
 pub const MAX_PARTIALS: usize = 256;
 
@@ -12,7 +15,8 @@ pub const MAX_PARTIALS: usize = 256;
 const SPAN: usize = 128;
 
 const MAX_SPLITS: usize = 32;
-const HEADER_WORDS: usize = 8;
+const HEADER_WORDS: usize = 9;
+const NONE: usize = u32::MAX as usize;
 const EMBEDDED_BIT: u32 = 1 << 31;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +34,7 @@ pub enum AttentionMode {
 pub struct StepShape {
     pub program: ProgramId,
     pub attention: AttentionMode,
+    pub segments: usize,
     pub tiles: usize,
     pub splits: usize,
     token_rows: usize,
@@ -48,6 +53,8 @@ impl StepShape {
 #[derive(Default)]
 pub struct Step {
     pub words: Vec<u32>,
+    /// The mean length of the rows' sequences.
+    pub depth: usize,
 }
 
 impl Step {
@@ -63,26 +70,35 @@ impl Step {
         self.words.clear();
         self.words.resize(HEADER_WORDS, 0);
         let mut embedded = EMBEDDED_BIT..;
-        for segment in &batch.segments {
+        for (index, segment) in batch.segments.iter().enumerate() {
+            let tables = [segment.full_pages.start, segment.window_pages.start];
             for row in segment.rows.clone() {
                 let token = batch.tokens[row];
                 self.words.extend(if token == EMBEDDED { embedded.next() } else { Some(token as u32) });
-                self.words.extend([segment.position_of(row), segment.end(), segment.pages.start].map(word));
+                self.words.extend([segment.position_of(row), segment.end(), tables[0], tables[1], index].map(word));
             }
         }
+        self.depth =
+            batch.segments.iter().map(|segment| segment.rows.len() * segment.end()).sum::<usize>() / token_rows;
+        let segments = self.table(batch.segments.iter().flat_map(|segment| {
+            let (from, to) = segment.state.map_or((None, 0), |state| (state.from, state.to as usize));
+            let (from, pair_start) = (from.map_or(NONE, |from| from as usize), segment.pair_start.unwrap_or(NONE));
+            [segment.rows.start, segment.rows.len(), from, to, pair_start].map(word)
+        }));
         let outputs = self.table(batch.outputs.iter().flat_map(|rows| [rows.start, rows.len()].map(word)));
         let tiles = self.table(batch.segments.iter().flat_map(|segment| {
             let firsts = segment.rows.clone().step_by(tile_rows);
             firsts.flat_map(move |first| [first, tile_rows.min(segment.rows.end - first)].map(word))
         }));
         let pages = self.table(batch.pages.iter().copied());
-        let turns = graph.ropes.iter().flat_map(|rope| batch.positions().flat_map(|position| rope.turns(position)));
+        let turns = graph.ropes.iter().flat_map(|rope| (0..token_rows).flat_map(|row| batch.turns(rope, row)));
         let turns = self.table(turns.flatten().map(f32::to_bits));
         let embedded = self.table(batch.embedded.iter().map(|value| value.to_bits()));
 
-        let header = [token_rows, output_rows, splits, outputs, tiles, pages, turns, embedded];
+        let header = [token_rows, output_rows, splits, segments, outputs, tiles, pages, turns, embedded];
         self.words[..HEADER_WORDS].copy_from_slice(&header.map(word));
-        StepShape { program: batch.program, attention, tiles: (pages - tiles) / 2, splits, token_rows, output_rows }
+        let (segments, tiles) = (batch.segments.len(), (pages - tiles) / 2);
+        StepShape { program: batch.program, attention, segments, tiles, splits, token_rows, output_rows }
     }
 
     /// Appends a table, and returns where it starts.

@@ -15,10 +15,10 @@ use crate::quant::{BLOCK, BlockQ4, BlockQ8, Format};
 const GROUP: usize = 4;
 
 /// Keeps every grid under the limit of 65,535 workgroups a side.
-const MAX_PART_ROWS: usize = 65_528 * GROUP;
+const MAX_PIECE_ROWS: usize = 65_528 * GROUP;
 
-/// Some rows of a matrix. A matrix has several parts if it is larger than one binding.
-pub struct Part {
+/// Some rows of a matrix. A matrix has several pieces if it is larger than one binding.
+pub struct Piece {
     pub rows: Range<usize>,
     pub tiles: Buffer,
     pub scales: Buffer,
@@ -31,29 +31,43 @@ fn group_bytes(matrix: Matrix) -> (usize, usize) {
     (GROUP * matrix.format.row_bytes(blocks * BLOCK) - scales, scales)
 }
 
-/// Parts hold at most `part_bytes` of tiles.
-pub fn allocate(context: &Context, matrix: Matrix, part_bytes: usize) -> Result<Vec<Part>> {
-    let (tile_bytes, scale_bytes) = group_bytes(matrix);
-    let part_rows = (part_bytes / tile_bytes * GROUP / ROW_GRAIN * ROW_GRAIN).clamp(ROW_GRAIN, MAX_PART_ROWS);
-    let part = |first: usize| {
-        let rows = first..matrix.rows.min(first + part_rows);
-        let groups = rows.len().div_ceil(GROUP);
-        let tiles = context.storage("matrix", groups * tile_bytes)?;
-        Ok(Part { rows, tiles, scales: context.storage("matrix", groups * scale_bytes)? })
-    };
-    (0..matrix.rows).step_by(part_rows).map(part).collect()
+/// The most that a piece holds, unless one expert or one run of rows is larger.
+#[derive(Clone, Copy)]
+pub struct PieceLimit {
+    pub bytes: usize,
+    pub weights: usize,
 }
 
-pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, parts: &[Part], first_row: usize, bytes: &[u8]) {
+pub fn bytes(matrix: Matrix) -> u64 {
+    let (tile_bytes, scale_bytes) = group_bytes(matrix);
+    matrix.stored_rows().div_ceil(GROUP) as u64 * (tile_bytes + scale_bytes) as u64
+}
+
+pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<Vec<Piece>> {
+    let (tile_bytes, scale_bytes) = group_bytes(matrix);
+    let (grain, most) =
+        if matrix.experts > 1 { (matrix.expert_stride(), usize::MAX) } else { (ROW_GRAIN, MAX_PIECE_ROWS) };
+    let piece_rows =
+        ((limit.bytes / tile_bytes * GROUP).min(limit.weights / matrix.cols).min(most) / grain * grain).max(grain);
+    let piece = |first: usize| {
+        let rows = first..matrix.stored_rows().min(first + piece_rows);
+        let groups = rows.len().div_ceil(GROUP);
+        let tiles = context.storage("matrix", groups * tile_bytes)?;
+        Ok(Piece { rows, tiles, scales: context.storage("matrix", groups * scale_bytes)? })
+    };
+    (0..matrix.stored_rows()).step_by(piece_rows).map(piece).collect()
+}
+
+pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piece], first_row: usize, bytes: &[u8]) {
     let row_bytes = matrix.format.row_bytes(matrix.cols);
     let (tile_bytes, scale_bytes) = group_bytes(matrix);
-    for part in parts {
-        let rows = first_row.max(part.rows.start)..part.rows.end.min(first_row + bytes.len() / row_bytes);
+    for piece in pieces {
+        let rows = first_row.max(piece.rows.start)..piece.rows.end.min(first_row + bytes.len() / row_bytes);
         if rows.is_empty() {
             continue;
         }
         let bytes = &bytes[(rows.start - first_row) * row_bytes..][..rows.len() * row_bytes];
-        let first_group = (rows.start - part.rows.start) / GROUP;
+        let first_group = (rows.start - piece.rows.start) / GROUP;
         let upload = |buffer: &Buffer, group_bytes: usize, pack: fn(Format, &[u8], usize, &mut [u8])| {
             let mut packed = vec![0; rows.len().div_ceil(GROUP) * group_bytes];
             pool.for_each_chunk(&mut packed, group_bytes, |group, packed| {
@@ -63,17 +77,17 @@ pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, parts: &[Part]
             });
             context.queue.write_buffer(buffer, (first_group * group_bytes) as u64, &packed);
         };
-        upload(&part.tiles, tile_bytes, pack_tiles);
+        upload(&piece.tiles, tile_bytes, pack_tiles);
         if scale_bytes > 0 {
-            upload(&part.scales, scale_bytes, pack_scales);
+            upload(&piece.scales, scale_bytes, pack_scales);
         }
     }
 }
 
-/// Every format interleaves the rows of a group in pieces of `N` bytes.
-fn interleave<const N: usize>(pieces: impl Iterator<Item = [u8; N]>, index: usize, packed: &mut [u8]) {
-    for (place, piece) in packed.as_chunks_mut().0.iter_mut().skip(index).step_by(GROUP).zip(pieces) {
-        *place = piece;
+/// Every format interleaves the rows of a group in runs of `N` bytes.
+fn interleave<const N: usize>(runs: impl Iterator<Item = [u8; N]>, index: usize, packed: &mut [u8]) {
+    for (place, run) in packed.as_chunks_mut().0.iter_mut().skip(index).step_by(GROUP).zip(runs) {
+        *place = run;
     }
 }
 

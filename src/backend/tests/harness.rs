@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use proptest::sample::select;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -11,12 +12,23 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use crate::backend::gpu::Gpu;
 use crate::backend::reference::Reference;
 use crate::backend::{Device, Executor, Pool, Progress, ROW_GRAIN, Slice, cpu};
-use crate::ir::{Batch, Graph, Id, Limits, Matrix, MatrixId, Norm, NormKind, VectorId};
+use crate::ir::{
+    Batch, EMBEDDED, Graph, Id, Matrix, MatrixId, Norm, NormKind, PerStore, ProgramId, Segment, Store, VectorId,
+};
 use crate::options::{CpuKernels, Kv};
 use crate::quant::Format;
 
 #[path = "../../../tests/support/skip.rs"]
 mod skip;
+
+/// Rounding in f32 sums of a few hundred terms.
+pub const F32_TOLERANCE: f32 = 1e-5;
+/// An activation may round the other way on its way into an f16 cache.
+pub const F16_TOLERANCE: f32 = 3e-3;
+/// Inputs rounded to int8 are off by up to 1/254 of their block's largest.
+pub const INT8_TOLERANCE: f32 = 2e-2;
+
+pub const ROWS: usize = 512;
 
 pub const FORMATS: [Format; 5] = [Format::F32, Format::F16, Format::Bf16, Format::Q8_0, Format::Q4_0];
 
@@ -29,9 +41,9 @@ pub fn cpus(threads: usize) -> Vec<Arc<dyn Device>> {
 
 pub fn gpu() -> Option<Arc<dyn Device>> {
     static GPU: LazyLock<Result<Arc<Gpu>, crate::Error>> = LazyLock::new(|| {
-        let mut gpu = Gpu::open(None, true, &Arc::new(Pool::new(1)?))?;
+        let mut gpu = Gpu::open(None, true, None, &Arc::new(Pool::new(1)?))?;
         // So small that test matrices are split, as a vocabulary is on a small adapter.
-        gpu.part_bytes = 24_000;
+        gpu.piece_bytes = 24_000;
         Ok(Arc::new(gpu))
     });
     skip::unless_available(GPU.clone()).map(|gpu| gpu as _)
@@ -48,6 +60,58 @@ pub fn for_cases<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) 
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
 
+pub fn step(executor: &mut dyn Executor, batch: &Batch, budget: Duration) {
+    executor.begin(batch).unwrap();
+    while executor.advance(batch, Slice { deadline: Instant::now() + budget, may_wait: true }).unwrap()
+        != Progress::Done
+    {}
+}
+
+/// Sizes on and beside the edges of vectors, blocks and tiles, or any other.
+pub fn awkward(most: usize) -> impl Strategy<Value = usize> {
+    let edges = [1, 2, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 128, 129, 256];
+    proptest::prop_oneof![select(edges.into_iter().filter(|&edge| edge <= most).collect::<Vec<_>>()), 1..=most]
+}
+
+/// Adds a segment of rows that are given as embeddings, and asks for an output for each.
+pub fn push_rows(batch: &mut Batch, values: Vec<f32>, rows: usize, position: usize) -> &mut Segment {
+    let first = batch.tokens.len();
+    batch.embedded.extend(values);
+    batch.outputs.extend((first..first + rows).map(|row| row..row + 1));
+    batch.push(&vec![EMBEDDED; rows], position)
+}
+
+pub fn given_rows(model: &mut RandomModel, program: ProgramId, rows: usize, width: usize) -> Batch {
+    let mut batch = Batch::new(program);
+    // Off centre, so that a layer norm has a mean to remove.
+    let values = model.floats(rows * width, 2.0).iter().map(|value| value + 0.5).collect();
+    push_rows(&mut batch, values, rows, 0);
+    batch
+}
+
+/// Defines a test for the CPU's tiers, and one for the GPU, which has fewer cases because each compiles shaders.
+macro_rules! on_each_device {
+    ($($name:ident: $cpu_cases:literal, $gpu_cases:literal;)+) => {$(
+        mod $name {
+            use crate::backend::tests::harness::{cpus, gpu};
+
+            #[test]
+            fn on_cpu() {
+                super::$name(&cpus(3), $cpu_cases);
+            }
+
+            #[test]
+            fn on_gpu() {
+                if let Some(gpu) = gpu() {
+                    super::$name(&[gpu], $gpu_cases);
+                }
+            }
+        }
+    )+};
+}
+
+pub(super) use on_each_device;
+
 /// A graph, and the contents of its matrices.
 pub struct RandomModel {
     pub graph: Graph,
@@ -57,7 +121,7 @@ pub struct RandomModel {
 
 impl RandomModel {
     pub fn new(seed: u64, kv: Kv, exact: bool) -> Self {
-        let graph = Graph::new(Limits { rows: 512, outputs: 512 }, kv, exact);
+        let graph = Graph { has_guards: true, ..Graph::new(ROWS, kv, exact) };
         Self { graph, weights: Vec::new(), random: Xoshiro256PlusPlus::seed_from_u64(seed) }
     }
 
@@ -81,7 +145,7 @@ impl RandomModel {
     }
 
     pub fn matrix(&mut self, matrix: Matrix) -> MatrixId {
-        let mut bytes = vec![0; matrix.rows * matrix.format.row_bytes(matrix.cols)];
+        let mut bytes = vec![0; matrix.stored_bytes() as usize];
         for row in bytes.chunks_mut(matrix.format.row_bytes(matrix.cols)) {
             matrix.format.encode(&self.floats(matrix.cols, 3.0 / (matrix.cols as f32).sqrt()), row);
         }
@@ -90,7 +154,7 @@ impl RandomModel {
     }
 
     pub fn table(&mut self, rows: usize, cols: usize, format: Format) -> MatrixId {
-        self.matrix(Matrix { rows, cols, format, gated: false })
+        self.matrix(Matrix::new(rows, cols, format))
     }
 
     pub fn load(&self, device: &dyn Device) -> Box<dyn Executor> {
@@ -106,16 +170,19 @@ impl RandomModel {
 
     /// The first result of each batch, end to end. Slices are `budget` long.
     pub fn run(&self, device: &dyn Device, batches: &[Batch], budget: Duration) -> Vec<f32> {
-        let mut executor = self.load(device);
-        let mut results = Vec::new();
+        let (mut executor, mut sizes, mut results) = (self.load(device), PerStore::<usize>::default(), Vec::new());
         for batch in batches {
-            executor.reserve_pages(batch.pages.iter().max().map_or(0, |&page| page as usize + 1)).unwrap();
-            executor.begin(batch).unwrap();
-            let slice = || Slice { deadline: Instant::now() + budget, may_wait: true };
-            while executor.advance(batch, slice()).unwrap() != Progress::Done {}
+            for store in Store::ALL.into_iter().filter(|&store| self.graph.uses(store)) {
+                if batch.pages_needed()[store] > sizes[store] {
+                    sizes[store] = batch.pages_needed()[store];
+                    executor.resize(store, sizes[store]).unwrap();
+                }
+            }
+            step(&mut *executor, batch, budget);
             let width = self.graph[self.graph[batch.program].results[0]].width;
             results.extend(&executor.result(0)[..batch.outputs.len() * width]);
         }
+        executor.check_guards().unwrap();
         results
     }
 

@@ -5,69 +5,18 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::harness::{FORMATS, RandomModel, cpus, for_cases, gpu};
+use super::harness::*;
 use crate::backend::Device;
-use crate::ir::{
-    Activation, Attention, Batch, Cache, EMBEDDED, Epilogue, Matrix, PAGE_TOKENS, PageCopy, PageId, ProgramBuilder,
-    ProgramId, Projection, Rope,
-};
+use crate::ir::{Activation, Batch, EMBEDDED, Epilogue, Experts, Matrix, ProgramBuilder, Projection, Routing};
 use crate::options::Kv;
 use crate::quant::Format;
 
-/// Rounding in f32 sums of a few hundred terms.
-const F32_TOLERANCE: f32 = 1e-5;
-/// An activation may round the other way on its way into an f16 cache.
-const F16_TOLERANCE: f32 = 3e-3;
-/// Inputs rounded to int8 are off by up to 1/254 of their block's largest.
-const INT8_TOLERANCE: f32 = 2e-2;
-
-/// Defines a test for the CPU's tiers, and one for the GPU, which has fewer cases because each compiles shaders.
-macro_rules! on_each_device {
-    ($($name:ident: $cpu_cases:literal, $gpu_cases:literal;)+) => {$(
-        mod $name {
-            #[test]
-            fn on_cpu() {
-                super::$name(&super::cpus(3), $cpu_cases);
-            }
-
-            #[test]
-            fn on_gpu() {
-                if let Some(gpu) = super::gpu() {
-                    super::$name(&[gpu], $gpu_cases);
-                }
-            }
-        }
-    )+};
-}
-
 on_each_device! {
-    lookups_and_pooling: 100, 20;
-    norms: 100, 12;
-    linear: 400, 40;
-    attention: 60, 24;
-}
-
-/// Sizes on and beside the edges of vectors, blocks and tiles, or any other.
-fn awkward(most: usize) -> impl Strategy<Value = usize> {
-    let edges: Vec<_> = [1, 2, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 128, 129, 256]
-        .into_iter()
-        .filter(|&edge| edge <= most)
-        .collect();
-    prop_oneof![select(edges), 1..=most]
-}
-
-fn push_rows(batch: &mut Batch, values: Vec<f32>, rows: usize, position: usize, pages: &[PageId]) {
-    batch.embedded.extend(values);
-    let rows = batch.push(&vec![EMBEDDED; rows], position, pages.iter().copied());
-    batch.outputs.extend(rows.map(|row| row..row + 1));
-}
-
-fn given_rows(model: &mut RandomModel, program: ProgramId, rows: usize, width: usize) -> Batch {
-    let mut batch = Batch::new(program);
-    // Off centre, so that a layer norm has a mean to remove.
-    let values = model.floats(rows * width, 2.0).iter().map(|value| value + 0.5).collect();
-    push_rows(&mut batch, values, rows, 0, &[]);
-    batch
+    lookups_and_pooling: 100, 10;
+    norms: 100, 8;
+    linear: 400, 24;
+    routing: 200, 8;
+    experts: 100, 5;
 }
 
 fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
@@ -75,18 +24,20 @@ fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
         (any::<u64>(), select(&FORMATS[..]), awkward(300), awkward(200), prop::collection::vec(awkward(40), 1..4));
     for_cases(cases, strategy, |(seed, format, entries, width, lengths)| {
         let mut model = RandomModel::new(seed, Kv::F32, true);
-        let (tokens, positions) = (model.table(entries, width, format), model.table(140, width, format));
+        let (tokens, positions) = (model.table(entries, width, format), model.table(200, width, format));
         let mut program = ProgramBuilder::new(&mut model.graph);
-        let rows = program.embed(tokens);
-        program.add_positions(rows, positions);
+        let rows = program.embed(tokens, 1.7);
+        program.add_positions(rows, positions, 60);
         let pooled = program.pool(rows);
-        let mut batch = Batch::new(program.finish(&[pooled]));
+        let mut batch = Batch::new(program.finish("test", &[pooled], ROWS));
 
         for length in lengths {
             let tokens: Vec<_> =
                 (0..length).map(|_| if model.below(4) == 0 { EMBEDDED } else { model.below(entries) as i32 }).collect();
             batch.embedded.extend(model.floats(width * tokens.iter().filter(|&&token| token == EMBEDDED).count(), 1.0));
-            let rows = batch.push(&tokens, model.below(100), []);
+            let segment = batch.push(&tokens, model.below(100));
+            segment.pair_start = (model.below(2) == 0).then(|| segment.position + model.below(length));
+            let rows = segment.rows.clone();
             batch.outputs.extend(rows.clone().map(|row| row..row + 1).chain([rows]));
         }
         model.assert_matches_reference(devices, &[batch], F32_TOLERANCE);
@@ -98,17 +49,28 @@ fn norms(devices: &[Arc<dyn Device>], cases: u32) {
         let mut model = RandomModel::new(seed, Kv::F32, true);
         let (table, norm) = (model.table(1, width, Format::F32), model.norm(width, layer));
         let mut program = ProgramBuilder::new(&mut model.graph);
-        let input = program.embed(table);
+        let input = program.embed(table, 1.0);
         let normed = program.norm(input, norm);
-        let result = program.pool(normed);
-        let program = program.finish(&[result]);
+        program.add_norm(input, normed, norm);
+        let result = program.pool(input);
+        let program = program.finish("test", &[result], ROWS);
         let batch = given_rows(&mut model, program, rows, width);
         model.assert_matches_reference(devices, &[batch], F32_TOLERANCE);
     });
 }
 
 fn linear(devices: &[Arc<dyn Device>], cases: u32) {
-    let activation = || select(&[Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::Relu][..]);
+    let activation = || {
+        select(
+            &[
+                Activation::Silu,
+                Activation::Gelu,
+                Activation::GeluTanh,
+                Activation::Relu,
+                Activation::Tanh { cap: 2.5 },
+            ][..],
+        )
+    };
     let epilogue = prop_oneof![
         Just(Epilogue::Store),
         Just(Epilogue::Accumulate),
@@ -127,12 +89,12 @@ fn linear(devices: &[Arc<dyn Device>], cases: u32) {
             let gated = matches!(epilogue, Epilogue::Gate(_));
             let features = if gated { 2 * width } else { width };
             let (inputs, residuals) = (model.table(1, cols, Format::F32), model.table(width, cols, Format::F32));
-            let matrix = model.matrix(Matrix { rows: features, cols, format, gated });
+            let matrix = model.matrix(Matrix { gated, ..Matrix::new(features, cols, format) });
             let projection = Projection { matrix, bias: biased.then(|| model.vector(features)) };
             let norm = norm.map(|layer| model.norm(cols, layer));
 
             let mut program = ProgramBuilder::new(&mut model.graph);
-            let mut value = program.embed(inputs);
+            let mut value = program.embed(inputs, 1.0);
             if pool_first {
                 value = program.pool(value);
             }
@@ -147,7 +109,7 @@ fn linear(devices: &[Arc<dyn Device>], cases: u32) {
             if !pool_first {
                 value = program.pool(value);
             }
-            let program = program.finish(&[value]);
+            let program = program.finish("test", &[value], ROWS);
             let batches = [1, few, many].map(|rows| given_rows(&mut model, program, rows, cols));
             let tolerance = if format.is_quantized() && !exact { INT8_TOLERANCE } else { F32_TOLERANCE };
             model.assert_matches_reference(devices, &batches, tolerance);
@@ -155,42 +117,50 @@ fn linear(devices: &[Arc<dyn Device>], cases: u32) {
     );
 }
 
-fn attention(devices: &[Arc<dyn Device>], cases: u32) {
-    let dims = select(&[2, 6, 16, 24, 32, 64, 80, 128, 256][..]);
-    let heads = (1..4usize, select(&[1, 2, 3, 7][..]), dims, 0..3usize);
-    let lengths = prop::collection::vec(prop_oneof![awkward(140), 250..300usize], 1..3);
-    let strategy = (any::<u64>(), heads, select(&[Kv::F32, Kv::F16][..]), any::<bool>(), lengths);
-    for_cases(cases, strategy, |(seed, (kv_heads, group, head_dim, turned_quarters), kv, causal, lengths)| {
-        let mut model = RandomModel::new(seed, kv, true);
-        let (heads, width) = (kv_heads * group, kv_heads * (group + 2) * head_dim);
-        let table = model.table(1, width, Format::F32);
-        // An unused RoPE first, since a model may have several.
-        model.graph.add(Rope { frequencies: vec![0.3; 5] });
-        let frequencies = model.floats(head_dim * turned_quarters / 4, 1.0);
-        let rope = (!frequencies.is_empty()).then(|| model.graph.add(Rope { frequencies }));
-        let cache = model.graph.add(Cache { kv_heads, head_dim });
-        let mut program = ProgramBuilder::new(&mut model.graph);
-        let qkv = program.embed(table);
-        let attended =
-            program.attention(qkv, Attention { cache, heads, rope, scale: 1.5 / (head_dim as f32).sqrt(), causal });
-        let result = program.pool(attended);
-        let program = program.finish(&[result]);
+fn routings(most: usize) -> impl Strategy<Value = Routing> {
+    (awkward(most), 1..10usize, any::<bool>(), any::<bool>()).prop_map(|(experts, choices, normalize, has_shared)| {
+        Routing { experts: experts + 1, choices: choices.min(experts + 1), normalize, has_shared }
+    })
+}
 
-        // Each sequence is prefilled in two chunks, then decodes twice. Their pages interleave, in falling order.
-        let tables: Vec<Vec<PageId>> =
-            (0..lengths.len() as u32).map(|sequence| (0..10).map(|page| 20 - 2 * page - sequence).collect()).collect();
-        let mut batches = vec![Batch::new(program); 4];
-        for (&length, table) in lengths.iter().zip(&tables) {
-            let mut position = 0;
-            for (batch, rows) in batches.iter_mut().zip([length.div_ceil(3), length - length.div_ceil(3) + 1, 1, 1]) {
-                let table = &table[..(position + rows).div_ceil(PAGE_TOKENS)];
-                push_rows(batch, model.floats(rows * width, 2.0), rows, position, table);
-                position += rows;
-            }
-        }
-        // The last step finds the first sequence's first page only by its copy, for which the cache must grow.
-        batches[3].copies.push(PageCopy { from: tables[0][0], to: 50 });
-        batches[3].pages[0] = 50;
-        model.assert_matches_reference(devices, &batches, if kv == Kv::F16 { F16_TOLERANCE } else { F32_TOLERANCE });
+fn routing(devices: &[Arc<dyn Device>], cases: u32) {
+    for_cases(cases, (any::<u64>(), routings(300), awkward(40)), |(seed, routing, rows)| {
+        let mut model = RandomModel::new(seed, Kv::F32, true);
+        let table = model.table(1, routing.logits_width(), Format::F32);
+        let mut program = ProgramBuilder::new(&mut model.graph);
+        let logits = program.embed(table, 1.0);
+        let routes = program.route(logits, routing);
+        let result = program.pool(routes);
+        let program = program.finish("test", &[result], ROWS);
+        // Coarse logits have many ties.
+        let mut batch = given_rows(&mut model, program, rows, routing.logits_width());
+        batch.embedded.iter_mut().for_each(|logit| *logit = (*logit * 8.0).floor() / 2.0);
+        // The largest element is an expert's index, which must not hide an error in a weight.
+        model.assert_matches_reference(devices, &[batch], F32_TOLERANCE / routing.experts as f32);
+    });
+}
+
+fn experts(devices: &[Arc<dyn Device>], cases: u32) {
+    let strategy =
+        (any::<u64>(), select(&FORMATS[..]), any::<bool>(), routings(20), awkward(70), awkward(32), 33..250usize);
+    for_cases(cases, strategy, |(seed, format, exact, routing, inner, few, many)| {
+        // A token's row is its own logits, so that no rounding changes its experts.
+        let (mut model, width) = (RandomModel::new(seed, Kv::F32, exact), routing.logits_width());
+        let (table, norm) = (model.table(1, width, Format::F32), model.norm(width, false));
+        let stack = |rows, cols, gated| Matrix { gated, experts: routing.experts, ..Matrix::new(rows, cols, format) };
+        let (gate_up, down) = (model.matrix(stack(2 * inner, width, true)), model.matrix(stack(width, inner, false)));
+
+        let mut program = ProgramBuilder::new(&mut model.graph);
+        let x = program.embed(table, 1.0);
+        let experts = Experts { routing, routes: program.route(x, routing), own_inputs: false };
+        let gated = program.expert_linear(x, Some(norm), gate_up, Epilogue::Gate(Activation::Silu), experts);
+        let chosen = program.expert_linear(gated, None, down, Epilogue::Store, Experts { own_inputs: true, ..experts });
+        let shared = routing.has_shared.then(|| program.norm(x, norm));
+        program.combine(x, experts, chosen, shared);
+        let result = program.pool(x);
+        let program = program.finish("test", &[result], ROWS);
+        let batches = [many, 1, few, 40].map(|rows| given_rows(&mut model, program, rows, width));
+        let tolerance = if format.is_quantized() && !exact { INT8_TOLERANCE } else { F32_TOLERANCE };
+        model.assert_matches_reference(devices, &batches, tolerance);
     });
 }

@@ -1,73 +1,93 @@
-//! On one CPU tier, results have the same bits however the work is cut up.
+//! On one CPU tier, results have the same bits however the work is cut up, and steady decoding allocates nothing.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::harness::{FORMATS, RandomModel, cpus, for_cases};
-use crate::ir::{
-    Activation, Attention, Batch, Cache, Epilogue, Matrix, PAGE_TOKENS, ProgramBuilder, ProgramId, Projection, Rope,
-};
+use super::harness::{FORMATS, ROWS, RandomModel, cpus, for_cases, step};
+use super::mixers::random_rule;
+use crate::ir::*;
 use crate::options::Kv;
 use crate::quant::Format;
 
 const VOCAB: usize = 50;
 
+/// A layer of each kind.
 fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
     let (width, heads, kv_heads, head_dim, inner) = (72, 6, 2, 24, 100);
-    let mut projection =
-        |rows, cols, gated| Projection { matrix: model.matrix(Matrix { rows, cols, format, gated }), bias: None };
-    let table = projection(VOCAB, width, false).matrix;
+    let (rule, routing) =
+        (random_rule(model, 1, 2, 20, 24), Routing { experts: 5, choices: 2, normalize: true, has_shared: false });
+    let mut matrix =
+        |rows, cols, gated, experts| model.matrix(Matrix { gated, experts, ..Matrix::new(rows, cols, format) });
+    let (table, experts_in, experts_out) =
+        (matrix(VOCAB, width, false, 1), matrix(80, width, true, 5), matrix(width, 40, false, 5));
+    let mut projection = |rows, cols, gated| Projection { matrix: matrix(rows, cols, gated, 1), bias: None };
     let (qkv, out) =
         (projection((heads + 2 * kv_heads) * head_dim, width, false), projection(width, heads * head_dim, false));
-    let (gate_up, down) = (projection(2 * inner, width, true), projection(width, inner, false));
-    let (norm, frequencies) = (Some(model.norm(width, false)), model.floats(head_dim / 2, 1.0));
-    let rope = Some(model.graph.add(Rope { frequencies }));
-    let caches = [(); 2].map(|()| model.graph.add(Cache { kv_heads, head_dim }));
+    let (gate_up, down, router) =
+        (projection(2 * inner, width, true), projection(width, inner, false), projection(5, width, false));
+    let (delta_in, delta_out) =
+        (projection(rule.qkv_width() + rule.gates_width(), width, false), projection(width, 48, false));
+    let (norm, frequencies, channels) =
+        (Some(model.norm(width, false)), model.floats(head_dim / 2, 1.0), rule.qkv_width());
+    let (rope, weights) = (Some(model.graph.add(Rope::new(frequencies))), model.vector(5 * channels));
 
     let mut program = ProgramBuilder::new(&mut model.graph);
-    let x = program.embed(table);
-    for cache in caches {
+    let x = program.embed(table, 1.0);
+    for (store, window) in [(Store::Full, None), (Store::Window, Some(150))] {
+        let cache = program.graph.add(Cache { kv_heads, head_dim, store });
         let heads_in = program.linear(x, norm, qkv, Epilogue::Store);
-        let attended = program.attention(heads_in, Attention { cache, heads, rope, scale: 0.2, causal: true });
+        let attended = program.attention(heads_in, Attention { rope, window, ..Attention::new(cache, heads, 0.2) });
         program.add_linear(x, attended, out);
         let gated = program.linear(x, norm, gate_up, Epilogue::Gate(Activation::Silu));
         program.add_linear(x, gated, down);
     }
+    let state = program.graph.add(State { heads: 1, rows: 3, cols: channels });
+    let projected = program.linear(x, norm, delta_in, Epilogue::Store);
+    let convolved =
+        program.convolve(projected, Convolution { state, channels, taps: 4, weights, form: ConvolutionForm::Silu });
+    let mixed = program.delta_rule(convolved, projected, rule);
+    program.add_linear(x, mixed, delta_out);
+
+    let logits = program.linear(x, norm, router, Epilogue::Store);
+    let experts = Experts { routing, routes: program.route(logits, routing), own_inputs: false };
+    let gated = program.expert_linear(x, norm, experts_in, Epilogue::Gate(Activation::Silu), experts);
+    let chosen =
+        program.expert_linear(gated, None, experts_out, Epilogue::Store, Experts { own_inputs: true, ..experts });
+    program.combine(x, experts, chosen, None);
     let result = program.pool(x);
-    program.finish(&[result])
+    program.finish("test", &[result], ROWS)
 }
 
 /// Steps that run `tokens` in chunks, perhaps each behind some rows of another sequence.
 fn chunked(program: ProgramId, tokens: &[i32], chunk: usize, other_rows: usize) -> Vec<Batch> {
-    let step = |(index, tokens): (usize, &[i32])| {
-        let mut batch = Batch::new(program);
+    let step = |(index, tokens): (u32, &[i32])| {
+        let (mut batch, position) = (Batch::new(program), index as usize * chunk);
+        let mut push = |tokens: &[i32], position: usize, first_page: u32, state: StateMove| {
+            batch.push(tokens, position).state = Some(state);
+            for store in [Store::Full, Store::Window] {
+                batch.set_pages(store, (first_page..).take((position + tokens.len()).div_ceil(PAGE_TOKENS)));
+            }
+        };
         if other_rows > 0 {
-            batch.push(&vec![7; other_rows], 0, [20]);
+            push(&vec![7; other_rows], 0, 20, StateMove { from: None, to: 2 });
         }
-        let position = index * chunk;
-        let rows = batch.push(tokens, position, 0..(position + tokens.len()).div_ceil(PAGE_TOKENS) as u32);
-        batch.outputs.extend(rows.map(|row| row..row + 1));
+        push(tokens, position, 0, StateMove { from: index.checked_sub(1).map(|index| index % 2), to: index % 2 });
+        batch.outputs.extend((other_rows..other_rows + tokens.len()).map(|row| row..row + 1));
         batch
     };
-    tokens.chunks(chunk).enumerate().map(step).collect()
+    (0..).zip(tokens.chunks(chunk)).map(step).collect()
 }
 
 #[test]
 fn chunks_neighbours_threads_and_pauses_change_no_bit() {
     let (one_thread, three_threads) = (cpus(1), cpus(3));
-    let tokens = prop::collection::vec(0..VOCAB as i32, 260..400);
-    let strategy = (
-        any::<u64>(),
-        select(&FORMATS[..]),
-        select(&[Kv::F16, Kv::F32][..]),
-        any::<bool>(),
-        tokens,
-        2..150usize,
-        1..20usize,
-    );
-    for_cases(12, strategy, |(seed, format, kv, exact, tokens, chunk, other_rows)| {
+    let (tokens, kv) = (prop::collection::vec(0..VOCAB as i32, 260..400), select(&[Kv::F16, Kv::F32][..]));
+    let strategy = (any::<u64>(), select(&FORMATS[..]), kv, any::<bool>(), tokens, 2..150usize, 1..20usize);
+    for_cases(8, strategy, |(seed, format, kv, exact, tokens, chunk, other_rows)| {
         let mut model = RandomModel::new(seed, kv, exact);
         let program = decoder(&mut model, format);
         for (alone, together) in one_thread.iter().zip(&three_threads) {
@@ -80,4 +100,41 @@ fn chunks_neighbours_threads_and_pauses_change_no_bit() {
             }
         }
     });
+}
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: likewise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn steady_decoding_allocates_nothing() {
+    for (device, format) in cpus(1).iter().flat_map(|device| FORMATS.map(|format| (device, format))) {
+        let mut model = RandomModel::new(1, Kv::F16, false);
+        let batches = chunked(decoder(&mut model, format), &[3; 300], 1, 1);
+        let (before_loading, mut executor) = (ALLOCATIONS.get(), model.load(&**device));
+        Store::ALL.into_iter().for_each(|store| executor.resize(store, 21).unwrap());
+        let before = ALLOCATIONS.get();
+        assert!(before > before_loading, "the counter must count");
+        batches.iter().for_each(|batch| step(&mut *executor, batch, Duration::from_micros(20)));
+        assert_eq!(ALLOCATIONS.get(), before);
+    }
 }

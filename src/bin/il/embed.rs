@@ -122,7 +122,7 @@ fn write(model: &Model, options: &EmbedOptions, texts: &[Text], as_npy: bool, ou
         out.write_all(&npy_header(texts.len(), model.embedding_dimensions(options)?))?;
     }
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} texts, {eta} left")?;
-    let (progress, limit) = (ProgressBar::new(texts.len() as u64).with_style(style), model.info().context);
+    let (progress, limit) = (ProgressBar::new(texts.len() as u64).with_style(style), model.info().max_text_tokens);
     for (first, batch) in (0..).step_by(BATCH).zip(texts.chunks(BATCH)) {
         let Embeddings { values, dimensions, token_counts, .. } = embed(model, options, batch)?;
         progress.suspend(|| -> Result<()> {

@@ -9,6 +9,9 @@ mod hub;
 mod input;
 mod opening;
 mod output;
+mod parity;
+mod plan;
+mod rerank;
 mod run;
 mod setup;
 
@@ -45,6 +48,13 @@ enum Command {
     Chat(chat::Arguments),
     /// Turns texts into vectors.
     Embed(embed::Arguments),
+    /// Scores documents against a query with a cross-encoder, best first.
+    Rerank(rerank::Arguments),
+    /// Says how much memory a model would take, without loading it.
+    Plan(plan::Arguments),
+    /// Checks a model against what transformers made of the same prompt.
+    #[command(mut_arg("precision", |precision| precision.default_value("exact")))]
+    Parity(parity::Arguments),
     /// Downloads a model from Hugging Face, and prints its folder.
     Pull {
         /// Such as HuggingFaceTB/SmolLM2-360M-Instruct, perhaps with @REVISION.
@@ -64,6 +74,9 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments, json),
         Command::Chat(arguments) => chat::run(&arguments, json),
         Command::Embed(arguments) => embed::run(&arguments),
+        Command::Rerank(arguments) => rerank::run(&arguments, json),
+        Command::Plan(arguments) => plan::run(&arguments, json),
+        Command::Parity(arguments) => parity::run(&arguments, json),
         Command::Pull { id } => pull(&id, json),
         Command::Devices => devices(json),
         Command::Bench(arguments) => bench::run(&arguments, json),

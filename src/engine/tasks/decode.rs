@@ -9,36 +9,52 @@ use crate::engine::job::Report;
 use crate::engine::state::Lease;
 use crate::error::Result;
 use crate::memory::reserved;
-use crate::models::{HIDDEN, LOGITS};
+use crate::models::{FIRST_TRACE, HIDDEN, LOGITS};
 use crate::options::Outputs;
 
 pub(in crate::engine) struct Decode {
     pub lease: Lease,
+    pub tokens_run: usize,
     wanted: Outputs,
+    is_traced: bool,
     rows: OutputRows,
-    /// The tokens that were pending at the start, and those of them whose step hasn't ended.
+    /// The first position whose outputs are still wanted.
+    next_output: usize,
+    /// The most tokens that were pending at once, and those whose step hasn't ended.
     total: usize,
     unfinished: usize,
 }
 
 impl Decode {
     pub fn new(lease: Lease, wanted: Outputs) -> Result<Self> {
-        let mut decode = Self { lease, wanted, rows: OutputRows::default(), total: 0, unfinished: 0 };
+        let rows = OutputRows::default();
+        let mut decode =
+            Self { lease, tokens_run: 0, wanted, is_traced: false, rows, next_output: 0, total: 0, unfinished: 0 };
         decode.restart()?;
         Ok(decode)
     }
 
+    /// Keeps each layer's output at the last position too.
+    pub fn traced(lease: Lease) -> Result<Self> {
+        Ok(Self { is_traced: true, ..Self::new(lease, Outputs::Last)? })
+    }
+
     /// Takes up tokens that were appended since the last ones were run.
     pub fn restart(&mut self) -> Result<()> {
-        self.total = self.lease.state.sequence.pending();
-        self.unfinished = self.total;
+        let (model, sequence) = (&self.lease.session.model, &mut self.lease.state.sequence);
+        if sequence.pending() > 0 {
+            sequence.choose_rope(model.outline.long_from);
+            model.check_memory(sequence.len())?;
+        }
+        (self.total, self.unfinished) = (sequence.pending(), sequence.pending());
         let rows = match self.wanted {
-            Outputs::All => self.total,
-            Outputs::Last => 1,
+            Outputs::All => sequence.len() - sequence.seen,
+            Outputs::Last => sequence.len().min(1),
             Outputs::None => 0,
         };
-        let outline = &self.lease.session.model.outline;
-        self.rows = OutputRows { logits: reserved(rows * outline.vocab)?, hidden: reserved(rows * outline.hidden)? };
+        self.next_output = sequence.len() - rows;
+        let (logits, hidden) = (reserved(rows * model.outline.vocab)?, reserved(rows * model.outline.hidden)?);
+        self.rows = OutputRows { logits, hidden, trace: Vec::new() };
         Ok(())
     }
 
@@ -47,7 +63,8 @@ impl Decode {
         let model = &self.lease.session.model;
         (self.unfinished > 0).then(|| Demand {
             model: model.clone(),
-            program: model.outline.forward,
+            program: if self.is_traced { model.outline.traced } else { model.outline.forward },
+            rows: self.unfinished,
             is_decoding: self.total == 1,
         })
     }
@@ -63,36 +80,54 @@ impl Task for Decode {
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
-        let sequence = &mut self.lease.state.sequence;
-        let (start, pending) = (sequence.cached.len(), sequence.pending());
-        let count = step.free_rows().min(match self.wanted {
-            Outputs::All => pending.min(step.free_outputs()),
-            Outputs::Last if step.free_outputs() == 0 => pending - 1,
-            Outputs::Last | Outputs::None => pending,
-        });
-        if count == 0 {
+        if step.free_rows() == 0 {
             return Ok(());
         }
-        let (table, tokens) = sequence.next_tokens(count);
-        let rows = step.push(table, tokens)?;
-        step.batch.embedded.extend(sequence.embedded_rows(start..start + count).flatten());
-        match self.wanted {
-            Outputs::All => step.want_each(rows),
-            Outputs::Last if count == pending => step.want_each(rows.end - 1..rows.end),
-            Outputs::Last | Outputs::None => {}
+        self.lease.share_prefix(self.next_output.min(self.lease.state.sequence.len() - 1));
+        let (pools, sequence) = (&self.lease.session.model.pools, &mut self.lease.state.sequence);
+        let start = sequence.cached.len();
+
+        let count =
+            sequence.prepare_step(pools).min(step.free_rows()).min(self.next_output - start + step.free_outputs());
+        if count == 0 || !step.make_room(sequence.cached.pages_for(count, pools))? {
+            return Ok(());
         }
+        let rows = step.add(|batch| sequence.run(count, pools, batch));
+        let wanted = (start + count).saturating_sub(self.next_output);
+        step.want_each(rows.end - wanted..rows.end);
+        self.next_output += wanted;
+        self.tokens_run += count;
         Ok(())
     }
 
     fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
-        let sequence = &mut self.lease.state.sequence;
         self.rows.logits.extend(results.rows(LOGITS));
         self.rows.hidden.extend(results.rows(HIDDEN));
+        if self.is_traced {
+            let layers = FIRST_TRACE..FIRST_TRACE + self.lease.session.model.outline.layers;
+            self.rows.trace.extend(layers.flat_map(|layer| results.rows(layer)));
+        }
+        let sequence = &mut self.lease.state.sequence;
         self.unfinished = sequence.pending();
-        if self.unfinished == 0 && self.wanted != Outputs::None {
-            sequence.outputs = Some(Arc::new(std::mem::take(&mut self.rows)));
+        if self.unfinished > 0 {
+            self.lease.publish_draft();
+        } else {
+            sequence.seen = sequence.len();
+            sequence.outputs = (self.wanted != Outputs::None).then(|| Arc::new(std::mem::take(&mut self.rows)));
         }
         report.update(|output| output.progress = 1.0 - self.unfinished as f32 / self.total as f32);
         Ok(())
+    }
+
+    fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<serde_json::Value> {
+        ending.map(|()| serde_json::json!({ "tokens_run": self.tokens_run }))
+    }
+
+    fn evict(&mut self) {
+        let sequence = &mut self.lease.state.sequence;
+        if self.unfinished > 0 && sequence.evict() {
+            sequence.choose_rope(self.lease.session.model.outline.long_from);
+            (self.total, self.unfinished) = (sequence.len(), sequence.len());
+        }
     }
 }

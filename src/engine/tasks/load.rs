@@ -5,22 +5,24 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::{Next, Task};
-use crate::backend::{Executor, ROW_GRAIN, Slice};
+use crate::backend::{Device, Executor, ROW_GRAIN, Slice};
+use crate::cache::Pools;
 use crate::engine::job::Report;
+use crate::engine::ledger::Account;
 use crate::engine::model::LoadedModel;
+use crate::engine::plan::with_engine;
 use crate::engine::runtime::Shared;
 use crate::engine::scheduler::Offloaded;
 use crate::engine::{Model, ModelInfo};
-use crate::error::{Result, error};
-use crate::ir::{Graph, Id};
-use crate::load::{EmbedderConfig, Folder, GenerationConfig};
+use crate::error::{Result, ensure, error};
+use crate::ir::{Graph, Id, Matrix};
+use crate::load::{Checkpoint, EmbedderConfig, Fingerprinter, Folder, GenerationConfig};
 use crate::models::{self, Blueprint, MatrixSource};
-use crate::options::{Backend, Drive, ModelOptions};
+use crate::options::{Backend, ModelOptions};
 use crate::text::{ChatTemplate, Tokenizer};
 
 /// The weights that one thread converts at a time: well under a millisecond's work.
@@ -39,6 +41,7 @@ struct Upload {
     /// The next matrix to copy, and its next row.
     matrix: usize,
     row: usize,
+    fingerprinter: Fingerprinter,
     bytes_done: u64,
     buffer: Vec<u8>,
 }
@@ -48,19 +51,9 @@ impl Load {
         options.check()?;
         let folder = Folder::open(path)?;
         let (shared, weights_folder, options) = (runtime.clone(), folder.clone(), options.clone());
-        let opening = offload(runtime, move || Upload::open(shared, &weights_folder, &options))?;
-        Ok(Self { opening, upload: None, text: offload(runtime, move || read_text_files(&folder))? })
+        let opening = runtime.offload(move || Upload::open(shared, &weights_folder, &options))?;
+        Ok(Self { opening, upload: None, text: runtime.offload(move || read_text_files(&folder))? })
     }
-}
-
-fn offload<T: Send + 'static>(
-    runtime: &Shared,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<Offloaded<T>> {
-    if runtime.drive == Drive::Manual && runtime.pool.threads() == 1 {
-        return Ok(Offloaded::ready(work()));
-    }
-    runtime.scheduler.offload(work)
 }
 
 fn read_text_files(folder: &Folder) -> Result<(Result<Tokenizer>, Result<ChatTemplate>)> {
@@ -75,9 +68,8 @@ impl Task for Load {
             self.upload = self.opening.take()?;
         }
         let Some(upload) = &mut self.upload else { return Ok(Next::Blocked) };
-        while upload.matrix < upload.sources.len() {
-            upload.copy_rows()?;
-            if Instant::now() >= slice.deadline {
+        while upload.fingerprinter.advance(&upload.model.runtime.pool) || upload.copy_rows()? {
+            if slice.is_over() {
                 report.update(|output| {
                     output.progress = upload.bytes_done as f32 / upload.model.info.weight_bytes as f32
                 });
@@ -86,11 +78,14 @@ impl Task for Load {
         }
 
         let Some((tokenizer, template)) = self.text.take()? else { return Ok(Next::Blocked) };
-        let mut model = self.upload.take().expect("it was just borrowed").model;
+        let Upload { mut model, fingerprinter, .. } = self.upload.take().expect("it was just borrowed");
+        model.fingerprint = fingerprinter.finish();
         model.generation.eos.extend(tokenizer.as_ref().ok().and_then(Tokenizer::eos));
         (model.tokenizer, model.template) =
             (tokenizer.map(|tokenizer| tokenizer.limited_to(model.outline.vocab)), template);
-        report.update(|output| output.model = Some(Model { loaded: Arc::new(model) }));
+        let loaded = Arc::new(model);
+        loaded.runtime.ledger.register(&loaded);
+        report.update(|output| output.model = Some(Model { loaded }));
         Ok(Next::Finished)
     }
 }
@@ -98,19 +93,17 @@ impl Task for Load {
 impl Upload {
     fn open(runtime: Arc<Shared>, folder: &Folder, options: &ModelOptions) -> Result<Self> {
         let config = folder.required_config("config.json")?;
-        let Blueprint { graph, sources, outline } = models::build(folder, &config, options)?;
+        let embedder = EmbedderConfig::read(folder)?;
+        let Blueprint { graph, sources, outline, checkpoint } =
+            models::build(&config, &embedder, options, || Checkpoint::open(folder))?;
         let (graph, architecture) = (Arc::new(graph), config.require::<String>("model_type")?);
         let generation = GenerationConfig::read(folder, &config)?;
-        let embedder = match outline.is_decoder {
-            true => Err(error!(
-                Unsupported,
-                "a {architecture} model is a decoder: embedding needs an encoder, such as BERT"
-            )),
-            false => Ok(EmbedderConfig::read(folder, outline.positions)?),
-        };
+        // Only sessions have snapshots.
+        let fingerprinter =
+            Fingerprinter::new(if outline.is_decoder { checkpoint.into_used() } else { Default::default() });
 
         let name = folder.root().display().to_string();
-        let (executor, backend, device) = place(&runtime, &graph, &name)?;
+        let (executor, account, backend, device) = place(&runtime, &graph, &name)?;
         runtime.log(&format!("{name} runs on the {} ({device})", backend.name().to_uppercase()));
         for key in &generation.not_applied {
             runtime.log(&format!("warning: `{key}` in the generation_config.json of {name} is not applied"));
@@ -122,12 +115,10 @@ impl Upload {
             vocab_size: outline.vocab,
             hidden_size: outline.hidden,
             layers: outline.layers,
-            context: embedder.as_ref().map_or(outline.positions, |embedder| embedder.max_tokens),
-            weight_bytes: graph
-                .matrices
-                .iter()
-                .map(|matrix| (matrix.rows * matrix.format.row_bytes(matrix.cols)) as u64)
-                .sum(),
+            context: if outline.is_decoder { outline.positions } else { outline.max_text },
+            max_text_tokens: outline.max_text,
+            labels: outline.classifier.map_or(0, |(_, program)| graph[graph[program].results[0]].width),
+            weight_bytes: graph.matrices.iter().map(|matrix| matrix.stored_bytes()).sum(),
             backend,
             device,
         };
@@ -136,25 +127,29 @@ impl Upload {
             runtime,
             info,
             outline,
+            fingerprint: 0,
+            pools: Pools::new(&graph),
             graph,
             executor: Mutex::new(executor),
-            pages: Default::default(),
+            account,
+            sessions: Mutex::default(),
             tokenizer: Err(unread.clone()),
             template: Err(unread),
             embedder,
             generation,
             vocabulary: Default::default(),
         };
-        Ok(Self { model, sources, matrix: 0, row: 0, bytes_done: 0, buffer: Vec::new() })
+        Ok(Self { model, sources, matrix: 0, row: 0, fingerprinter, bytes_done: 0, buffer: Vec::new() })
     }
 
-    /// Converts and stores the next run of rows.
-    fn copy_rows(&mut self) -> Result<()> {
+    /// Converts and stores the next run of rows. Returns whether there was one.
+    fn copy_rows(&mut self) -> Result<bool> {
+        let Some(source) = self.sources.get(self.matrix) else { return Ok(false) };
         let (id, pool) = (Id::new(self.matrix), &self.model.runtime.pool);
-        let (matrix, source): (crate::ir::Matrix, _) = (self.model.graph[id], &self.sources[self.matrix]);
+        let matrix: Matrix = self.model.graph[id];
         let run = (pool.threads() * THREAD_RUN_WEIGHTS).div_ceil(matrix.cols).next_multiple_of(ROW_GRAIN);
         let (first, rows, row_bytes) =
-            (self.row, run.min(matrix.rows - self.row), matrix.format.row_bytes(matrix.cols));
+            (self.row, run.min(source.rows - self.row), matrix.format.row_bytes(matrix.cols));
 
         const TILE_ROWS: usize = 8;
         self.buffer.resize(rows * row_bytes, 0);
@@ -167,23 +162,34 @@ impl Upload {
 
         self.bytes_done += self.buffer.len() as u64;
         self.row += rows;
-        if self.row == matrix.rows {
-            source.drop_pages();
+        if self.row == source.rows {
+            source.for_each_tensor(&mut |tensor| self.fingerprinter.enqueue(tensor));
             (self.matrix, self.row) = (self.matrix + 1, 0);
         }
-        Ok(())
+        if self.matrix == self.sources.len() {
+            self.fingerprinter.enqueue_rest();
+        }
+        Ok(true)
     }
 }
 
 /// On the GPU if there is one and the model fits it, else on the CPU if that is allowed.
-fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<(Box<dyn Executor>, Backend, String)> {
-    if let Some(gpu) = &runtime.gpu {
-        match gpu.create(graph) {
-            Ok(executor) => return Ok((executor, Backend::Gpu, gpu.name())),
-            Err(cause) if runtime.cpu.is_none() => return Err(cause),
-            Err(cause) => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
+fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<(Box<dyn Executor>, Account, Backend, String)> {
+    let create = |device: &dyn Device, backend: Backend| {
+        let account = runtime.ledger.admit(with_engine(device.footprint(graph), graph))?;
+        Ok((device.create(graph)?, account, backend, device.name()))
+    };
+    // A GPU's slots are separate buffers, with no room for guards.
+    ensure!(
+        !graph.has_guards || runtime.cpu.is_some(),
+        Unsupported,
+        "`guards` work on the CPU alone: set `backend` to cpu"
+    );
+    if let Some(gpu) = runtime.gpu.as_ref().filter(|_| !graph.has_guards) {
+        match create(&**gpu, Backend::Gpu) {
+            Err(cause) if runtime.cpu.is_some() => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
+            outcome => return outcome,
         }
     }
-    let cpu = runtime.cpu.as_ref().expect("a runtime has a device");
-    Ok((cpu.create(graph)?, Backend::Cpu, cpu.name()))
+    create(runtime.cpu.as_deref().expect("a runtime has a device"), Backend::Cpu)
 }

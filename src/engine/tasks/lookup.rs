@@ -32,13 +32,14 @@ impl Task for Lookup {
             report.update(|output| output.floats = std::mem::take(&mut self.rows).into());
             return Ok(Next::Finished);
         }
-        Ok(Next::Step(Demand { model: self.model.clone(), program: self.model.outline.lookup, is_decoding: false }))
+        let (program, rows) = (self.model.outline.lookup, self.waiting().len());
+        Ok(Next::Step(Demand { model: self.model.clone(), program, rows, is_decoding: false }))
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
         let count = self.waiting().len().min(step.free_rows()).min(step.free_outputs());
         if count > 0 {
-            let rows = step.batch.push(&self.waiting()[..count], 0, []);
+            let rows = step.batch.push(&self.waiting()[..count], 0).rows.clone();
             step.want_each(rows);
         }
         Ok(())

@@ -7,16 +7,18 @@ mod load;
 mod lookup;
 mod score;
 mod step;
+mod warm_up;
 
 use std::sync::Arc;
 
 pub(super) use decode::Decode;
-pub(super) use embed::{Embed, Recipe};
+pub(super) use embed::{Embed, Recipe, Text};
 pub(super) use generate::{Bookmark, Generate};
 pub(super) use load::Load;
 pub(super) use lookup::Lookup;
 pub(super) use score::Score;
 pub(super) use step::{StepBuilder, StepResults};
+pub(super) use warm_up::WarmUp;
 
 use super::job::Report;
 use super::model::LoadedModel;
@@ -44,6 +46,9 @@ pub(super) trait Task: Send {
         Ok(())
     }
 
+    /// Gives up the pages that it can work out again, because other jobs need them.
+    fn evict(&mut self) {}
+
     /// Makes the job's result. `ending` is an error if the task failed or was cancelled, at any point.
     fn finish(self: Box<Self>, ending: Result<()>, _report: &Report) -> Result<serde_json::Value> {
         ending.map(|()| serde_json::json!({}))
@@ -55,6 +60,8 @@ pub(super) enum Next {
     Step(Demand),
     /// It has more to do on the host.
     Again,
+    /// It waits for the GPU.
+    Device,
     /// It waits for a thread that will wake the scheduler.
     Blocked,
     Finished,
@@ -63,6 +70,8 @@ pub(super) enum Next {
 pub(super) struct Demand {
     pub model: Arc<LoadedModel>,
     pub program: ProgramId,
+    /// About how many it has left.
+    pub rows: usize,
     /// It is one row, which someone is waiting to see.
     pub is_decoding: bool,
 }

@@ -14,11 +14,13 @@ use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
 use crate::engine::state::{Lease, SessionCore};
 use crate::error::{Result, ensure};
+use crate::ir::Store;
 use crate::options::{GenerateOptions, Outputs};
 use crate::sample::Row;
 use crate::text::Thinking;
 
 const MAX_CHOICES: usize = 4096;
+const MAX_RECURRENT_FORKS: usize = 8;
 
 /// Each token of a choice holds a row of logits while the choice runs.
 const MAX_CHOICE_TOKENS: usize = 256;
@@ -34,7 +36,6 @@ pub(in crate::engine) struct Score {
     /// The choices after those that have a score, in order.
     forks: VecDeque<Fork>,
     scores: Vec<f32>,
-    reused_tokens: usize,
     dropped_messages: usize,
 }
 
@@ -70,7 +71,8 @@ impl Score {
     }
 
     fn new(mut lease: Lease, options: &GenerateOptions, endings: Vec<Token>) -> Result<Self> {
-        let applies = |key: &str| ["choices", "resume"].contains(&key) || GenerateOptions::PROMPT_KEYS.contains(&key);
+        let applies =
+            |key: &str| ["choices", "resume", "priority"].contains(&key) || GenerateOptions::PROMPT_KEYS.contains(&key);
         options.refuse(|key| !applies(key), "does nothing when `choices` are scored")?;
         let texts = options.choices.as_deref().unwrap_or_default();
         let count = texts.len();
@@ -81,10 +83,8 @@ impl Score {
         );
         let choices =
             texts.iter().enumerate().map(|(index, text)| Choice::new(&lease, index, text)).collect::<Result<_>>()?;
-        let sequence = &mut lease.state.sequence;
-        sequence.require_outputs();
+        lease.state.sequence.require_outputs();
         Ok(Self {
-            reused_tokens: sequence.len() - sequence.pending(),
             prompt: Decode::new(lease, Outputs::Last)?,
             normalizer: None,
             choices,
@@ -103,14 +103,17 @@ impl Score {
     fn fork(&mut self) -> Result<()> {
         let Lease { session, state } = &self.prompt.lease;
         let mut rows: usize = self.forks.iter().map(|fork| fork.decode.lease.state.sequence.pending()).sum();
+        // Each fork of a recurrent model writes a state of its own.
+        let model = &session.model;
+        let most_forks = if model.graph.uses(Store::State) { MAX_RECURRENT_FORKS } else { usize::MAX };
         for choice in &self.choices[self.scores.len() + self.forks.len()..] {
-            if rows >= session.model.graph.limits.outputs {
+            if rows >= model.graph[model.outline.forward].max_outputs || self.forks.len() >= most_forks {
                 break;
             }
             // An open choice's last token predicts nothing that counts.
             let tokens = &choice.tokens[..choice.tokens.len() - usize::from(self.endings.is_empty())];
             let mut lease =
-                Arc::new(SessionCore::new(session.model.clone(), session.context, state.clone())).lease()?;
+                Arc::new(SessionCore::new(session.model.clone(), session.context, false, state.clone())).lease()?;
             lease.state.sequence.append(tokens);
             rows += tokens.len();
             self.forks.push_back(Fork { decode: Decode::new(lease, Outputs::All)?, outputs: 0..0 });
@@ -203,6 +206,11 @@ impl Task for Score {
         Ok(())
     }
 
+    fn evict(&mut self) {
+        self.prompt.evict();
+        self.forks.clear();
+    }
+
     fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<Value> {
         ending?;
         let scored = self.choices.iter().zip(&self.scores);
@@ -211,7 +219,7 @@ impl Task for Score {
         Ok(json!({
             "choices": scored.map(entry).collect::<Vec<_>>(),
             "prompt_tokens": self.prompt.lease.state.sequence.len(),
-            "reused_tokens": self.reused_tokens,
+            "reused_tokens": self.prompt.lease.state.sequence.len().saturating_sub(self.prompt.tokens_run),
             "dropped_messages": self.dropped_messages,
         }))
     }

@@ -3,44 +3,56 @@
 use std::ops::Range;
 
 use crate::backend::Executor;
-use crate::cache::PageTable;
+use crate::cache::Moment;
 use crate::engine::model::LoadedModel;
-use crate::error::Result;
-use crate::ir::{Batch, Graph, ProgramId};
+use crate::error::{Error, Result};
+use crate::ir::{Batch, Graph, PerStore, ProgramId};
 
+/// It exists only between steps, which is when pages may be taken.
 pub struct StepBuilder<'a> {
     pub batch: &'a mut Batch,
+    /// Set when a task could not get its pages.
+    pub shortage: Option<Error>,
     model: &'a LoadedModel,
-    executor: &'a mut dyn Executor,
     rows: usize,
+    /// Pages that the step reads, and that would otherwise be free for a later segment to write.
+    pinned: Vec<Moment>,
 }
 
 impl<'a> StepBuilder<'a> {
-    /// A step of at most `rows` rows.
-    pub(in crate::engine) fn new(
-        model: &'a LoadedModel,
-        executor: &'a mut dyn Executor,
-        batch: &'a mut Batch,
-        rows: usize,
-    ) -> Self {
-        Self { batch, model, executor, rows: rows.min(model.graph.limits.rows) }
+    /// A step that aims at no more than `rows` rows.
+    pub(in crate::engine) fn new(model: &'a LoadedModel, batch: &'a mut Batch, rows: usize) -> Self {
+        let rows = rows.min(model.executor.lock().row_limit()).min(crate::models::STEP_ROWS);
+        Self { batch, shortage: None, model, rows, pinned: Vec::new() }
     }
 
     pub fn free_rows(&self) -> usize {
-        self.rows - self.batch.tokens.len()
+        self.rows.saturating_sub(self.batch.tokens.len())
+    }
+
+    /// Whether there is room for rows that can't be split. An empty step takes as many as the model can.
+    pub fn takes_whole(&self, rows: usize) -> bool {
+        rows <= if self.batch.tokens.is_empty() { self.model.graph.max_rows } else { self.free_rows() }
     }
 
     pub fn free_outputs(&self) -> usize {
-        self.model.graph.limits.outputs - self.batch.outputs.len()
+        self.model.graph[self.batch.program].max_outputs - self.batch.outputs.len()
     }
 
-    /// Adds tokens that continue what `table` holds, and returns their rows. On failure the batch is unchanged.
-    pub fn push(&mut self, table: &mut PageTable, tokens: &[i32]) -> Result<Range<usize>> {
-        let position = table.len();
-        let copy = table.extend(tokens.len(), &self.model.pages);
-        self.executor.reserve_pages(table.ids().max().map_or(0, |id| id as usize + 1))?;
-        self.batch.copies.extend(copy);
-        Ok(self.batch.push(tokens, position, table.ids()))
+    /// Call before taking pages. If it returns false, the task must wait for another step.
+    pub fn make_room(&mut self, pages: PerStore<usize>) -> Result<bool> {
+        let has_room = self.model.make_room(pages)?;
+        if !has_room {
+            self.shortage = Some(self.model.account.refusal(pages));
+        }
+        Ok(has_room)
+    }
+
+    /// Adds a segment that extends a cache, and returns its rows.
+    pub fn add(&mut self, extend: impl FnOnce(&mut Batch) -> Moment) -> Range<usize> {
+        let first = self.batch.tokens.len();
+        self.pinned.push(extend(self.batch));
+        first..self.batch.tokens.len()
     }
 
     /// Asks for an output for each of `rows`.

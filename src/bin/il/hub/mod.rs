@@ -29,19 +29,40 @@ pub fn resolve(model: &str) -> Result<PathBuf> {
     resolve_with(model, &Settings::from_env())
 }
 
+/// Like [`resolve`], but of a model that is not in the cache it downloads only config.json.
+pub fn resolve_config(model: &str) -> Result<PathBuf> {
+    let (settings, Some(id)) = (Settings::from_env(), hub_id(model)) else { return Ok(model.into()) };
+    let cache = Cache::new(&settings.cache, &id);
+    match cache.snapshot_at(&id.revision) {
+        Some(snapshot) if select::is_complete(&snapshot) => Ok(snapshot.folder),
+        _ if settings.offline => pull_with(&id, &settings),
+        _ => {
+            let client = Client::new(&id, &settings);
+            let snapshot = cache.snapshot(client.current_commit()?);
+            let listing = client.listing(&snapshot.commit)?;
+            let entry =
+                listing.get("config.json").ok_or(HubError::BadRepo { problem: "it has no config.json".into() })?;
+            download::fetch(&client, &snapshot, "config.json", entry).map(|()| snapshot.folder)
+        }
+    }
+}
+
 /// Brings the cached copy of `owner/name[@revision]` up to date and returns its folder.
 pub fn pull(id: &str) -> Result<PathBuf> {
     pull_with(&id.parse()?, &Settings::from_env())
 }
 
+fn hub_id(model: &str) -> Option<ModelId> {
+    model.parse().ok().filter(|_| !Path::new(model).exists() && !name::has_model_file_extension(model))
+}
+
 fn resolve_with(model: &str, settings: &Settings) -> Result<PathBuf> {
-    let is_path = Path::new(model).exists() || name::has_model_file_extension(model);
-    match model.parse() {
-        Ok(id) if !is_path => match Cache::new(&settings.cache, &id).snapshot_at(&id.revision) {
+    match hub_id(model) {
+        Some(id) => match Cache::new(&settings.cache, &id).snapshot_at(&id.revision) {
             Some(snapshot) if select::is_complete(&snapshot) => Ok(snapshot.folder),
             _ => pull_with(&id, settings),
         },
-        _ => Ok(model.into()),
+        None => Ok(model.into()),
     }
 }
 

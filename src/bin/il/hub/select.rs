@@ -13,7 +13,7 @@ use super::{HubError, Result};
 const CONFIG: &str = "config.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const TOKENIZER: &str = "tokenizer.json";
-const VOCABULARIES: [&str; 3] = ["vocab.json", "merges.txt", "vocab.txt"];
+const VOCABULARIES: [&str; 4] = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"];
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const MODULES: &str = "modules.json";

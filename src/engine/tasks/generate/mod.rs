@@ -58,7 +58,10 @@ impl Generate {
 
     /// Commits the prompt, or the tokens that have just been run.
     fn commit(&mut self, report: &Report) -> Result<()> {
-        self.prompt_time.get_or_insert_with(|| self.started.elapsed());
+        if self.prompt_time.is_none() {
+            self.prompt_time = Some(self.started.elapsed());
+            self.reused_tokens = self.prompt_tokens.saturating_sub(self.decode.tokens_run);
+        }
         let (tokens, ranking) = (std::mem::take(&mut self.running), self.running_ranking.take());
         let mut pieces = Pieces::default();
         for &token in &tokens {
@@ -183,6 +186,10 @@ impl Task for Generate {
 
     fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
         self.decode.absorb(results, report)
+    }
+
+    fn evict(&mut self) {
+        self.decode.evict();
     }
 
     fn finish(mut self: Box<Self>, ending: Result<()>, report: &Report) -> Result<Value> {

@@ -76,7 +76,10 @@ impl Generate {
 
     /// Goes on with the generation that made the session's last tokens.
     pub fn resuming(lease: Lease, options: &GenerateOptions) -> Result<Self> {
-        options.refuse(|key| key != "resume" && key != "max_tokens", "can't change when a generation resumes")?;
+        options.refuse(
+            |key| !["resume", "max_tokens", "priority"].contains(&key),
+            "can't change when a generation resumes",
+        )?;
         let len = lease.state.sequence.len();
         let Some(bookmark) = lease.state.transcript.bookmark.clone().filter(|bookmark| bookmark.end == len) else {
             bail!(InvalidArgument, "the session doesn't end with a generation, so there is none to resume: start one")

@@ -1,5 +1,7 @@
 //! `il bench`: speed through the public API. Decoders get random tokens and no sampling, as in llama-bench.
 
+mod hosting;
+
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -23,7 +25,7 @@ pub struct Arguments {
     /// A model's folder, or its Hugging Face id.
     #[arg(short, long, default_value = CHAT_MODEL)]
     model: String,
-    /// The tests to run. Default: all that suit the model.
+    /// The tests to run. Default: all those of throughput that suit the model.
     #[arg(long, value_delimiter = ',')]
     tests: Vec<Test>,
     /// Timed runs of each test. Their median is reported.
@@ -53,9 +55,18 @@ enum Test {
     /// Texts of 128 tokens.
     #[value(name = "embed_128")]
     EmbedLong,
+    /// Step times under a budget of 2 ms, and with --gpu-slice-us those of the GPU's submissions.
+    #[value(name = "frame_budget")]
+    FrameBudget,
+    /// The time to fork 4,096 tokens.
+    Fork,
+    /// The memory and time of 100 sessions on one prompt, against those of one.
+    #[value(name = "shared_prompt")]
+    SharedPrompt,
+    /// Saving 2,048 tokens to memory and restoring them, against running them.
+    Save,
 }
 
-#[derive(Clone, Copy)]
 enum Work {
     /// Each session has `depth` untimed tokens, and then `steps` timed calls of `step_tokens`.
     Decode {
@@ -67,6 +78,7 @@ enum Work {
     Embed {
         text_tokens: usize,
     },
+    Hosting(hosting::Scenario),
 }
 
 impl Test {
@@ -78,6 +90,10 @@ impl Test {
             Self::DecodeTogether => Work::Decode { sessions: 16, depth: 32, steps: 32, step_tokens: 1 },
             Self::EmbedShort => Work::Embed { text_tokens: 25 },
             Self::EmbedLong => Work::Embed { text_tokens: 128 },
+            Self::FrameBudget => Work::Hosting(hosting::FRAME_BUDGET),
+            Self::Fork => Work::Hosting(hosting::FORK),
+            Self::SharedPrompt => Work::Hosting(hosting::SHARED_PROMPT),
+            Self::Save => Work::Hosting(hosting::SAVE),
         }
     }
 
@@ -88,20 +104,22 @@ impl Test {
                 info.is_decoder && depth + steps * step_tokens <= info.context
             }
             Work::Embed { text_tokens } => !info.is_decoder && text_tokens <= info.context,
+            Work::Hosting(scenario) => info.is_decoder && scenario.context <= info.context,
         }
     }
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let (_runtime, model) = arguments.setup.load(&arguments.model)?;
+    let (runtime, model) = arguments.setup.load(&arguments.model)?;
     eprintln!(
         "{} ({} MB of weights) on {}",
         arguments.model,
         model.info().weight_bytes / 1_000_000,
         setup::device(&model)
     );
-    let suitable: Vec<_> = Test::value_variants().iter().copied().filter(|test| test.suits(&model)).collect();
-    let mut rates = serde_json::Map::new();
+    let is_usual = |test: &Test| test.suits(&model) && !matches!(test.work(), Work::Hosting(_));
+    let suitable: Vec<_> = Test::value_variants().iter().copied().filter(is_usual).collect();
+    let (mut rates, mut figures) = (serde_json::Map::new(), serde_json::Map::new());
     for test in if arguments.tests.is_empty() { &suitable } else { &arguments.tests } {
         let name = test.to_possible_value().expect("no test is hidden").get_name().to_owned();
         if !test.suits(&model) {
@@ -112,6 +130,15 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
                 (median(arguments.repeats, decoding(&model, sessions, depth, steps, step_tokens)?)?, "tokens")
             }
             Work::Embed { text_tokens } => (median(arguments.repeats, embedding(&model, text_tokens))?, "texts"),
+            Work::Hosting(scenario) => {
+                for (figure, value) in (scenario.run)(&runtime, &model)? {
+                    if !json {
+                        writeln!(io::stdout(), "{name:20} {value:10.3} {figure}")?;
+                    }
+                    figures.insert(format!("{name}.{figure}"), value.into());
+                }
+                continue;
+            }
         };
         if !json {
             writeln!(io::stdout(), "{name:20} {rate:10.1} {unit}/s")?;
@@ -122,7 +149,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         writeln!(
             io::stdout(),
             "{}",
-            json!({ "model": arguments.model, "device": model.info().device, "per_second": rates })
+            json!({ "model": arguments.model, "device": model.info().device, "per_second": rates, "figures": figures })
         )?;
     }
     Ok(())
@@ -143,6 +170,11 @@ fn median(repeats: u16, mut run: impl FnMut() -> Result<usize>) -> Result<f64> {
     Ok(f64::midpoint(rates[rates.len() / 2], rates[(rates.len() - 1) / 2]))
 }
 
+fn random_tokens(model: &Model, seed: u64) -> impl FnMut(usize) -> Vec<Token> + use<> {
+    let (mut random, vocab) = (SplitMix64::seed_from_u64(seed), model.info().vocab_size as u64);
+    move |count| (0..count).map(|_| (random.next_u64() % vocab) as Token).collect()
+}
+
 fn decoding(
     model: &Model,
     sessions: usize,
@@ -150,8 +182,7 @@ fn decoding(
     steps: usize,
     step_tokens: usize,
 ) -> Result<impl FnMut() -> Result<usize>> {
-    let (mut random, vocab) = (SplitMix64::seed_from_u64(0), model.info().vocab_size as u64);
-    let mut tokens = move |count: usize| (0..count).map(|_| (random.next_u64() % vocab) as Token).collect::<Vec<_>>();
+    let mut tokens = random_tokens(model, 0);
     let mut prepared = Vec::new();
     for _ in 0..sessions {
         let session = model.session(&Default::default())?;

@@ -1,0 +1,27 @@
+// Adds the weighted results of a token's experts to its residual.
+//
+// Constants: those of lib/routes.wgsl; COLS.
+// Grid: (COLS / THREADS rounded up, token rows).
+
+const THREADS = 128u;
+
+@group(0) @binding(1) var<storage, read_write> residual: array<f32>;
+@group(0) @binding(2) var<storage, read> routes: array<f32>;
+@group(0) @binding(3) var<storage, read> chosen: array<f32>;
+@group(0) @binding(4) var<storage, read> shared_expert: array<f32>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+    if id.x >= COLS {
+        return;
+    }
+    let weights = id.y * ROUTE_COLS + CHOICES;
+    var sum = residual[id.y * COLS + id.x];
+    for (var choice = 0u; choice < CHOICES; choice++) {
+        sum += routes[weights + choice] * chosen[(id.y * CHOICES + choice) * COLS + id.x];
+    }
+    if HAS_SHARED {
+        sum += routes[weights + CHOICES] * shared_expert[id.y * COLS + id.x];
+    }
+    residual[id.y * COLS + id.x] = sum;
+}

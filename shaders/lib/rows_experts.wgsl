@@ -1,0 +1,38 @@
+// The rows of a product with experts: each token's choices. See linear.wgsl.
+//
+// Constants: those of routes.wgsl; FIRST_EXPERT and PIECE_EXPERTS, those that the bound piece holds; OWN_INPUTS;
+// GROUPED, whether `plan` is what group.wgsl wrote. Otherwise it is the routes, and a workgroup takes one choice.
+
+const SKIPS_ROWS = true;
+
+@group(0) @binding(6) var<storage, read> plan: array<u32>;
+
+fn rows_of(workgroup: u32, height: u32) -> Share {
+    var rows = Rows(workgroup, 1u);
+    var expert: u32;
+    if GROUPED {
+        let tile = tile_entry(workgroup);
+        rows = Rows(plan[tile + 1u], plan[tile + 2u]);
+        expert = plan[tile];
+    } else {
+        expert = u32(bitcast<f32>(plan[choice_entry(workgroup)]));
+    }
+    // Experts before this piece wrap round, and fail the same test as those after it.
+    let index = expert - FIRST_EXPERT;
+    return Share(rows.first, select(0u, rows.count, index < PIECE_EXPERTS), index * GROUPS);
+}
+
+fn input_row(row: u32) -> u32 {
+    return output_row(row) / select(CHOICES, 1u, OWN_INPUTS);
+}
+
+fn output_row(row: u32) -> u32 {
+    if GROUPED {
+        return plan[row];
+    }
+    return row;
+}
+
+fn with_bias(sums: vec4<f32>, group: u32) -> vec4<f32> {
+    return sums;
+}

@@ -1,0 +1,27 @@
+// The rows of a product with one matrix. See linear.wgsl.
+//
+// Constants: ON_OUTPUTS, whether the input has a row for each output rather than for each token; HAS_BIAS.
+
+const SKIPS_ROWS = false;
+
+@group(0) @binding(6) var<storage, read> bias: array<vec4<f32>>;
+
+fn rows_of(workgroup: u32, height: u32) -> Share {
+    let rows = select(batch.token_rows, batch.output_rows, ON_OUTPUTS);
+    return Share(workgroup * height, min(height, rows - workgroup * height), 0u);
+}
+
+fn input_row(row: u32) -> u32 {
+    return row;
+}
+
+fn output_row(row: u32) -> u32 {
+    return row;
+}
+
+fn with_bias(sums: vec4<f32>, group: u32) -> vec4<f32> {
+    if HAS_BIAS {
+        return sums + bias[group];
+    }
+    return sums;
+}

@@ -1,0 +1,258 @@
+//! One model's memory on the CPU, and the walk over a program's ops.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use half::f16;
+
+use super::attention::{AttentionOp, AttentionScratch};
+use super::isa::Simd;
+use super::linear::{LinearOp, LinearScratch};
+use super::pages::{Layout, Pages};
+use super::recurrent::{self, ConvolveOp, DeltaRuleOp};
+use super::slots::Slots;
+use super::stages::{Cursor, Paused, Stages};
+use super::strips::Strips;
+use super::{experts, math};
+use crate::backend::{Executor, Footprint, PageReader, Pool, Progress, Slice};
+use crate::error::Result;
+use crate::ir::{Batch, EMBEDDED, Graph, Id, MatrixId, Op, PageId, Part, PerStore, ProgramId, Store, ValueId};
+use crate::memory::{self, Arena};
+use crate::options::Kv;
+
+/// Each takes some tens of microseconds.
+const TURNED_ROWS: usize = 32;
+const TOUCHED_BYTES: usize = 256 << 10;
+
+pub fn footprint(graph: &Graph, threads: usize) -> Footprint {
+    let layout = Layout::new(graph);
+    // Biases are held a second time, in lane order.
+    let vectors: usize = graph.vectors.iter().map(|vector| 2 * size_of_val(vector.as_slice())).sum();
+    let scratch = LinearScratch::footprint(graph) + AttentionScratch::footprint(graph, threads);
+    Footprint {
+        weights: Strips::footprint(graph) + vectors as u64,
+        activations: Slots::footprint(graph) + scratch + Arena::<f32>::footprint(rows_len(graph, threads)),
+        page: PerStore::new(|store| Arena::<u8>::footprint(layout.page_bytes[store])),
+    }
+}
+
+/// Room for the delta rule's prepared rows, or for a row of an accumulating norm on each thread.
+fn rows_len(graph: &Graph, threads: usize) -> usize {
+    let widths =
+        graph.ops().map(|op| if let Op::Norm { accumulate: true, input, .. } = op { graph[*input].width } else { 0 });
+    recurrent::scratch_len(graph).max(threads * widths.max().unwrap_or(0))
+}
+
+pub struct CpuExecutor<S> {
+    simd: S,
+    pool: Arc<Pool>,
+    graph: Arc<Graph>,
+    strips: Strips,
+    pages: Pages,
+    slots: Slots,
+    linear: LinearScratch,
+    attention: AttentionScratch,
+    rows: Arena<f32>,
+    program: ProgramId,
+    /// How far the step's preparation has come.
+    copies_done: usize,
+    rows_turned: usize,
+    cursor: Cursor,
+}
+
+impl<S: Simd> Executor for CpuExecutor<S> {
+    fn write_rows(&mut self, matrix: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()> {
+        self.strips.write_rows(&self.pool, matrix, first_row, bytes);
+        Ok(())
+    }
+
+    fn resize(&mut self, store: Store, pages: usize) -> Result<()> {
+        self.pages.resize(store, pages)
+    }
+
+    fn fetch(&mut self, store: Store, pages: &[PageId]) -> Result<Box<dyn PageReader>> {
+        Ok(Box::new(self.pages.reader(store, pages)))
+    }
+
+    fn write_page(&mut self, part: Part, page: PageId, plain: &[u8]) -> Result<()> {
+        assert_eq!(plain.len(), self.graph.plain_bytes(part));
+        self.pages.write_plain(self.graph.store_of(part), part, page, plain);
+        Ok(())
+    }
+
+    fn begin(&mut self, batch: &Batch) -> Result<Progress> {
+        batch.assert_fits(&self.graph, self.pages.sizes());
+        self.attention.begin(batch);
+        (self.program, self.copies_done, self.rows_turned, self.cursor) = (batch.program, 0, 0, Cursor::default());
+        Ok(Progress::Paused)
+    }
+
+    fn advance(&mut self, batch: &Batch, slice: Slice) -> Result<Progress> {
+        let (ops, rows) = (self.graph[self.program].ops.len(), batch.tokens.len());
+        loop {
+            if let Some(&copy) = batch.copies.get(self.copies_done) {
+                self.pages.copy(copy);
+                self.copies_done += 1;
+            } else if self.rows_turned < rows {
+                let turned = self.rows_turned..rows.min(self.rows_turned + TURNED_ROWS);
+                self.rows_turned = turned.end;
+                self.attention.turn(&self.graph, batch, turned);
+            } else if self.run_op(batch, slice.deadline).is_err() {
+                return Ok(Progress::Paused);
+            }
+            if self.cursor.op == ops {
+                return Ok(Progress::Done);
+            }
+            if slice.is_over() {
+                return Ok(Progress::Paused);
+            }
+        }
+    }
+
+    fn result(&self, index: usize) -> &[f32] {
+        // SAFETY: no step is running.
+        unsafe { self.slots.get(self.program, self.graph[self.program].results[index]).read() }
+    }
+
+    fn touch(&mut self, index: usize) -> bool {
+        let (linear, attention) = (&mut self.linear, &mut self.attention);
+        let floats = [
+            &mut self.slots.arena,
+            &mut self.rows,
+            &mut linear.floats,
+            &mut attention.partials,
+            &mut attention.workspaces,
+        ];
+        let arenas = floats.into_iter().map(Arena::bytes_mut).chain([linear.blocks.bytes_mut()]);
+        arenas.flat_map(|bytes| bytes.chunks_mut(TOUCHED_BYTES)).nth(index).map(memory::touch).is_some()
+    }
+
+    fn check_guards(&self) -> Result<()> {
+        self.slots.check_guards()
+    }
+}
+
+impl<S: Simd> CpuExecutor<S> {
+    pub fn new(simd: S, pool: &Arc<Pool>, graph: &Arc<Graph>) -> Result<Self> {
+        Ok(Self {
+            simd,
+            pool: pool.clone(),
+            graph: graph.clone(),
+            strips: Strips::new(graph)?,
+            pages: Pages::new(graph),
+            slots: Slots::new(graph)?,
+            linear: LinearScratch::new(graph)?,
+            attention: AttentionScratch::new(graph, pool.threads())?,
+            rows: Arena::new(rows_len(graph, pool.threads()))?,
+            program: Id::new(0),
+            copies_done: 0,
+            rows_turned: 0,
+            cursor: Cursor::default(),
+        })
+    }
+
+    /// Runs the op at the cursor, or what is left of it.
+    fn run_op(&mut self, batch: &Batch, deadline: Instant) -> std::result::Result<(), Paused> {
+        let (simd, graph, strips, pages) = (self.simd, &*self.graph, &self.strips, &self.pages);
+        let (program, slots, scratch) = (self.program, &self.slots, &self.rows);
+        let op = graph[program].ops[self.cursor.op];
+        let (rows, width) = (batch.count(graph[op.output()].rows), graph[op.output()].width);
+        let output = slots.get(program, op.output());
+        // SAFETY: the plan keeps an op's inputs apart from its output.
+        let read = |value: ValueId| unsafe { slots.get(program, value).read() };
+        let row_of = |value: ValueId, row: usize| &read(value)[row * graph[value].width..][..graph[value].width];
+
+        let mut stages = Stages::new(&self.pool, &mut self.cursor, deadline);
+        // Runs `$body` for each row of the output, compiled for the instruction set.
+        macro_rules! for_each_row {
+            (|$row:ident, $output:ident, $thread:pat_param| $body:expr) => {
+                stages.run_rows(rows, |rows, $thread| {
+                    for $row in rows {
+                        // SAFETY: each row belongs to one tile.
+                        let $output = unsafe { output.part($row * width, width) };
+                        simd.enter(
+                            #[inline(always)]
+                            || $body,
+                        );
+                    }
+                })
+            };
+        }
+        match op {
+            Op::Embed { table, scale, .. } => for_each_row!(|row, output, _| {
+                if batch.tokens[row] == EMBEDDED {
+                    let earlier = batch.tokens[..row].iter().filter(|&&token| token == EMBEDDED).count();
+                    output.copy_from_slice(&batch.embedded[earlier * width..][..width]);
+                } else {
+                    output.fill(0.0);
+                    strips.add_row(table, batch.tokens[row] as usize, output);
+                    output.iter_mut().for_each(|value| *value *= scale);
+                }
+            }),
+            Op::AddPositions { table, pair_offset, .. } => for_each_row!(|row, output, _| {
+                let segment = batch.segment_of(row);
+                let offset = if segment.is_second_text(row) { pair_offset } else { 0 };
+                strips.add_row(table, segment.position_of(row) + offset, output);
+            }),
+            Op::Norm { norm, accumulate: false, input, .. } => {
+                for_each_row!(|row, output, _| math::normalize(simd, graph, norm, row_of(input, row), output))
+            }
+            Op::Norm { norm, accumulate: true, input, .. } => for_each_row!(|row, output, thread| {
+                // SAFETY: a thread index serves one tile at a time.
+                let normed = unsafe { scratch.part(thread * width, width) };
+                math::normalize(simd, graph, norm, row_of(input, row), normed);
+                math::add_to(output, normed);
+            }),
+            Op::Route { routing, logits, .. } => {
+                for_each_row!(|row, routes, _| experts::route(simd, routing, row_of(logits, row), routes))
+            }
+            Op::Combine { routing, routes, chosen, shared, .. } => for_each_row!(|row, residual, _| {
+                let shared = shared.map_or(&[][..], |shared| row_of(shared, row));
+                experts::combine(routing, row_of(routes, row), row_of(chosen, row), shared, residual);
+            }),
+            Op::Pool { input, .. } => for_each_row!(|row, output, _| {
+                let pooled = batch.outputs[row].clone();
+                output.fill(0.0);
+                pooled.clone().for_each(|row| math::add_to(output, row_of(input, row)));
+                output.iter_mut().for_each(|sum| *sum /= pooled.len() as f32);
+            }),
+            Op::Linear { linear, input, .. } => {
+                if let Some(experts) = linear.experts.filter(|_| stages.is_at_start()) {
+                    self.linear.group(experts.routing, &read(experts.routes)[..rows * experts.routing.routes_width()]);
+                }
+                let (scratch, input) = (&self.linear, read(input));
+                LinearOp { simd, graph, strips, scratch, linear, input_rows: rows, input, output }.run(&mut stages)
+            }
+            Op::Attention { attention, qkv, .. } => {
+                if stages.is_at_start() {
+                    self.attention.plan(graph, &attention, batch, self.pool.threads());
+                }
+                let op = AttentionOp {
+                    simd,
+                    graph,
+                    pages,
+                    scratch: &self.attention,
+                    attention,
+                    batch,
+                    qkv: read(qkv),
+                    output,
+                };
+                match graph.kv {
+                    Kv::F16 => op.run::<f16>(&mut stages),
+                    Kv::F32 => op.run::<f32>(&mut stages),
+                }
+            }
+            Op::Convolve { convolution, input, .. } => {
+                let (input, input_width) = (read(input), graph[input].width);
+                ConvolveOp { simd, graph, pages, convolution, batch, input, input_width, output }.run(&mut stages)
+            }
+            Op::DeltaRule { rule, qkv, gates, .. } => {
+                let (qkv, gates, gates_width) = (read(qkv), read(gates), graph[gates].width);
+                DeltaRuleOp { simd, graph, pages, scratch, rule, batch, qkv, gates, gates_width, output }
+                    .run(&mut stages)
+            }
+        }?;
+        stages.finish_op();
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! One run of a shader: on which buffers, over what grid, and in which steps.
+
+use std::ops::RangeInclusive;
+
+use super::shader::Shader;
+use super::step::{AttentionMode, StepShape};
+use crate::ir::{MatrixId, Part, Routing, Rows, ValueId, VectorId};
+
+/// The rows of one expert that a workgroup of the grouped product takes.
+pub const EXPERT_TILE_ROWS: usize = 32;
+
+#[derive(Clone, Copy)]
+pub enum Resource {
+    Value(ValueId),
+    Vector(VectorId),
+    /// A matrix and the index of one of its pieces.
+    Tiles(MatrixId, usize),
+    Scales(MatrixId, usize),
+    /// All pages of a cache or a state.
+    Store(Part),
+    /// What one dispatch of an op leaves for the next.
+    Scratch,
+    Unused,
+}
+
+/// One side of a grid.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    Fixed(usize),
+    /// A workgroup for each so many rows.
+    Rows(Rows, usize),
+    Segments,
+    AttentionTiles,
+    Splits,
+    /// A workgroup for each choice of each token.
+    Choices(Routing),
+    ExpertTiles(Routing),
+}
+
+#[derive(Clone)]
+pub enum When {
+    Always,
+    Rows(Rows, RangeInclusive<usize>),
+    Attention(AttentionMode),
+}
+
+/// A guess at one workgroup's time, in units of the time that reading one weight takes. Steps are cut up by it.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Fixed(usize),
+    /// For each position that it sees, up to a window.
+    PerPosition(usize, Option<usize>),
+    PerSegmentRow(usize),
+}
+
+pub struct Dispatch {
+    pub shader: Shader,
+    /// From binding 1 on: the output, then the inputs.
+    pub resources: Vec<Resource>,
+    grid: Vec<Extent>,
+    when: When,
+    work: Work,
+}
+
+/// The most tiles that the choices of `rows` tokens can fall into.
+pub fn expert_tiles(routing: Routing, rows: usize) -> usize {
+    let choices = rows * routing.choices;
+    choices / EXPERT_TILE_ROWS + routing.experts.min(choices)
+}
+
+impl Dispatch {
+    pub fn new(shader: Shader, resources: &[Resource], grid: &[Extent]) -> Self {
+        Self { shader, resources: resources.to_vec(), grid: grid.to_vec(), when: When::Always, work: Work::Fixed(1024) }
+    }
+
+    pub fn when(self, when: When) -> Self {
+        Self { when, ..self }
+    }
+
+    pub fn costing(self, work: Work) -> Self {
+        Self { work, ..self }
+    }
+
+    /// A state is the one input that is written too.
+    pub fn writes_state(&self) -> bool {
+        matches!(self.resources.last(), Some(Resource::Store(Part::State(_))))
+    }
+
+    /// `None` if this step doesn't run it.
+    pub fn grid(&self, step: &StepShape) -> Option<[u32; 3]> {
+        let runs = match &self.when {
+            When::Always => true,
+            When::Rows(rows, counts) => counts.contains(&step.count(*rows)),
+            When::Attention(mode) => *mode == step.attention,
+        };
+        if !runs {
+            return None;
+        }
+        let mut grid = [1; 3];
+        for (side, extent) in grid.iter_mut().zip(&self.grid) {
+            *side = match *extent {
+                Extent::Fixed(count) => count,
+                Extent::Rows(rows, each) => step.count(rows).div_ceil(each),
+                Extent::Segments => step.segments,
+                Extent::AttentionTiles => step.tiles,
+                Extent::Splits => step.splits,
+                Extent::Choices(routing) => step.count(Rows::Tokens) * routing.choices,
+                Extent::ExpertTiles(routing) => expert_tiles(routing, step.count(Rows::Tokens)),
+            } as u32;
+        }
+        (!grid.contains(&0)).then_some(grid)
+    }
+
+    /// `depth` is the mean length of the rows' sequences.
+    pub fn work(&self, step: &StepShape, depth: usize) -> f64 {
+        let Some(grid) = self.grid(step) else { return 0.0 };
+        let each = match self.work {
+            Work::Fixed(work) => work,
+            Work::PerPosition(work, window) => work * depth.min(window.unwrap_or(depth)).div_ceil(step.splits),
+            Work::PerSegmentRow(work) => work * step.count(Rows::Tokens) / step.segments,
+        };
+        each as f64 * grid.map(f64::from).iter().product::<f64>()
+    }
+}

@@ -1,0 +1,112 @@
+//! From ops to dispatches.
+
+mod attention;
+mod linear;
+mod recurrent;
+
+use super::dispatch::{Dispatch, Extent, Resource, expert_tiles};
+use super::shader::{Shader, shader, wgsl};
+use super::step::MAX_PARTIALS;
+use super::tiles::Piece;
+use crate::error::{Result, ensure};
+use crate::ir::{Graph, NormKind, Op, Routing, VectorId};
+
+/// More don't fit the workgroup memory, or the grid, that every adapter has.
+const MAX_EXPERTS: usize = 1024;
+const MAX_CHOICES: usize = 64;
+
+/// The words of [`Resource::Scratch`] that any op of the graph needs.
+pub fn scratch_words(graph: &Graph) -> usize {
+    let words = graph.ops().map(|op| match *op {
+        Op::Attention { attention, .. } => MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
+        Op::Route { routing, .. } => graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows),
+        _ => 0,
+    });
+    words.max().unwrap_or(0)
+}
+
+pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispatch>> {
+    let shape = graph[op.output()];
+    let each_row = Extent::Rows(shape.rows, 1);
+    let each_element = [Extent::Fixed(shape.width.div_ceil(128)), each_row];
+    let output = Resource::Value(op.output());
+    let lookup = |table: crate::ir::MatrixId, scale: f32, pair_offset: Option<usize>| {
+        let dispatch = |(index, piece): (usize, &Piece)| {
+            let shader = shader!("lookup")
+                .weights(graph[table].format)
+                .size("COLS", shape.width)
+                .size("FIRST_ENTRY", piece.rows.start)
+                .size("PIECE_ENTRIES", piece.rows.len())
+                .float("SCALE", scale)
+                .define("BY_POSITION", pair_offset.is_some())
+                .size("PAIR_OFFSET", pair_offset.unwrap_or(0));
+            let resources = [output, Resource::Unused, Resource::Tiles(table, index), Resource::Scales(table, index)];
+            Dispatch::new(shader, &resources, &each_element)
+        };
+        matrices[table.index()].iter().enumerate().map(dispatch).collect()
+    };
+    Ok(match op {
+        Op::Embed { table, scale, .. } => lookup(table, scale, None),
+        Op::AddPositions { table, pair_offset, .. } => lookup(table, 1.0, Some(pair_offset)),
+        Op::Norm { norm, accumulate, input, .. } => {
+            let bias = match norm.kind {
+                NormKind::Rms => None,
+                NormKind::Layer { bias } => Some(bias),
+            };
+            let shader = shader!("norm")
+                .with(wgsl!("lib/reduce"))
+                .size("COLS", shape.width)
+                .float("EPSILON", norm.epsilon)
+                .define("LAYER_NORM", bias.is_some())
+                .define("ACCUMULATE", accumulate);
+            let resources = [output, Resource::Value(input), Resource::Vector(norm.gain), vector(bias)];
+            vec![Dispatch::new(shader, &resources, &[each_row])]
+        }
+        Op::Pool { input, .. } => {
+            let shader = shader!("pool").size("COLS", shape.width);
+            vec![Dispatch::new(shader, &[output, Resource::Value(input)], &each_element)]
+        }
+        Op::Route { routing, logits, .. } => {
+            ensure!(
+                routing.experts <= MAX_EXPERTS && routing.choices <= MAX_CHOICES,
+                Unsupported,
+                "the GPU runs up to {MAX_CHOICES} of {MAX_EXPERTS} experts, not {} of {}: use the CPU",
+                routing.choices,
+                routing.experts
+            );
+            let shader = routed(shader!("route"), routing).with(wgsl!("lib/reduce")).with(wgsl!("lib/activations"));
+            vec![Dispatch::new(
+                shader.define("NORMALIZE", routing.normalize),
+                &[output, Resource::Value(logits)],
+                &[each_row],
+            )]
+        }
+        Op::Combine { routing, routes, chosen, shared, .. } => {
+            let shader = routed(shader!("combine"), routing).size("COLS", shape.width);
+            let shared = shared.map_or(Resource::Unused, Resource::Value);
+            vec![Dispatch::new(
+                shader,
+                &[output, Resource::Value(routes), Resource::Value(chosen), shared],
+                &each_element,
+            )]
+        }
+        Op::Linear { linear, input, output } => {
+            linear::lower(graph, linear, &matrices[linear.projection.matrix.index()], input, output)
+        }
+        Op::Attention { attention, qkv, output } => attention::lower(graph, attention, qkv, output)?,
+        Op::Convolve { convolution, input, output } => recurrent::convolve(graph, convolution, input, output),
+        Op::DeltaRule { rule, qkv, gates, output } => recurrent::delta_rule(graph, rule, [qkv, gates], output)?,
+    })
+}
+
+fn vector(id: Option<VectorId>) -> Resource {
+    id.map_or(Resource::Unused, Resource::Vector)
+}
+
+fn routed(shader: Shader, routing: Routing) -> Shader {
+    shader
+        .with(wgsl!("lib/routes"))
+        .size("EXPERTS", routing.experts)
+        .size("CHOICES", routing.choices)
+        .define("HAS_SHARED", routing.has_shared)
+}

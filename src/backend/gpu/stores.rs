@@ -1,0 +1,173 @@
+//! The stores on the device: a buffer for each cache and each state, which holds its share of every page.
+//!
+//! A state lies in its plain form. `shaders/lib/heads.wgsl` has the layout of a cache.
+
+use std::sync::Arc;
+
+use wgpu::Buffer;
+
+use super::context::Context;
+use super::readback::Staging;
+use crate::backend::{PageReader, Progress, Slice};
+use crate::error::Result;
+use crate::ir::{Cache, Graph, PAGE_TOKENS, PageCopy, PageId, Part, PerStore, Store};
+
+/// Uploads wait in host memory until a submission, so one is made after this many bytes.
+const MAX_STAGED_BYTES: usize = 8 << 20;
+
+pub struct Stores {
+    pub sizes: PerStore<usize>,
+    context: Arc<Context>,
+    graph: Arc<Graph>,
+    buffers: PerStore<Vec<(Part, Buffer)>>,
+    /// A buffer can't be copied to itself, so a page goes by way of this one.
+    spare_page: Buffer,
+    staged_bytes: usize,
+}
+
+pub fn page_bytes(graph: &Graph, part: Part) -> usize {
+    match part {
+        Part::Cache(id) => graph.plain_bytes(part) / graph[id].head_dim * graph[id].head_dim.next_multiple_of(4),
+        Part::State(_) => graph.plain_bytes(part),
+    }
+}
+
+pub fn spare_page_bytes(graph: &Graph) -> usize {
+    let caches = graph.parts(Store::Full).chain(graph.parts(Store::Window));
+    caches.map(|part| page_bytes(graph, part)).max().unwrap_or(0)
+}
+
+/// Calls `copy(in page, in plain form, length)` with the byte offsets of each run that is the same in both.
+fn for_each_run(graph: &Graph, part: Part, mut copy: impl FnMut(usize, usize, usize)) {
+    let Part::Cache(cache) = part else { return copy(0, 0, graph.plain_bytes(part)) };
+    let (Cache { kv_heads, head_dim: dim, .. }, size) = (graph[cache], graph.kv_bytes());
+    let quads = dim.div_ceil(4);
+    for (head, token) in (0..kv_heads).flat_map(|head| (0..PAGE_TOKENS).map(move |token| (head, token))) {
+        let (keys, key) = (head * 2 * PAGE_TOKENS * quads, (token * 2 * kv_heads + head) * dim);
+        for quad in 0..quads {
+            copy((keys + quad * PAGE_TOKENS + token) * 4 * size, (key + 4 * quad) * size, 4.min(dim - 4 * quad) * size);
+        }
+        copy((keys + (PAGE_TOKENS + token) * quads) * 4 * size, (key + kv_heads * dim) * size, dim * size);
+    }
+}
+
+impl Stores {
+    pub fn new(context: &Arc<Context>, graph: &Arc<Graph>) -> Result<Self> {
+        let mut buffers = PerStore::<Vec<_>>::default();
+        for store in Store::ALL {
+            buffers[store] =
+                graph.parts(store).map(|part| Ok((part, context.storage("store", 0)?))).collect::<Result<_>>()?;
+        }
+        let spare_page = context.storage("KV cache", spare_page_bytes(graph))?;
+        let (context, graph) = (context.clone(), graph.clone());
+        Ok(Self { sizes: PerStore::default(), context, graph, buffers, spare_page, staged_bytes: 0 })
+    }
+
+    pub fn buffer(&self, part: Part) -> &Buffer {
+        let found = self.buffers[self.graph.store_of(part)].iter().find(|(other, _)| *other == part);
+        &found.expect("each part has a buffer").1
+    }
+
+    fn sized(&self, store: Store) -> impl Iterator<Item = (Part, &Buffer, u64)> {
+        self.buffers[store].iter().map(|(part, buffer)| (*part, buffer, page_bytes(&self.graph, *part) as u64))
+    }
+
+    /// Growing a store copies it and rebuilds the bind groups, so it doubles.
+    pub fn grown_size(&self, store: Store, needed: usize) -> usize {
+        let largest = self.sized(store).map(|(_, _, bytes)| bytes as usize).max().unwrap_or(1);
+        let first = if store == Store::State { 4 } else { 16 };
+        (2 * self.sizes[store]).max(first).min(self.context.binding_bytes / largest).max(needed)
+    }
+
+    pub fn resize(&mut self, store: Store, pages: usize) -> Result<()> {
+        let context = &self.context;
+        self.buffers[store] = context.scoped(|| {
+            let mut encoder = context.device.create_command_encoder(&Default::default());
+            let resize = |(part, old, bytes): (Part, &Buffer, u64)| {
+                let new = context.storage("KV cache or state of one layer", pages * bytes as usize)?;
+                encoder.copy_buffer_to_buffer(old, 0, &new, 0, pages.min(self.sizes[store]) as u64 * bytes);
+                Ok((part, new))
+            };
+            let buffers = self.sized(store).map(resize).collect::<Result<_>>()?;
+            context.queue.submit([encoder.finish()]);
+            Ok(buffers)
+        })?;
+        self.sizes[store] = pages;
+        Ok(())
+    }
+
+    pub fn copy(&self, copies: &[PageCopy]) -> wgpu::CommandBuffer {
+        let mut encoder = self.context.device.create_command_encoder(&Default::default());
+        for copy in copies {
+            for (_, buffer, bytes) in self.sized(copy.store) {
+                encoder.copy_buffer_to_buffer(buffer, u64::from(copy.from) * bytes, &self.spare_page, 0, bytes);
+                encoder.copy_buffer_to_buffer(&self.spare_page, 0, buffer, u64::from(copy.to) * bytes, bytes);
+            }
+        }
+        encoder.finish()
+    }
+
+    pub fn write(&mut self, part: Part, page: PageId, plain: &[u8]) -> Result<()> {
+        let mut bytes = vec![0; page_bytes(&self.graph, part)];
+        for_each_run(&self.graph, part, |in_page, in_plain, len| {
+            bytes[in_page..][..len].copy_from_slice(&plain[in_plain..][..len])
+        });
+        self.staged_bytes += bytes.len();
+        self.context.clone().scoped(|| {
+            self.context.queue.write_buffer(self.buffer(part), u64::from(page) * bytes.len() as u64, &bytes);
+            if self.staged_bytes >= MAX_STAGED_BYTES {
+                self.context.queue.submit([]);
+                self.staged_bytes = 0;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn fetch(&self, store: Store, pages: &[PageId]) -> Result<impl PageReader + use<>> {
+        let context = &self.context;
+        context.scoped(|| {
+            let total = self.sized(store).map(|(_, _, bytes)| bytes as usize * pages.len()).sum();
+            let mut staging = Staging::new(context, total);
+            let mut encoder = context.device.create_command_encoder(&Default::default());
+            let (mut starts, mut end) = (Vec::new(), 0);
+            for (part, buffer, bytes) in self.sized(store) {
+                starts.push((part, end as usize));
+                for run in pages.chunk_by(|page, next| page + 1 == *next) {
+                    encoder.copy_buffer_to_buffer(
+                        buffer,
+                        u64::from(run[0]) * bytes,
+                        &staging.buffer,
+                        end,
+                        run.len() as u64 * bytes,
+                    );
+                    end += run.len() as u64 * bytes;
+                }
+            }
+            staging.submit(context, [encoder.finish()], total);
+            Ok(Reader { context: context.clone(), graph: self.graph.clone(), staging, starts })
+        })
+    }
+}
+
+struct Reader {
+    context: Arc<Context>,
+    graph: Arc<Graph>,
+    staging: Staging,
+    /// Where each part's pages start.
+    starts: Vec<(Part, usize)>,
+}
+
+impl PageReader for Reader {
+    fn poll(&mut self, slice: Slice) -> Result<Progress> {
+        self.context.scoped(|| self.staging.poll(&self.context, slice))
+    }
+
+    fn read(&self, part: Part, index: usize, plain: &mut [u8]) -> Result<()> {
+        let (_, start) = self.starts.iter().find(|(other, _)| *other == part).expect("the part is of this store");
+        let page = &self.staging.view(&self.context)?[start + index * page_bytes(&self.graph, part)..];
+        for_each_run(&self.graph, part, |in_page, in_plain, len| {
+            plain[in_plain..][..len].copy_from_slice(&page[in_page..][..len])
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! The specification of every op: scalar loops with f64 sums, and no memory plan.
+
+mod attention;
+mod experts;
+mod math;
+mod recurrent;
+mod stores;
+
+use std::sync::Arc;
+
+use math::{Row, activate, add, dot, mean, norm};
+use stores::Stores;
+
+use super::{Device, Executor, Footprint, PageReader, Progress, Slice};
+use crate::error::Result;
+use crate::ir::{Batch, EMBEDDED, Epilogue, Graph, Linear, MatrixId, Op, PageId, Part, PerStore, Store, ValueId};
+use crate::memory::Arena;
+
+pub struct Reference;
+
+impl Device for Reference {
+    fn name(&self) -> String {
+        "reference".into()
+    }
+
+    fn footprint(&self, graph: &Graph) -> Footprint {
+        let floats = |count: usize| 4 * count as u64;
+        Footprint {
+            weights: graph.matrices.iter().map(|matrix| floats(matrix.stored_rows() * matrix.cols)).sum(),
+            activations: graph.values.iter().map(|shape| floats(graph.max_rows * shape.width)).sum(),
+            page: PerStore::new(|store| graph.parts(store).map(|part| floats(stores::len(graph, part))).sum()),
+        }
+    }
+
+    fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>> {
+        let matrices = graph.matrices.iter().map(|matrix| Arena::new(matrix.stored_rows() * matrix.cols));
+        Ok(Box::new(ReferenceExecutor {
+            matrices: matrices.collect::<Result<_>>()?,
+            stores: Stores::new(graph),
+            values: vec![Vec::new(); graph.values.len()],
+            results: Vec::new(),
+            next_op: 0,
+            graph: graph.clone(),
+        }))
+    }
+}
+
+struct ReferenceExecutor {
+    graph: Arc<Graph>,
+    matrices: Vec<Arena<f32>>,
+    stores: Stores,
+    values: Vec<Vec<Row>>,
+    results: Vec<Vec<f32>>,
+    next_op: usize,
+}
+
+impl Executor for ReferenceExecutor {
+    fn write_rows(&mut self, id: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()> {
+        let matrix = self.graph[id];
+        let rows = self.matrices[id.index()].chunks_mut(matrix.cols).skip(first_row);
+        for (bytes, row) in bytes.chunks(matrix.format.row_bytes(matrix.cols)).zip(rows) {
+            matrix.format.decode(bytes, row);
+        }
+        Ok(())
+    }
+
+    fn resize(&mut self, store: Store, pages: usize) -> Result<()> {
+        self.stores.resize(store, pages);
+        Ok(())
+    }
+
+    fn fetch(&mut self, store: Store, pages: &[PageId]) -> Result<Box<dyn PageReader>> {
+        Ok(Box::new(self.stores.extract(store, pages)))
+    }
+
+    fn write_page(&mut self, part: Part, page: PageId, plain: &[u8]) -> Result<()> {
+        self.stores.write(part, page, plain);
+        Ok(())
+    }
+
+    fn begin(&mut self, batch: &Batch) -> Result<Progress> {
+        batch.assert_fits(&self.graph, self.stores.sizes);
+        batch.copies.iter().for_each(|&copy| self.stores.copy(copy));
+        self.next_op = 0;
+        Ok(Progress::Paused)
+    }
+
+    /// One op a call, whatever the slice.
+    fn advance(&mut self, batch: &Batch, _: Slice) -> Result<Progress> {
+        let graph = self.graph.clone();
+        let program = &graph[batch.program];
+        let op = program.ops[self.next_op];
+        self.values[op.output().index()] = self.evaluate(op, batch);
+        self.next_op += 1;
+        if self.next_op < program.ops.len() {
+            return Ok(Progress::Paused);
+        }
+        self.results = program.results.iter().map(|&result| self.values[result.index()].concat()).collect();
+        Ok(Progress::Done)
+    }
+
+    fn result(&self, index: usize) -> &[f32] {
+        &self.results[index]
+    }
+}
+
+impl ReferenceExecutor {
+    fn matrix_row(&self, id: MatrixId, row: usize) -> &[f32] {
+        let cols = self.graph[id].cols;
+        &self.matrices[id.index()][row * cols..][..cols]
+    }
+
+    fn evaluate(&mut self, op: Op, batch: &Batch) -> Vec<Row> {
+        let (graph, values) = (&*self.graph, &self.values);
+        let value = |id: ValueId| &values[id.index()][..];
+        let added = |new: Vec<Row>| new.iter().zip(value(op.output())).map(|(new, old)| add(new, old)).collect();
+        match op {
+            Op::Embed { table, scale, .. } => {
+                let mut given = batch.embedded.chunks(graph[table].cols);
+                let row = |&token: &i32| match token {
+                    EMBEDDED => given.next().expect("a row for each embedded token").to_vec(),
+                    _ => self.matrix_row(table, token as usize).iter().map(|value| value * scale).collect(),
+                };
+                batch.tokens.iter().map(row).collect()
+            }
+            Op::AddPositions { table, pair_offset, .. } => {
+                let looked_up = |row: usize| {
+                    let segment = batch.segment_of(row);
+                    let offset = if segment.is_second_text(row) { pair_offset } else { 0 };
+                    self.matrix_row(table, segment.position_of(row) + offset).to_vec()
+                };
+                added((0..batch.tokens.len()).map(looked_up).collect())
+            }
+            Op::Norm { norm: which, accumulate, input, .. } => {
+                let normed = value(input).iter().map(|row| norm(graph, which, row)).collect();
+                if accumulate { added(normed) } else { normed }
+            }
+            Op::Linear { linear: linear @ Linear { experts: Some(experts), .. }, input, .. } => {
+                let cols = graph[linear.projection.matrix].cols;
+                let for_token = |(row, routes): (&Row, &Row)| {
+                    let choices = routes[..experts.routing.choices].iter().zip(row.chunks(cols).cycle());
+                    choices.flat_map(|(&expert, input)| self.linear(linear, expert as usize, input)).collect()
+                };
+                value(input).iter().zip(value(experts.routes)).map(for_token).collect()
+            }
+            Op::Linear { linear, input, .. } => {
+                let products = value(input).iter().map(|row| self.linear(linear, 0, row)).collect();
+                if linear.epilogue == Epilogue::Accumulate { added(products) } else { products }
+            }
+            Op::Attention { attention, qkv, .. } => {
+                attention::attend(graph, attention, value(qkv).to_vec(), batch, &mut self.stores)
+            }
+            Op::Convolve { convolution, input, .. } => {
+                recurrent::convolve(graph, convolution, value(input), batch, &mut self.stores)
+            }
+            Op::DeltaRule { rule, qkv, gates, .. } => {
+                recurrent::delta_rule(graph, rule, [value(qkv), value(gates)], batch, &mut self.stores)
+            }
+            Op::Route { routing, logits, .. } => value(logits).iter().map(|row| experts::route(routing, row)).collect(),
+            Op::Combine { routing, routes, chosen, shared, .. } => {
+                let mix = |row: usize| {
+                    let shared = shared.map_or(&[][..], |shared| &value(shared)[row]);
+                    experts::combine(routing, &value(routes)[row], &value(chosen)[row], shared)
+                };
+                added((0..batch.tokens.len()).map(mix).collect())
+            }
+            Op::Pool { input, .. } => {
+                let mean = |rows: &[Row], col: usize| mean(rows.iter().map(|row| f64::from(row[col]))) as f32;
+                let pool = |rows: &[Row]| (0..rows[0].len()).map(|col| mean(rows, col)).collect();
+                batch.outputs.iter().map(|rows| pool(&value(input)[rows.clone()])).collect()
+            }
+        }
+    }
+
+    fn linear(&self, linear: Linear, expert: usize, row: &[f32]) -> Row {
+        let (graph, id) = (&*self.graph, linear.projection.matrix);
+        let input = linear.norm.map_or_else(|| row.to_vec(), |which| norm(graph, which, row));
+        let bias = |feature: usize| linear.projection.bias.map_or(0.0, |bias| f64::from(graph[bias][feature]));
+        let first_row = expert * graph[id].expert_stride();
+        let sums: Vec<f64> = (0..graph[id].rows)
+            .map(|feature| dot(self.matrix_row(id, first_row + feature), &input) + bias(feature))
+            .collect();
+        match linear.epilogue {
+            Epilogue::Store | Epilogue::Accumulate => sums.iter().map(|&sum| sum as f32).collect(),
+            Epilogue::Activate(function) => sums.iter().map(|&sum| activate(function, sum) as f32).collect(),
+            Epilogue::Gate(function) => {
+                sums.chunks(2).map(|pair| (activate(function, pair[0]) * pair[1]) as f32).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The ops that carry a state from token to token.
+
+use super::math::{Row, activate, dot, norm, sigmoid};
+use super::stores::Stores;
+use crate::ir::{Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Part, StateId};
+
+/// Calls `step(row, state)` for each row in order, with the state of that row's sequence.
+fn scan(batch: &Batch, stores: &mut Stores, id: StateId, step: impl Fn(usize, &mut [f32]) -> Row) -> Vec<Row> {
+    let (part, mut outputs) = (Part::State(id), Vec::new());
+    for segment in &batch.segments {
+        let before = segment.state().from.map(|from| stores.page(part, from).to_vec());
+        let state = stores.page_mut(part, segment.state().to);
+        match before {
+            Some(before) => state.copy_from_slice(&before),
+            None => state.fill(0.0),
+        }
+        outputs.extend(segment.rows.clone().map(|row| step(row, state)));
+    }
+    outputs
+}
+
+pub fn convolve(
+    graph: &Graph,
+    convolution: Convolution,
+    input: &[Row],
+    batch: &Batch,
+    stores: &mut Stores,
+) -> Vec<Row> {
+    let Convolution { state, channels, taps, weights, form } = convolution;
+    let (weights, bias) = graph[weights].split_at(taps * channels);
+    scan(batch, stores, state, |row, state| {
+        let row = &input[row];
+        let newest = (0..channels).map(|channel| match form {
+            ConvolutionForm::Silu => row[channel],
+            ConvolutionForm::Gated => row[channel] * row[2 * channels + channel],
+        });
+        let window: Row = state.iter().copied().chain(newest).collect();
+        state.copy_from_slice(&window[channels..]);
+        let output = |channel: usize| {
+            let terms = (channel..window.len()).step_by(channels).map(|i| f64::from(window[i]) * f64::from(weights[i]));
+            let sum = terms.sum::<f64>() + f64::from(bias[channel]);
+            match form {
+                ConvolutionForm::Silu => activate(Activation::Silu, sum) as f32,
+                ConvolutionForm::Gated => (sum * f64::from(row[channels + channel])) as f32,
+            }
+        };
+        (0..channels).map(output).collect()
+    })
+}
+
+pub fn delta_rule(
+    graph: &Graph,
+    rule: DeltaRule,
+    [qkv, gates]: [&[Row]; 2],
+    batch: &Batch,
+    stores: &mut Stores,
+) -> Vec<Row> {
+    let DeltaRule { key_heads, value_heads, key_dim, value_dim, .. } = rule;
+    let (rates, offsets) = graph[rule.decay].split_at(value_heads);
+    scan(batch, stores, rule.state, |row, state| {
+        let (qkv, gates) = (&qkv[row], &gates[row][gates[row].len() - rule.gates_width()..]);
+        let (output_gates, scalars) = gates.split_at(rule.output_width());
+        let unit = |head: usize| {
+            let values = &qkv[head * key_dim..][..key_dim];
+            let length = (dot(values, values) + f64::from(DeltaRule::LENGTH_EPSILON)).sqrt();
+            values.iter().map(|&value| f64::from(value) / length).collect::<Vec<_>>()
+        };
+        let mut output = Row::new();
+        for (head, state) in state.chunks_mut(key_dim * value_dim).enumerate() {
+            let key_head = head / (value_heads / key_heads);
+            let (query, key) = (unit(key_head), unit(key_heads + key_head));
+            let values = &qkv[2 * key_heads * key_dim + head * value_dim..][..value_dim];
+            let strength = sigmoid(f64::from(scalars[head]));
+            let time = f64::from(scalars[value_heads + head]) + f64::from(offsets[head]);
+            let decay = (f64::from(rates[head]) * (time.max(0.0) + (-time.abs()).exp().ln_1p())).exp();
+
+            let mut recalled = Row::new();
+            for (col, &value) in values.iter().enumerate() {
+                let old = |i: usize| f64::from(state[i * value_dim + col]) * decay;
+                let change = strength * (f64::from(value) - (0..key_dim).map(|i| old(i) * key[i]).sum::<f64>());
+                let new: Vec<f64> = (0..key_dim).map(|i| old(i) + key[i] * change).collect();
+                let sum: f64 = new.iter().zip(&query).map(|(new, query)| new * query).sum();
+                recalled.push((sum / (key_dim as f64).sqrt()) as f32);
+                for (i, new) in new.into_iter().enumerate() {
+                    state[i * value_dim + col] = new as f32;
+                }
+            }
+            let gated = norm(graph, rule.norm, &recalled).into_iter().zip(&output_gates[head * value_dim..]);
+            output.extend(gated.map(|(value, &gate)| value * activate(Activation::Silu, f64::from(gate)) as f32));
+        }
+        output
+    })
+}

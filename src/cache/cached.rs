@@ -1,0 +1,189 @@
+//! What a model has worked out for the first tokens of a sequence.
+//!
+//! Recurrent state can't be wound back, and a window has given its old pages away. So a few earlier moments are kept
+//! as checkpoints, and going back means running the tokens after one of them again.
+
+use std::sync::Arc;
+
+use super::pages::{Page, PagePool, PageTable};
+use crate::ir::{Batch, Graph, PAGE_TOKENS, PageCopy, PerStore, StateMove, Store};
+
+/// A checkpoint is taken at the first step that starts past each multiple of this.
+const CHECKPOINT_SPACING: usize = 256;
+
+const MAX_CHECKPOINTS: usize = 4;
+
+/// A window keeps this many tokens more than it sees, so that a short way back needs no checkpoint.
+const WINDOW_SLACK: usize = PAGE_TOKENS;
+
+/// A model's pages.
+pub struct Pools {
+    /// `None` for a store that the model doesn't use.
+    pools: PerStore<Option<PagePool>>,
+    window: usize,
+}
+
+/// A value whose clones share their pages.
+#[derive(Clone, Default)]
+pub struct Cached {
+    pub full: PageTable,
+    pub now: Moment,
+    /// Oldest first.
+    pub checkpoints: Vec<Arc<Moment>>,
+    /// It was worked out with a RoPE's long frequencies.
+    pub is_long: bool,
+    /// It came from a snapshot's bytes, perhaps of other settings, so no other session may take it for its own.
+    pub is_foreign: bool,
+}
+
+/// The part of the cache that is valid at one length alone.
+#[derive(Clone, Default)]
+pub struct Moment {
+    pub len: usize,
+    pub window: PageTable,
+    pub state: Option<Arc<Page>>,
+    /// The lowest length that it can be truncated to.
+    floor: usize,
+    /// The sequence is expected to come back here.
+    pub is_marked: bool,
+}
+
+impl Pools {
+    pub fn new(graph: &Graph) -> Self {
+        Self {
+            pools: PerStore::new(|store| graph.uses(store).then(PagePool::default)),
+            window: graph.window().unwrap_or(0),
+        }
+    }
+
+    pub fn get(&self, store: Store) -> Option<&PagePool> {
+        self.pools[store].as_ref()
+    }
+
+    pub fn needs_checkpoints(&self) -> bool {
+        self.get(Store::Window).is_some() || self.get(Store::State).is_some()
+    }
+
+    /// The most pages that one session of `tokens` holds, with a job that runs steps of `rows` on its copy of it.
+    pub fn most_pages(&self, tokens: usize, rows: usize) -> PerStore<usize> {
+        let (all, moments) =
+            (tokens.div_ceil(PAGE_TOKENS), 2 * (1 + MAX_CHECKPOINTS.min(2 + tokens / CHECKPOINT_SPACING)));
+        let windows = moments * ((self.window + WINDOW_SLACK).div_ceil(PAGE_TOKENS) + 1) + rows.div_ceil(PAGE_TOKENS);
+        PerStore::new(|store| match store {
+            _ if self.get(store).is_none() => 0,
+            Store::Full => all + 1,
+            Store::Window => windows.min(all + 1),
+            Store::State => moments + 1,
+        })
+    }
+}
+
+impl Moment {
+    /// New pages for a moment that is read from a snapshot.
+    pub fn allocate(len: usize, window_start: usize, pools: &Pools) -> Self {
+        let window = pools.get(Store::Window).map(|pool| PageTable::covering(window_start..len, pool));
+        let state = pools.get(Store::State).map(PagePool::take);
+        let mut moment = Self { len, window: window.unwrap_or_default(), state, floor: 0, is_marked: false };
+        moment.update_floor(pools);
+        moment
+    }
+
+    pub fn marked(self) -> Self {
+        Self { is_marked: true, ..self }
+    }
+
+    fn update_floor(&mut self, pools: &Pools) {
+        self.floor = match self.window.positions().start {
+            _ if self.state.is_some() => self.len,
+            0 => 0,
+            start => start + pools.window - 1,
+        };
+    }
+}
+
+impl Cached {
+    pub fn len(&self) -> usize {
+        self.now.len
+    }
+
+    /// The latest moment that can go back to `len` or less.
+    fn moment_for(&self, len: usize) -> Option<&Moment> {
+        let moments = self.checkpoints.iter().map(|moment| &**moment).chain([&self.now]);
+        moments.filter(|moment| moment.floor <= len).max_by_key(|moment| moment.len.min(len))
+    }
+
+    /// What [`Self::truncate`] would keep.
+    pub fn reach(&self, len: usize) -> usize {
+        self.moment_for(len).map_or(0, |moment| moment.len.min(len))
+    }
+
+    /// Keeps at most `len` tokens.
+    pub fn truncate(&mut self, len: usize) {
+        if len >= self.len() {
+            return;
+        }
+        let Some(moment) = self.moment_for(len).filter(|_| len > 0) else { return *self = Self::default() };
+        self.now = Moment { len: moment.len.min(len), is_marked: false, ..moment.clone() };
+        self.now.window.truncate(self.now.len);
+        self.full.truncate(self.now.len);
+        self.checkpoints.retain(|moment| moment.len <= self.now.len);
+    }
+
+    /// Call before each step. It takes a checkpoint if one is due, or if `is_marked`.
+    pub fn checkpoint(&mut self, is_marked: bool, pools: &Pools) {
+        let (len, last) = (self.len(), self.checkpoints.last().map_or(0, |moment| moment.len));
+        if !pools.needs_checkpoints() || len == 0 || !is_marked && len / CHECKPOINT_SPACING == last / CHECKPOINT_SPACING
+        {
+            return;
+        }
+        self.checkpoints.pop_if(|moment| moment.len == len);
+        self.checkpoints.push(Arc::new(Moment { is_marked, ..self.now.clone() }));
+        if self.checkpoints.len() > MAX_CHECKPOINTS {
+            self.checkpoints.remove(self.least_missed());
+        }
+    }
+
+    /// Gaps may grow with their distance from the end. The first mark, often a shared prompt, and the last stay.
+    fn least_missed(&self) -> usize {
+        let moments = &self.checkpoints;
+        let kept =
+            [moments.iter().position(|moment| moment.is_marked), moments.iter().rposition(|moment| moment.is_marked)];
+        let cost = |index: usize| {
+            let (before, after) = (index.checked_sub(1).map_or(0, |index| moments[index].len), moments[index + 1].len);
+            (after - before) as f64 / (self.len() + CHECKPOINT_SPACING - after) as f64
+        };
+        let candidates = (0..moments.len() - 1).filter(|&index| !kept.contains(&Some(index)));
+        candidates.min_by(|&left, &right| cost(left).total_cmp(&cost(right))).expect("there are more than three")
+    }
+
+    /// The most pages that [`Self::extend`] takes.
+    pub fn pages_for(&self, count: usize, pools: &Pools) -> PerStore<usize> {
+        PerStore::new(|store| match store {
+            _ if pools.get(store).is_none() => 0,
+            Store::Full => self.full.pages_for(count),
+            Store::Window => self.now.window.pages_for(count),
+            Store::State => 1,
+        })
+    }
+
+    /// Adds a segment for `tokens` to the batch. Returns the moment before it, whose pages the step still reads.
+    pub fn extend(&mut self, tokens: &[i32], pools: &Pools, batch: &mut Batch) -> Moment {
+        let after = pools.get(Store::State).map(PagePool::take);
+        let segment = batch.push(tokens, self.len());
+        segment.is_long = self.is_long;
+        segment.state =
+            after.as_ref().map(|to| StateMove { from: self.now.state.as_ref().map(|from| from.id), to: to.id });
+        for (store, table) in [(Store::Full, &mut self.full), (Store::Window, &mut self.now.window)] {
+            let Some(pool) = pools.get(store) else { continue };
+            batch.copies.extend(table.extend(tokens.len(), pool).map(|[from, to]| PageCopy { store, from, to }));
+            batch.set_pages(store, table.padded_ids());
+        }
+
+        let before = self.now.clone();
+        self.now.len += tokens.len();
+        self.now.state = after;
+        self.now.window.pass(self.now.len.saturating_sub(pools.window + WINDOW_SLACK));
+        self.now.update_floor(pools);
+        before
+    }
+}

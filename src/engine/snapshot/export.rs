@@ -1,0 +1,172 @@
+//! Turning a session's state into a snapshot's bytes, a slice at a time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::format::{Block, Header, Identity, KvType, SavedMoment};
+use super::{Bytes, Live, page_of};
+use crate::backend::{PageReader, Progress, Slice};
+use crate::cache::Moment;
+use crate::engine::job::Report;
+use crate::engine::tasks::Next;
+use crate::error::Result;
+use crate::ir::{PageId, Part};
+use crate::memory::Arena;
+
+/// What is fetched from a GPU at a time, and what is copied between two looks at the clock.
+const FETCH_BYTES: u64 = 32 << 20;
+const RUN_BYTES: usize = 256 << 10;
+
+pub struct Export {
+    live: Arc<Live>,
+    header: Vec<u8>,
+    /// The list that is being written, and how much of it was.
+    list: usize,
+    list_done: usize,
+    /// Those that have not been fetched.
+    blocks: VecDeque<(Block, PageId)>,
+    reader: Option<Box<dyn PageReader>>,
+    /// The parts of its pages that have not been written, each with its page's place and its length.
+    parts: VecDeque<(Part, usize, usize)>,
+    plain: Vec<u8>,
+    output: Output,
+}
+
+struct Output {
+    bytes: Option<Arena<u8>>,
+    written: usize,
+    checksum: Box<Xxh3Default>,
+}
+
+impl Live {
+    /// The last marked checkpoint is saved too, so that the next turn of a chat needn't start from the beginning.
+    fn moments(&self) -> Vec<&Moment> {
+        let cached = &self.state.sequence.cached;
+        let marked = cached.checkpoints.iter().rfind(|moment| moment.is_marked && moment.len < cached.len());
+        marked.map(|moment| &**moment).into_iter().chain([&cached.now]).filter(|moment| moment.len > 0).collect()
+    }
+
+    pub(super) fn header(&self) -> Header {
+        let (model, sequence) = (&self.model, &self.state.sequence);
+        let saved = |moment: &Moment| SavedMoment {
+            len: moment.len as u32,
+            window_start: moment.window.positions().start as u32,
+        };
+        Header {
+            model: Identity::of(model),
+            tokens: sequence.len() as u32,
+            embedded_rows: sequence.embedded_rows().len() as u32,
+            output_rows: sequence.outputs.as_ref().map_or(0, |outputs| outputs.hidden.len() / model.outline.hidden)
+                as u32,
+            kv: KvType::of(&model.graph),
+            long_rope: sequence.cached.is_long,
+            moments: self.moments().into_iter().map(saved).collect(),
+            transcript: self.state.transcript.clone(),
+        }
+    }
+}
+
+impl Export {
+    pub(super) fn new(live: &Arc<Live>) -> Result<Self> {
+        let (header, graph, moments) = (live.header(), &live.model.graph, live.moments());
+        let with_page = |block: Block| (block, page_of(block, &live.state.sequence.cached.full, moments[block.moment]));
+        let (blocks, (header, total)) =
+            (header.blocks(graph).into_iter().map(with_page).collect(), header.write(graph));
+        let bytes = Some(Arena::new(total.try_into().unwrap_or(usize::MAX))?);
+        let output = Output { bytes, written: 0, checksum: Box::default() };
+        Ok(Self {
+            live: live.clone(),
+            header,
+            list: 0,
+            list_done: 0,
+            blocks,
+            reader: None,
+            parts: VecDeque::new(),
+            plain: Vec::new(),
+            output,
+        })
+    }
+
+    /// [`Next::Finished`] when the bytes can be taken.
+    pub fn advance(&mut self, slice: Slice, report: &Report) -> Result<Next> {
+        loop {
+            if !self.write_list() {
+                match self.write_part(slice)? {
+                    Progress::Done => return Ok(Next::Finished),
+                    Progress::Waiting => return Ok(Next::Device),
+                    Progress::Paused => {}
+                }
+            }
+            if slice.is_over() {
+                let total = self.output.bytes.as_ref().map_or(1, |bytes| bytes.len());
+                report.update(|output| output.progress = self.output.written as f32 / total as f32);
+                return Ok(Next::Again);
+            }
+        }
+    }
+
+    pub(super) fn take(&mut self) -> Bytes {
+        self.output.append(&self.output.checksum.digest().to_le_bytes());
+        Bytes { data: Arc::new(self.output.bytes.take().expect("they are taken once")), is_verified: true }
+    }
+
+    /// Writes a run of whatever comes before the cache. Returns whether there was any.
+    fn write_list(&mut self) -> bool {
+        let sequence = &self.live.state.sequence;
+        let (embedded, outputs) = (sequence.embedded_rows().len(), sequence.outputs.as_deref());
+        let list: &[u8] = match self.list {
+            0 => &self.header,
+            1 => bytemuck::cast_slice(sequence.tokens()),
+            2 if embedded > 0 => {
+                let mut rows = sequence.embedded_rows().skip(self.list_done).take(64).peekable();
+                self.list += usize::from(rows.peek().is_none());
+                rows.for_each(|row| self.output.append(bytemuck::cast_slice(row)));
+                self.list_done = if self.list == 2 { self.list_done + 64 } else { 0 };
+                return true;
+            }
+            2 => &[],
+            3 => outputs.map_or(&[], |outputs| bytemuck::cast_slice(&outputs.logits)),
+            4 => outputs.map_or(&[], |outputs| bytemuck::cast_slice(&outputs.hidden)),
+            _ => return false,
+        };
+        let end = list.len().min(self.list_done + RUN_BYTES);
+        self.output.append(&list[self.list_done..end]);
+        (self.list, self.list_done) = if end == list.len() { (self.list + 1, 0) } else { (self.list, end) };
+        true
+    }
+
+    fn write_part(&mut self, slice: Slice) -> Result<Progress> {
+        let (model, graph) = (&self.live.model, &self.live.model.graph);
+        if let (Some(reader), Some(&(part, index, len))) = (&mut self.reader, self.parts.front()) {
+            if reader.poll(slice)? == Progress::Waiting {
+                return Ok(Progress::Waiting);
+            }
+            self.parts.pop_front();
+            // The rest of a page may hold another session's tokens.
+            self.plain.resize(graph.plain_bytes(part), 0);
+            reader.read(part, index, &mut self.plain)?;
+            self.output.append(&self.plain[..len]);
+            return Ok(Progress::Paused);
+        }
+        let Some(&(Block { store, .. }, _)) = self.blocks.front() else { return Ok(Progress::Done) };
+        let most = (FETCH_BYTES / model.account.footprint.page[store]).max(1) as usize;
+        let count = self.blocks.iter().take(most).take_while(|(block, _)| block.store == store).count();
+        let (blocks, pages): (Vec<_>, Vec<_>) = self.blocks.drain(..count).unzip();
+        let parts_of = |(index, block): (usize, Block)| {
+            graph.parts(store).map(move |part| (part, index, block.bytes(graph, part, KvType::of(graph))))
+        };
+        self.parts = blocks.into_iter().enumerate().flat_map(parts_of).collect();
+        self.reader = Some(model.executor.lock().fetch(store, &pages)?);
+        Ok(Progress::Paused)
+    }
+}
+
+impl Output {
+    fn append(&mut self, run: &[u8]) {
+        self.bytes.as_mut().expect("they were not taken")[self.written..][..run.len()].copy_from_slice(run);
+        self.checksum.update(run);
+        self.written += run.len();
+    }
+}

@@ -1,0 +1,164 @@
+//! Snapshots as files. Reading and writing can't be cut into slices, so they run on threads of their own.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::export::Export;
+use super::format::{self, CHECKSUM_BYTES, Header, PREAMBLE_BYTES};
+use super::{Bytes, Snapshot};
+use crate::backend::Slice;
+use crate::engine::job::Report;
+use crate::engine::runtime::Shared;
+use crate::engine::scheduler::Offloaded;
+use crate::engine::tasks::{Next, Task};
+use crate::error::{Error, Result, ensure, error};
+use crate::memory::Arena;
+
+/// What is written or read between two looks at whether the job was cancelled.
+const RUN_BYTES: usize = 4 << 20;
+
+/// Tells the thread to stop when the task is dropped.
+#[derive(Default)]
+struct Interest(Arc<AtomicBool>);
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+fn check_interest(is_lost: &AtomicBool) -> io::Result<()> {
+    if is_lost.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+}
+
+pub struct Save {
+    runtime: Arc<Shared>,
+    path: PathBuf,
+    export: Option<Export>,
+    writing: Option<Offloaded<()>>,
+    interest: Interest,
+}
+
+impl Save {
+    pub(super) fn new(snapshot: &Snapshot, path: &Path, priority: Option<i64>) -> Result<Self> {
+        let runtime = snapshot.0.runtime.clone();
+        let mut save = Self { runtime, path: path.into(), export: None, writing: None, interest: Interest::default() };
+        match (&snapshot.0.live, snapshot.sealed()) {
+            (_, Some(bytes)) => save.write(bytes)?,
+            (Some(live), None) if save.runtime.may_start_threads() => save.export = Some(Export::new(live)?),
+            _ => save.write(snapshot.exported(priority)?)?,
+        }
+        Ok(save)
+    }
+
+    fn write(&mut self, bytes: Bytes) -> Result<()> {
+        let (path, is_lost) = (self.path.clone(), self.interest.0.clone());
+        self.writing = Some(self.runtime.offload(move || {
+            // Bytes that a caller gave must not replace a good save unless they are good too.
+            if !bytes.is_verified {
+                verify(&bytes.data)?;
+            }
+            replace(&path, &bytes.data, &is_lost).map_err(|cause| {
+                error!(Io, "can't save {}: {cause}; any earlier file there is untouched", path.display())
+            })
+        })?);
+        Ok(())
+    }
+}
+
+impl Task for Save {
+    fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
+        if let Some(export) = &mut self.export {
+            match export.advance(slice, report)? {
+                Next::Finished => {
+                    let bytes = export.take();
+                    self.export = None;
+                    self.write(bytes)?;
+                }
+                next => return Ok(next),
+            }
+        }
+        Ok(self.writing.as_ref().expect("it has the bytes").take()?.map_or(Next::Blocked, |()| Next::Finished))
+    }
+}
+
+/// Writes a file beside `path`, makes it durable, and renames it over `path`.
+fn replace(path: &Path, bytes: &[u8], is_lost: &AtomicBool) -> io::Result<()> {
+    // A link keeps pointing at the save.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let (folder, old) = (path.parent().ok_or(io::ErrorKind::IsADirectory)?, fs::metadata(&path).ok());
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let create = |name: &Path| File::options().write(true).create_new(true).open(name);
+    let mut file = tempfile::Builder::new().prefix(".inlay-").suffix(".tmp").make_in(folder, create)?;
+    if let Some(old) = old {
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    for run in bytes.chunks(RUN_BYTES) {
+        check_interest(is_lost)?;
+        file.as_file_mut().write_all(run)?;
+    }
+    file.as_file().sync_all()?;
+    check_interest(is_lost)?;
+    file.persist(&path)?;
+    // This makes the rename durable. Not every system can open a folder, or sync one.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+pub struct Open {
+    runtime: Arc<Shared>,
+    reading: Offloaded<Bytes>,
+    _interest: Interest,
+}
+
+impl Open {
+    pub fn new(runtime: &Arc<Shared>, path: &Path) -> Result<Self> {
+        let (path, interest) = (path.to_owned(), Interest::default());
+        let is_lost = interest.0.clone();
+        let named = |cause: Error, path: &Path| match cause.status() {
+            crate::Status::BadSnapshot => Error::new(cause.status(), format!("{}: {cause}", path.display())),
+            _ => cause,
+        };
+        let reading = runtime.offload(move || read(&path, &is_lost).map_err(|cause| named(cause, &path)))?;
+        Ok(Self { runtime: runtime.clone(), reading, _interest: interest })
+    }
+}
+
+impl Task for Open {
+    fn poll(&mut self, _: Slice, report: &Report) -> Result<Next> {
+        let Some(bytes) = self.reading.take()? else { return Ok(Next::Blocked) };
+        report.update(|output| output.snapshot = Some(Snapshot::of_bytes(&self.runtime, bytes)));
+        Ok(Next::Finished)
+    }
+}
+
+fn read(path: &Path, is_lost: &AtomicBool) -> Result<Bytes> {
+    let failed = |cause: io::Error| Error::io(path, &cause);
+    // Opening a pipe would block for ever.
+    ensure!(fs::metadata(path).map_err(failed)?.is_file(), Io, "{} is not a regular file", path.display());
+    let (mut file, mut preamble) = (File::open(path).map_err(failed)?, Vec::new());
+    let len = file.metadata().map_err(failed)?.len();
+    (&file).take(PREAMBLE_BYTES as u64).read_to_end(&mut preamble).map_err(failed)?;
+    format::check_preamble(&preamble, len)?;
+
+    let mut data = Arena::<u8>::new(len.try_into().unwrap_or(usize::MAX))?;
+    data[..PREAMBLE_BYTES].copy_from_slice(&preamble);
+    for run in data[PREAMBLE_BYTES..].chunks_mut(RUN_BYTES) {
+        check_interest(is_lost).and_then(|()| file.read_exact(run)).map_err(failed)?;
+    }
+    verify(&data)?;
+    Ok(Bytes { data: Arc::new(data), is_verified: true })
+}
+
+fn verify(data: &[u8]) -> Result<()> {
+    Header::read(data)?;
+    format::check_sum(xxh3_64(&data[..data.len() - CHECKSUM_BYTES]), data)
+}

@@ -1,0 +1,263 @@
+//! A snapshot's bytes. `docs/snapshot-format.md` is the specification.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::engine::model::LoadedModel;
+use crate::engine::transcript::Transcript;
+use crate::error::{Error, Result, ensure, error};
+use crate::ir::{Graph, PAGE_TOKENS, Part, Store};
+use crate::quant::Format;
+
+const MAGIC: &[u8; 8] = b"INLAYSNP";
+const VERSION: u64 = 1;
+
+/// The magic, the version, the two lengths and the header's checksum.
+pub const PREAMBLE_BYTES: usize = 40;
+pub const CHECKSUM_BYTES: usize = 8;
+
+/// Far above any transcript that fits a context.
+const MAX_HEADER_BYTES: u64 = 256 << 20;
+
+/// The positions in a block of keys and values.
+const BLOCK_TOKENS: usize = 32;
+const _: () = assert!(BLOCK_TOKENS == PAGE_TOKENS, "blocks are copied as pages");
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub model: Identity,
+    pub tokens: u32,
+    pub embedded_rows: u32,
+    pub output_rows: u32,
+    pub kv: KvType,
+    pub long_rope: bool,
+    /// Checkpoints, and then the cache's present end. Empty if no cache is saved.
+    pub moments: Vec<SavedMoment>,
+    pub transcript: Transcript,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KvType {
+    F16,
+    F32,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SavedMoment {
+    pub len: u32,
+    pub window_start: u32,
+}
+
+/// What a cache depends on.
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    pub architecture: String,
+    pub weights: String,
+    pub tokenizer: Option<String>,
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    window: Option<usize>,
+    /// Heads and their width.
+    full_caches: Vec<[usize; 2]>,
+    window_caches: Vec<[usize; 2]>,
+    states: Vec<[usize; 3]>,
+    /// Each one's magnitude, frequencies and long frequencies, end to end.
+    ropes: Vec<Vec<f32>>,
+}
+
+impl Identity {
+    pub fn of(model: &LoadedModel) -> Self {
+        let graph = &model.graph;
+        let caches = |store| {
+            graph.caches.iter().filter(move |cache| cache.store == store).map(|cache| [cache.kv_heads, cache.head_dim])
+        };
+        Self {
+            architecture: model.info.architecture.clone(),
+            weights: format!("{:016x}", model.fingerprint),
+            tokenizer: model.tokenizer.as_ref().ok().map(|tokenizer| format!("{:016x}", tokenizer.digest)),
+            vocab_size: model.outline.vocab,
+            hidden_size: model.outline.hidden,
+            window: graph.window(),
+            full_caches: caches(Store::Full).collect(),
+            window_caches: caches(Store::Window).collect(),
+            states: graph.states.iter().map(|state| [state.heads, state.rows, state.cols]).collect(),
+            ropes: graph
+                .ropes
+                .iter()
+                .map(|rope| [&[rope.magnitude][..], &rope.frequencies, &rope.long_frequencies].concat())
+                .collect(),
+        }
+    }
+
+    /// Frequencies may differ in their last bits from one platform to another.
+    pub fn is_configured_as(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.ropes.concat(), other.ropes.concat());
+        (self.vocab_size, self.hidden_size, self.window) == (other.vocab_size, other.hidden_size, other.window)
+            && (&self.full_caches, &self.window_caches, &self.states)
+                == (&other.full_caches, &other.window_caches, &other.states)
+            && ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(ours, theirs)| (ours - theirs).abs() <= 1e-5 * ours.abs())
+    }
+}
+
+impl KvType {
+    pub fn of(graph: &Graph) -> Self {
+        if graph.kv_bytes() == 2 { Self::F16 } else { Self::F32 }
+    }
+
+    pub fn format(self) -> Format {
+        if self == Self::F16 { Format::F16 } else { Format::F32 }
+    }
+}
+
+/// One page's worth of the cache. In the bytes, its parts follow one another.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub store: Store,
+    /// The moment whose table has the page, and its place there.
+    pub moment: usize,
+    pub index: usize,
+    tokens: usize,
+}
+
+impl Block {
+    pub fn elements(self, graph: &Graph, part: Part) -> usize {
+        match part {
+            Part::Cache(_) => graph.plain_bytes(part) / graph.kv_bytes() / BLOCK_TOKENS * self.tokens,
+            Part::State(_) => graph.plain_bytes(part) / size_of::<f32>(),
+        }
+    }
+
+    pub fn bytes(self, graph: &Graph, part: Part, kv: KvType) -> usize {
+        if self.store == Store::State { Format::F32 } else { kv.format() }.row_bytes(self.elements(graph, part))
+    }
+}
+
+impl Header {
+    /// The tokens, the embedded rows, the logits and the hidden states, in elements of four bytes.
+    pub fn list_lens(&self) -> [u64; 4] {
+        let [tokens, embedded, outputs] = [self.tokens, self.embedded_rows, self.output_rows].map(u64::from);
+        let [vocab, hidden] = [self.model.vocab_size, self.model.hidden_size].map(|size| size as u64);
+        [tokens, embedded.saturating_mul(hidden), outputs.saturating_mul(vocab), outputs.saturating_mul(hidden)]
+    }
+
+    /// In the order of the bytes.
+    pub fn blocks(&self, graph: &Graph) -> Vec<Block> {
+        let mut blocks = Vec::new();
+        let mut add = |store: Store, moment: usize, positions: Range<u32>| {
+            let starts = positions.clone().step_by(BLOCK_TOKENS).filter(|_| graph.uses(store)).enumerate();
+            blocks.extend(starts.map(|(index, start)| Block {
+                store,
+                moment,
+                index,
+                tokens: BLOCK_TOKENS.min((positions.end - start) as usize),
+            }));
+        };
+        add(Store::Full, 0, 0..self.moments.last().map_or(0, |moment| moment.len));
+        for (index, moment) in self.moments.iter().enumerate() {
+            add(Store::Window, index, moment.window_start..moment.len);
+            add(Store::State, index, 0..1);
+        }
+        blocks
+    }
+
+    /// Of all that lies between the header and the last checksum.
+    pub fn body_bytes(&self, graph: &Graph) -> u64 {
+        let blocks = self.blocks(graph).into_iter();
+        let cache =
+            blocks.flat_map(|block| graph.parts(block.store).map(move |part| block.bytes(graph, part, self.kv) as u64));
+        self.list_lens().into_iter().fold(cache.sum(), |sum: u64, len| sum.saturating_add(len.saturating_mul(4)))
+    }
+
+    /// The preamble and the header, and the length of the whole snapshot.
+    pub fn write(&self, graph: &Graph) -> (Vec<u8>, u64) {
+        let json = serde_json::to_vec(self).expect("every key is a string");
+        let total = (PREAMBLE_BYTES + json.len() + CHECKSUM_BYTES) as u64 + self.body_bytes(graph);
+        let mut bytes =
+            [*MAGIC, VERSION.to_le_bytes(), total.to_le_bytes(), (json.len() as u64).to_le_bytes()].concat();
+        bytes.extend(xxh3_64_with_seed(&json, xxh3_64(&bytes)).to_le_bytes());
+        bytes.extend(json);
+        (bytes, total)
+    }
+
+    /// The header, and where it ends.
+    pub fn read(bytes: &[u8]) -> Result<(Self, usize)> {
+        let end = check_preamble(bytes, bytes.len() as u64)?;
+        let json = &bytes[PREAMBLE_BYTES..end];
+        ensure!(
+            xxh3_64_with_seed(json, xxh3_64(&bytes[..32])) == word(bytes, 4),
+            BadSnapshot,
+            "{}",
+            damaged("its header fails its checksum")
+        );
+        let header: Self =
+            serde_json::from_slice(json).map_err(|cause| damaged(format_args!("its header is malformed: {cause}")))?;
+        let lists = header.list_lens().into_iter().fold(0u64, u64::saturating_add);
+        ensure!(
+            lists <= (bytes.len() - end - CHECKSUM_BYTES) as u64 / 4,
+            BadSnapshot,
+            "{}",
+            damaged("it is shorter than its header says")
+        );
+        Ok((header, end))
+    }
+
+    /// Call only for a model that is configured as the snapshot's.
+    pub fn check_cache(&self, graph: &Graph, body_bytes: usize) -> Result<()> {
+        let window = graph.window().map_or(u32::MAX, |window| window as u32);
+        let covers_window = |moment: &SavedMoment| {
+            (moment.window_start as usize).is_multiple_of(BLOCK_TOKENS)
+                && moment.window_start <= moment.len.saturating_sub(window - 1)
+        };
+        let is_sound = self.moments.len() <= 3
+            && self.moments.is_sorted_by(|earlier, later| earlier.len < later.len)
+            && self.moments.iter().all(|moment| (1..=self.tokens).contains(&moment.len) && covers_window(moment))
+            && self.body_bytes(graph) == body_bytes as u64;
+        is_sound.then_some(()).ok_or_else(|| damaged("its cache doesn't fit its header"))
+    }
+}
+
+/// Checks the first bytes of a snapshot of `len` bytes, and returns where its header ends.
+pub fn check_preamble(bytes: &[u8], len: u64) -> Result<usize> {
+    ensure!(
+        MAGIC.starts_with(&bytes[..bytes.len().min(8)]),
+        BadSnapshot,
+        "this is not an inlay snapshot: it lacks their first bytes"
+    );
+    ensure!(bytes.len() >= PREAMBLE_BYTES, BadSnapshot, "the snapshot is cut off, at {len} bytes: use an earlier save");
+    let [version, total, header] = [1, 2, 3].map(|index| word(bytes, index));
+    ensure!(
+        version == VERSION,
+        BadSnapshot,
+        "the snapshot has format version {version}, and this inlay reads {VERSION}: update it, unless the bytes are damaged"
+    );
+    ensure!(total <= len, BadSnapshot, "the snapshot is cut off, at {len} of {total} bytes: use an earlier save");
+    ensure!(
+        total == len,
+        BadSnapshot,
+        "the snapshot has {total} bytes, but {len} were given: pass it without anything after it"
+    );
+    let room = total.saturating_sub((PREAMBLE_BYTES + CHECKSUM_BYTES) as u64);
+    ensure!(
+        (1..=room.min(MAX_HEADER_BYTES)).contains(&header),
+        BadSnapshot,
+        "{}",
+        damaged("its header's length is wrong")
+    );
+    Ok(PREAMBLE_BYTES + header as usize)
+}
+
+pub fn check_sum(sum: u64, bytes: &[u8]) -> Result<()> {
+    bytes.ends_with(&sum.to_le_bytes()).then_some(()).ok_or_else(|| damaged("it fails its checksum"))
+}
+
+pub fn damaged(problem: impl std::fmt::Display) -> Error {
+    error!(BadSnapshot, "the snapshot is damaged ({problem}): use an earlier save")
+}
+
+fn word(bytes: &[u8], index: usize) -> u64 {
+    u64::from_le_bytes(bytes.as_chunks().0[index])
+}

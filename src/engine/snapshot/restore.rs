@@ -1,0 +1,274 @@
+//! Giving a session the state in a snapshot's bytes: check them, take pages, fill those, and run what is missing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use half::f16;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::format::{self, Block, CHECKSUM_BYTES, Header, Identity, KvType, damaged};
+use super::{Bytes, page_of};
+use crate::backend::Slice;
+use crate::cache::{Cached, Moment, Outputs as OutputRows, PageTable, Sequence};
+use crate::engine::job::Report;
+use crate::engine::model::LoadedModel;
+use crate::engine::state::{Lease, State};
+use crate::engine::tasks::{Decode, Demand, Next, StepBuilder, StepResults, Task};
+use crate::error::{Result, bail, ensure};
+use crate::ir::{EMBEDDED, PageId, Part, PerStore, Store};
+use crate::memory::reserved;
+use crate::options::Outputs;
+use crate::quant::Format;
+
+const RUN_BYTES: usize = 256 << 10;
+
+pub struct Restore {
+    /// Its lease holds the restored state. It runs the tokens whose cache the snapshot lacks.
+    decode: Decode,
+    import: Option<Import>,
+}
+
+struct Import {
+    bytes: Bytes,
+    header: Header,
+    header_end: usize,
+    /// False if the tokens are to be run again.
+    takes_cache: bool,
+    checksum: Box<Xxh3Default>,
+    checked: usize,
+    /// Set once pages were taken: the parts that are not filled yet, whose bytes start at `read`.
+    parts: Option<VecDeque<(Block, Part, PageId)>>,
+    read: usize,
+    plain: Vec<u8>,
+}
+
+impl Restore {
+    /// For a state that is on the session's own model.
+    pub fn sharing(mut lease: Lease, state: State) -> Result<Self> {
+        lease.state = state;
+        Ok(Self { decode: Decode::new(lease, Outputs::Last)?, import: None })
+    }
+
+    pub(super) fn importing(
+        mut lease: Lease,
+        bytes: Bytes,
+        may_replay: bool,
+        check_room: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Self> {
+        let (header, header_end) = Header::read(&bytes.data)?;
+        let model = &lease.session.model;
+        let takes_cache = check_model(&header, model, may_replay)?;
+        check_room(header.tokens as usize)?;
+        model.check_memory(header.tokens as usize)?;
+        let body_end = bytes.data.len() - CHECKSUM_BYTES;
+        if takes_cache {
+            header.check_cache(&model.graph, body_end - header_end)?;
+        }
+        let (checksum, checked) = (Box::default(), if bytes.is_verified { usize::MAX } else { 0 });
+        let import = Import {
+            bytes,
+            header,
+            header_end,
+            takes_cache,
+            checksum,
+            checked,
+            parts: None,
+            read: 0,
+            plain: Vec::new(),
+        };
+        lease.state = State::default();
+        Ok(Self { decode: Decode::new(lease, Outputs::Last)?, import: Some(import) })
+    }
+
+    /// A session that had given up its pages when it was saved has its outputs, and runs its tokens when next used.
+    fn needs_steps(&self) -> bool {
+        self.decode.lease.state.sequence.outputs.is_none() && self.decode.demand().is_some()
+    }
+
+    /// Commits at once if there is nothing to do.
+    pub fn try_commit(&self) -> bool {
+        let is_ready = self.import.is_none() && !self.needs_steps();
+        if is_ready {
+            self.decode.lease.commit();
+        }
+        is_ready
+    }
+}
+
+/// Returns whether the snapshot's cache is of use.
+fn check_model(header: &Header, model: &LoadedModel, may_replay: bool) -> Result<bool> {
+    let (saved, own) = (&header.model, Identity::of(model));
+    let difference = match saved.weights == own.weights {
+        true if saved.is_configured_as(&own) => return Ok(true),
+        true => "these weights under another config.json".into(),
+        false => format!(
+            "other weights ({} {}, not {} {})",
+            saved.architecture, saved.weights, own.architecture, own.weights
+        ),
+    };
+    if saved.tokenizer != own.tokenizer || own.tokenizer.is_none() && saved.vocab_size != own.vocab_size {
+        bail!(
+            WrongModel,
+            "the snapshot is of {difference}, with another tokenizer: load the model that it was made with"
+        );
+    }
+    ensure!(
+        header.embedded_rows == 0 || saved.weights == own.weights,
+        WrongModel,
+        "the snapshot is of {difference}, and has rows that were given as their embeddings: load that model"
+    );
+    ensure!(
+        may_replay,
+        WrongModel,
+        "the snapshot is of {difference}: load that model, or set `replay` to 1 to run its tokens on this one"
+    );
+    Ok(false)
+}
+
+impl Import {
+    /// Returns whether there was more to check.
+    fn check_run(&mut self) -> Result<bool> {
+        let (data, end) = (&self.bytes.data, self.bytes.data.len() - CHECKSUM_BYTES);
+        let Some(run) = data.get(self.checked..end.min(self.checked.saturating_add(RUN_BYTES))) else {
+            return Ok(false);
+        };
+        self.checksum.update(run);
+        self.checked += run.len();
+        if self.checked == end {
+            self.checked = usize::MAX;
+            format::check_sum(self.checksum.digest(), data)?;
+        }
+        Ok(true)
+    }
+
+    fn read_list<T: bytemuck::Pod>(&mut self, len: u64) -> Result<Vec<T>> {
+        let mut list = reserved(len as usize)?;
+        list.resize(len as usize, T::zeroed());
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut list);
+        bytes.copy_from_slice(&self.bytes.data[self.read..][..bytes.len()]);
+        self.read += bytes.len();
+        Ok(list)
+    }
+
+    /// The state without its cache.
+    fn read_state(&mut self, model: &LoadedModel) -> Result<State> {
+        self.read = self.header_end;
+        let [tokens, embedded, logits, hidden] = self.header.list_lens();
+        let (tokens, embedded): (Vec<i32>, Vec<f32>) = (self.read_list(tokens)?, self.read_list(embedded)?);
+        let (mut sequence, mut rows) = (Sequence::default(), embedded.chunks_exact(model.outline.hidden));
+        for token in tokens {
+            match token {
+                EMBEDDED => sequence.append_embedded(rows.next().ok_or_else(|| damaged("it lacks an embedded row"))?),
+                _ if (token as usize) < model.outline.vocab => sequence.append(&[token]),
+                _ => bail!(
+                    WrongModel,
+                    "the snapshot has token {token}, which this model lacks: load the one that it was made with"
+                ),
+            }
+        }
+        sequence.seen = sequence.len();
+        if self.takes_cache && self.header.output_rows > 0 {
+            let outputs =
+                OutputRows { logits: self.read_list(logits)?, hidden: self.read_list(hidden)?, trace: Vec::new() };
+            sequence.outputs = Some(Arc::new(outputs));
+        }
+        Ok(State { sequence, transcript: std::mem::take(&mut self.header.transcript) })
+    }
+
+    fn take_pages(&mut self, lease: &mut Lease, step: &mut StepBuilder<'_>) -> Result<()> {
+        let (model, header) = (&lease.session.model, &self.header);
+        let (blocks, mut pages) =
+            (if self.takes_cache { header.blocks(&model.graph) } else { Vec::new() }, PerStore::<usize>::default());
+        blocks.iter().for_each(|block| pages[block.store] += 1);
+        if !step.make_room(pages)? {
+            return Ok(());
+        }
+        let saved = header.moments.iter().filter(|_| self.takes_cache);
+        let mut moments: Vec<_> = saved
+            .map(|saved| Moment::allocate(saved.len as usize, saved.window_start as usize, &model.pools))
+            .collect();
+        let len = moments.last().map_or(0, |moment| moment.len);
+        let full = model.pools.get(Store::Full).map(|pool| PageTable::covering(0..len, pool)).unwrap_or_default();
+        let parts_of = |block: Block| {
+            let page = page_of(block, &full, &moments[block.moment]);
+            model.graph.parts(block.store).map(move |part| (block, part, page))
+        };
+        self.parts = Some(blocks.into_iter().flat_map(parts_of).collect());
+
+        let (now, is_long) = (moments.pop().unwrap_or_default(), header.long_rope && len > 0);
+        let checkpoints = moments.into_iter().map(|moment| Arc::new(moment.marked())).collect();
+        lease.state = self.read_state(model)?;
+        lease.state.sequence.cached = Cached { full, now, checkpoints, is_long, is_foreign: len > 0 };
+        Ok(())
+    }
+
+    /// Returns whether there was another part to fill.
+    fn fill_part(&mut self, model: &LoadedModel) -> Result<bool> {
+        let Some((block, part, page)) = self.parts.as_mut().and_then(VecDeque::pop_front) else { return Ok(false) };
+        let (graph, kv) = (&model.graph, self.header.kv);
+        let saved = &self.bytes.data[self.read..][..block.bytes(graph, part, kv)];
+        self.read += saved.len();
+        let needs_conversion = block.store != Store::State && kv != KvType::of(graph);
+        if !needs_conversion && saved.len() == graph.plain_bytes(part) {
+            return model.executor.lock().write_page(part, page, saved).map(|()| true);
+        }
+        self.plain.clear();
+        match kv {
+            _ if !needs_conversion => self.plain.extend(saved),
+            KvType::F16 => {
+                self.plain.resize(2 * saved.len(), 0);
+                Format::F16.convert(saved, saved.len() / 2, Format::F32, &mut self.plain);
+            }
+            KvType::F32 => {
+                let narrow =
+                    |bytes: &[u8; 4]| f16::from_f32(f32::from_le_bytes(*bytes)).clamp(f16::MIN, f16::MAX).to_le_bytes();
+                self.plain.extend(saved.as_chunks().0.iter().flat_map(narrow));
+            }
+        }
+        self.plain.resize(graph.plain_bytes(part), 0);
+        model.executor.lock().write_page(part, page, &self.plain).map(|()| true)
+    }
+}
+
+impl Task for Restore {
+    fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
+        let model = self.decode.lease.session.model.clone();
+        while let Some(import) = &mut self.import {
+            if !import.check_run()? && !import.fill_part(&model)? {
+                if import.parts.is_none() {
+                    return Ok(Next::Step(Demand {
+                        program: model.outline.forward,
+                        model,
+                        rows: 0,
+                        is_decoding: false,
+                    }));
+                }
+                self.import = None;
+                self.decode.restart()?;
+            } else if slice.is_over() {
+                report.update(|output| output.progress = import.read as f32 / import.bytes.data.len() as f32 / 2.0);
+                return Ok(Next::Again);
+            }
+        }
+        Ok(if self.try_commit() { Next::Finished } else { Next::Step(self.decode.demand().expect("it needs steps")) })
+    }
+
+    fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
+        match &mut self.import {
+            Some(import) => import.take_pages(&mut self.decode.lease, step),
+            None => self.decode.schedule(step),
+        }
+    }
+
+    fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
+        self.decode.absorb(results, report)
+    }
+
+    fn finish(self: Box<Self>, ending: Result<()>, report: &Report) -> Result<serde_json::Value> {
+        Box::new(self.decode).finish(ending, report)
+    }
+
+    fn evict(&mut self) {
+        self.decode.evict();
+    }
+}

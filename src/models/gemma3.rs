@@ -1,0 +1,55 @@
+//! Gemma 3: mostly sliding-window layers, two RoPEs, and a norm on both sides of each branch.
+
+use serde_json::json;
+
+use super::decoder::{Decoder, Mixer, Names, mixers, sliding};
+use super::{activation, rope};
+use crate::error::Result;
+use crate::ir::Activation;
+use crate::load::Config;
+
+const NAMES: Names = Names {
+    mlp_norm: "pre_feedforward_layernorm",
+    output_norms: Some(["post_attention_layernorm", "post_feedforward_layernorm"]),
+    ..Names::WITH_HEAD_NORMS
+};
+
+/// transformers applies no `attn_logit_softcapping` in this family, so neither does this.
+pub fn text(config: &Config) -> Result<Decoder> {
+    // Published configs leave out whatever equals these.
+    let config = config.with_defaults(json!({
+        "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
+        "tie_word_embeddings": true, "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+    }));
+    let is_causal = !config.flag("use_bidirectional_attention")?;
+    let window = match sliding(&config)? {
+        Mixer::Sliding(width) if !is_causal => Mixer::Sliding(width / 2 + 1),
+        window => window,
+    };
+    let pattern = config.size_or("sliding_window_pattern", 6)?;
+    let rule = |index: usize| if (index + 1).is_multiple_of(pattern) { Mixer::Full } else { window };
+    let decoder = Decoder::with_rotary(&config, |config, dim| {
+        rope::read_for_layers(config, "full_attention", "rope_theta", true, dim)
+    })?;
+    let sliding_rotary =
+        rope::read_for_layers(&config, "sliding_attention", "rope_local_base_freq", false, decoder.head_dim)?;
+    Decoder {
+        names: NAMES,
+        layers: mixers(&config, &[("sliding_attention", window)], rule)?,
+        activation: activation(&config, "hidden_activation", Activation::GeluTanh)?,
+        norm_offset: 1.0,
+        embedding_scale: (decoder.hidden as f32).sqrt(),
+        logit_cap: config.positive("final_logit_softcapping")?,
+        is_causal,
+        score_scale: config.positive("query_pre_attn_scalar")?.unwrap_or(256.0).sqrt().recip(),
+        sliding_rotary: Some(sliding_rotary),
+        ..decoder
+    }
+    .with_attention_bias()
+}
+
+/// Its class in transformers leaves the logits uncapped.
+pub fn multimodal(config: &Config) -> Result<Decoder> {
+    Ok(Decoder { logit_cap: None, ..text(config)? })
+}

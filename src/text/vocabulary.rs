@@ -1,0 +1,224 @@
+//! The tokenizer.json that a folder with only vocab.json and merges.txt, or vocab.txt, stands for.
+//!
+//! Those files don't say how text is split. That depends on the tokenizer's class, or else on the model's type.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use crate::error::{Result, bail, error};
+use crate::load::{Config, Folder};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Gpt2,
+    Roberta,
+    /// With the Unicode classes that a word is made of.
+    Qwen(&'static str),
+    Bert,
+    Mpnet,
+}
+
+/// By how a `tokenizer_class` or a `model_type` begins.
+const CLASSES: [(&str, Class); 7] = [
+    ("gpt2", Class::Gpt2),
+    ("roberta", Class::Roberta),
+    ("qwen3_5", Class::Qwen(r"\p{L}\p{M}")),
+    ("qwen2", Class::Qwen(r"\p{L}")),
+    ("qwen3", Class::Qwen(r"\p{L}")),
+    ("bert", Class::Bert),
+    ("mpnet", Class::Mpnet),
+];
+
+impl Class {
+    fn named_tokens(self) -> Value {
+        let angled = json!({
+            "bos_token": "<s>", "eos_token": "</s>", "cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>",
+            "mask_token": "<mask>", "unk_token": if self == Self::Mpnet { "[UNK]" } else { "<unk>" },
+        });
+        match self {
+            Self::Gpt2 | Self::Qwen(_) => json!({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"}),
+            Self::Roberta | Self::Mpnet => angled,
+            Self::Bert => json!({
+                "cls_token": "[CLS]", "sep_token": "[SEP]", "pad_token": "[PAD]", "mask_token": "[MASK]",
+                "unk_token": "[UNK]",
+            }),
+        }
+    }
+}
+
+/// `None` if the folder has neither kind of vocabulary.
+pub(super) fn tokenizer_json(folder: &Folder) -> Result<Option<Value>> {
+    if !folder.has("vocab.json") && !folder.has("vocab.txt") {
+        return Ok(None);
+    }
+    let config =
+        folder.config_or_empty("tokenizer_config.json")?.over(&folder.config_or_empty("special_tokens_map.json")?);
+    let class = read_class(folder, &config)?;
+    let config = config.with_defaults(class.named_tokens());
+    let mut json = match class {
+        Class::Bert | Class::Mpnet => word_pieces(folder, &config)?,
+        Class::Gpt2 | Class::Roberta | Class::Qwen(_) => byte_pairs(folder, &config, class)?,
+    };
+
+    let added = added_tokens(folder, &config, &json["model"]["vocab"])?;
+    let named = |role: &str| -> Result<Value> {
+        let token = spelling(&config.require(role)?).to_owned();
+        let (id, _) = added
+            .iter()
+            .find(|(_, added)| added["content"] == *token)
+            .ok_or_else(|| config.invalid(role, "is not in the vocabulary"))?;
+        Ok(json!([token, id]))
+    };
+    json["post_processor"] = match class {
+        Class::Bert => json!({"type": "BertProcessing", "cls": named("cls_token")?, "sep": named("sep_token")?}),
+        Class::Roberta | Class::Mpnet => json!({
+            "type": "RobertaProcessing", "cls": named("cls_token")?, "sep": named("sep_token")?,
+            "trim_offsets": false, "add_prefix_space": false,
+        }),
+        Class::Gpt2 | Class::Qwen(_) => {
+            let side = |key, role| config.flag(key)?.then(|| named(role)).transpose();
+            template(side("add_bos_token", "bos_token")?, side("add_eos_token", "eos_token")?)
+        }
+    };
+    json["added_tokens"] = added.into_values().collect();
+    Ok(Some(json))
+}
+
+fn read_class(folder: &Folder, config: &Config) -> Result<Class> {
+    let name: String = match config.get("tokenizer_class")? {
+        Some(name) => name,
+        None => folder.required_config("config.json")?.require("model_type")?,
+    };
+    let lower = name.to_lowercase();
+    let is_its = |prefix: &str| {
+        lower
+            .strip_prefix(prefix)
+            .is_some_and(|rest| ["", "tokenizer", "tokenizerfast", "_moe", "_text", "_moe_text"].contains(&rest))
+    };
+    match CLASSES.iter().find(|(prefix, _)| is_its(prefix)) {
+        Some(&(_, class)) => Ok(class),
+        None => bail!(
+            Unsupported,
+            "{} has no tokenizer.json, and inlay can't make one for {name}: save the tokenizer with `save_pretrained`",
+            folder.root().display()
+        ),
+    }
+}
+
+fn word_pieces(folder: &Folder, config: &Config) -> Result<Value> {
+    let text = folder.text("vocab.txt")?.ok_or_else(|| folder.missing("vocab.txt"))?;
+    let vocab: Map<_, _> = text.lines().enumerate().map(|(id, token)| (token.to_owned(), id.into())).collect();
+    Ok(json!({
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": true,
+            "handle_chinese_chars": config.get("tokenize_chinese_chars")?.unwrap_or(true),
+            "strip_accents": config.get::<bool>("strip_accents")?,
+            "lowercase": config.get("do_lower_case")?.unwrap_or(true),
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {
+            "type": "WordPiece", "vocab": vocab, "unk_token": spelling(&config.require("unk_token")?),
+            "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
+        },
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+    }))
+}
+
+fn byte_pairs(folder: &Folder, config: &Config, class: Class) -> Result<Value> {
+    let vocab: Map<String, Value> = folder.required_config("vocab.json")?.read()?;
+    let text = folder.text("merges.txt")?.ok_or_else(|| folder.missing("merges.txt"))?;
+    let merges: Vec<_> = text.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
+    let prefix_space = config.flag("add_prefix_space")?;
+    let bytes = |splits: bool| json!({"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": false, "use_regex": splits});
+    let mut json = json!({
+        "pre_tokenizer": bytes(true),
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
+        "decoder": bytes(true),
+    });
+    if let Class::Qwen(word) = class {
+        let pattern = format!(
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{word}]+|\p{{N}}| ?[^\s{word}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        );
+        let split = json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
+        json["normalizer"] = json!({"type": "NFC"});
+        json["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": [split, bytes(false)]});
+    }
+    Ok(json)
+}
+
+/// A token is saved as its text, or as an object with flags.
+fn spelling(token: &Value) -> &str {
+    token.as_str().or(token["content"].as_str()).unwrap_or_default()
+}
+
+/// By id.
+fn added_tokens(folder: &Folder, config: &Config, vocab: &Value) -> Result<BTreeMap<u64, Value>> {
+    let entry = |id: u64, token: &Value, special: bool| {
+        let flag = |key: &str, default: bool| token[key].as_bool().unwrap_or(default);
+        json!({
+            "id": id, "content": spelling(token), "special": special || flag("special", false),
+            "single_word": flag("single_word", false), "lstrip": flag("lstrip", false), "rstrip": flag("rstrip", false),
+            "normalized": flag("normalized", !special),
+        })
+    };
+    let mut added = BTreeMap::new();
+    for (token, id) in folder.config_or_empty("added_tokens.json")?.read::<BTreeMap<String, u64>>()? {
+        added.insert(id, entry(id, &token.into(), false));
+    }
+    for (id, token) in config.get::<BTreeMap<String, Value>>("added_tokens_decoder")?.unwrap_or_default() {
+        let id = id
+            .parse()
+            .map_err(|_| error!(BadModel, "`added_tokens_decoder` has the key {id:?}, which is no token id"))?;
+        added.insert(id, entry(id, &token, false));
+    }
+
+    let fields: Map<String, Value> = config.read()?;
+    let named = fields.iter().filter(|(key, _)| key.ends_with("_token")).map(|(_, token)| token);
+    let listed =
+        ["additional_special_tokens", "extra_special_tokens"].map(|key| fields.get(key).and_then(Value::as_array));
+    for token in named.chain(listed.into_iter().flatten().flatten()) {
+        match added.values_mut().find(|added| added["content"] == spelling(token)) {
+            Some(added) => added["special"] = true.into(),
+            None => added.extend(vocab[spelling(token)].as_u64().map(|id| (id, entry(id, token, true)))),
+        }
+    }
+    Ok(added)
+}
+
+/// Puts a token, given with its id, before or after each text.
+fn template(before: Option<Value>, after: Option<Value>) -> Value {
+    let special = |token: &Value| json!({"SpecialToken": {"id": token[0], "type_id": 0}});
+    let wrapped = |text: &str| {
+        let text = json!({"Sequence": {"id": text, "type_id": 0}});
+        before.iter().map(special).chain([text]).chain(after.iter().map(special)).collect::<Vec<_>>()
+    };
+    let definition = |token: &Value| {
+        (spelling(&token[0]).to_owned(), json!({"id": token[0], "ids": [token[1]], "tokens": [token[0]]}))
+    };
+    let (pair, tokens) = ([wrapped("A"), wrapped("B")].concat(), before.iter().chain(&after).map(definition));
+    json!({"type": "TemplateProcessing", "single": wrapped("A"), "pair": pair, "special_tokens": tokens.collect::<Map<_, _>>()})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text::Tokenizer;
+
+    #[test]
+    fn each_class_tokenizes_as_transformers_does() {
+        for name in ["gpt2", "qwen2", "roberta", "bert-uncased", "bert-cased", "mpnet"] {
+            let path = format!("{}/tests/data/vocab-files/{name}", env!("CARGO_MANIFEST_DIR"));
+            let folder = Folder::open(path.as_ref()).unwrap();
+            let tokenizer = Tokenizer::read(&folder).unwrap().unwrap();
+            let cases: Vec<Value> = folder.required_config("text.json").unwrap().require("tokenize").unwrap();
+            assert!(!cases.is_empty());
+            for case in cases {
+                let bare = tokenizer.encode(case["text"].as_str().unwrap(), true).unwrap();
+                assert_eq!(json!(tokenizer.wrap(&bare).unwrap()), case["ids"], "{name}: {}", case["text"]);
+                assert_eq!(tokenizer.decode(&bare, false).unwrap(), case["decoded"], "{name}");
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Cross-encoders against sentence-transformers (`tests/reference`).
+
+use std::path::Path;
+
+use inlay::options::RerankOptions;
+use inlay::{Runtime, Status};
+
+use crate::common::*;
+use crate::support::{data, hub_model};
+
+fn assert_matches_reference(runtime: &Runtime, folder: &Path, references: &str) {
+    let (model, gold) = (runtime.load(folder, &exact()).unwrap(), read_json(&data(references).join("scores.json")));
+    let cases = gold["cases"].as_array().unwrap();
+    let (mut actual, mut expected) = (Vec::new(), Vec::new());
+    for group in cases.chunk_by(|left, right| left["query"] == right["query"]) {
+        let documents: Vec<String> = group.iter().map(|case| field(case, "document")).collect();
+        let scores = model.rerank(group[0]["query"].as_str().unwrap(), &documents, &Default::default()).unwrap();
+        assert_eq!(scores.token_counts, group.iter().map(|case| field(case, "tokens")).collect::<Vec<usize>>());
+        actual.extend(scores.values);
+        expected.extend(group.iter().flat_map(|case| field::<Vec<f32>>(case, "logits")));
+    }
+    println!("{references} on {}: relative error {:.1e}", model.info().device, relative_error(&actual, &expected));
+    assert!(
+        actual.len() == cases.len() * model.info().labels && relative_error(&actual, &expected) < 1e-4,
+        "{references}"
+    );
+}
+
+fn assert_each_family_matches(runtime: &Runtime) {
+    fixtures("rerankers").iter().for_each(|name| assert_matches_reference(runtime, &data(name), name));
+}
+
+#[test]
+fn each_family_matches_on_each_cpu_tier() {
+    cpu_tiers().for_each(|runtime| assert_each_family_matches(&runtime));
+}
+
+#[test]
+fn each_family_matches_on_gpu() {
+    let Some(runtime) = gpu() else { return };
+    assert_each_family_matches(&runtime);
+}
+
+#[test]
+fn ms_marco_matches_on_cpu() {
+    let Some(folder) = hub_model("cross-encoder/ms-marco-MiniLM-L6-v2") else { return };
+    assert_matches_reference(&cpu(), &folder, "ms-marco");
+}
+
+#[test]
+fn what_cannot_be_scored_is_refused() {
+    let (runtime, whole) = (cpu(), RerankOptions::default().truncate(false));
+    let documents = ["short", &"long ".repeat(99)];
+    assert_refused(load(&runtime, "rerankers/bert").rerank("a", &documents, &whole), Status::ContextFull, "document 1");
+    assert_refused(load(&runtime, "tiny-bert").rerank("a", &documents, &whole), Status::Unsupported, "cross-encoder");
+}

@@ -1,0 +1,60 @@
+//! What the process really takes: memory against the plan, and processor time while idle. These are alone in their
+//! program, and run in turn, because they measure all of it.
+#![cfg(target_os = "linux")]
+
+#[allow(dead_code, reason = "the API's tests use the rest")]
+#[path = "api/common.rs"]
+mod common;
+#[allow(dead_code, reason = "the API's tests use the rest")]
+mod support;
+
+use std::fs;
+use std::time::Duration;
+
+use common::*;
+use inlay::options::{ModelOptions, PlanOptions, Weights};
+use support::{SMOLLM2, hub_model};
+
+/// A line of /proc/self/status, in bytes.
+fn memory(key: &str) -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    1024 * line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+}
+
+fn processor_time() -> Duration {
+    let nanoseconds = |task: fs::DirEntry| {
+        let statistics = fs::read_to_string(task.path().join("schedstat")).unwrap();
+        statistics.split(' ').next().unwrap().parse::<u64>().unwrap()
+    };
+    Duration::from_nanos(fs::read_dir("/proc/self/task").unwrap().map(|task| nanoseconds(task.unwrap())).sum())
+}
+
+#[test]
+fn the_plan_is_just_over_the_real_peak_and_idling_is_free() {
+    let Some(source) = hub_model(SMOLLM2) else { return };
+    // Without the tokenizer, which the plan leaves out.
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["config.json", "model.safetensors"] {
+        std::os::unix::fs::symlink(source.join(file), folder.path().join(file)).unwrap();
+    }
+    let options = ModelOptions::default().weights(Weights::Q8_0);
+    let plan = inlay::plan(folder.path(), &PlanOptions::default().model(options.clone()).context(1000)).unwrap().cpu;
+    let planned = plan.weight_bytes + plan.activation_bytes + plan.session_bytes;
+
+    let (runtime, before) = (cpu(), memory("RssAnon:"));
+    let model = runtime.load(folder.path(), &options).unwrap();
+    model.warm_up(&Default::default()).unwrap();
+    let talker = session(&model, &some_tokens(990, 0));
+    finish(&talker.generate(&greedy(10)).unwrap());
+    // Pages are kept until the model goes, so the end is the peak.
+    let measured = memory("RssAnon:") - before;
+    println!("planned {planned} bytes, measured {measured}");
+    assert!(measured <= planned && planned <= measured + measured / 10);
+
+    let start = processor_time();
+    std::thread::sleep(Duration::from_secs(2));
+    let idle = processor_time() - start;
+    println!("two idle seconds took {idle:?}");
+    assert!(!start.is_zero() && idle < Duration::from_millis(10));
+}
