@@ -129,7 +129,7 @@ typedef struct {
      */
     uint32_t struct_size;
     /**
-     * 1 if it has sessions and generates; 0 for an encoder, which embeds.
+     * 1 if it has sessions and generates; 0 if it only embeds or reranks.
      */
     int32_t is_decoder;
     /**
@@ -145,9 +145,17 @@ typedef struct {
      */
     int32_t layers;
     /**
-     * The most tokens in a session, or in a text to embed.
+     * The most tokens in a session. For a model without sessions, the same as `max_text_tokens`.
      */
     int32_t context;
+    /**
+     * The most tokens in a text to embed, or in a pair to rerank.
+     */
+    int32_t max_text_tokens;
+    /**
+     * The logits that il_rerank gives for each document, or 0 if it is not a cross-encoder.
+     */
+    int32_t labels;
     /**
      * Where it runs.
      */
@@ -227,6 +235,53 @@ typedef struct {
      */
     float generation_ms;
 } il_summary;
+
+/**
+ * What a model would take on one back end. It leaves out the tokenizer.
+ */
+typedef struct {
+    /**
+     * Set this to sizeof(il_plan) before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * The tokens that `session_bytes` is for.
+     */
+    int32_t context;
+    /**
+     * The tokens that sliding-window layers see, or 0 if there are none.
+     */
+    int32_t window;
+    /**
+     * 0. It keeps the next field at the same offset on every platform.
+     */
+    int32_t reserved;
+    /**
+     * Taken at load.
+     */
+    uint64_t weight_bytes;
+    /**
+     * Taken at load too, and shared by all sessions. It doesn't grow with the context.
+     */
+    uint64_t activation_bytes;
+    /**
+     * The keys and values that a session keeps for good.
+     */
+    uint64_t kv_bytes_per_token;
+    /**
+     * Those that it keeps only within the window.
+     */
+    uint64_t window_bytes_per_token;
+    /**
+     * One copy of the recurrent state.
+     */
+    uint64_t state_bytes;
+    /**
+     * The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs. A job
+     * that replaces its tokens, such as a restore, holds the old pages too until it ends.
+     */
+    uint64_t session_bytes;
+} il_plan;
 
 /**
  * Success.
@@ -463,7 +518,7 @@ il_status il_options_release(il_options options, il_error *error);
 /**
  * Opens the device and starts the threads. One runtime serves any number of models.
  *
- * Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`.
+ * Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`, `gpu_slice_us`, `memory_limit`.
  *
  * Ownership: release `*out` with il_runtime_release.
  * Threading: blocks while the graphics drivers load, unless `backend` is cpu.
@@ -481,6 +536,24 @@ il_status il_runtime_create(il_options options, il_runtime *out, il_error *error
  * Errors: only the common ones. A job's error goes to that job.
  */
 il_status il_runtime_step(il_runtime runtime, uint32_t budget_us, uint32_t *jobs_left, il_error *error);
+
+/**
+ * Stops all work until il_runtime_resume. Once it returns, nothing more is sent to the GPU, as a mobile system demands
+ * of an app in the background. Jobs can still be started and cancelled, and a blocking call waits for the runtime to
+ * resume.
+ *
+ * Threading: waits for at most one slice of work.
+ * Errors: only the common ones.
+ */
+il_status il_runtime_pause(il_runtime runtime, il_error *error);
+
+/**
+ * Undoes any number of calls to il_runtime_pause.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_runtime_resume(il_runtime runtime, il_error *error);
 
 /**
  * Reads the log, a stream of lines: which device each model runs on and why, and warnings. The last 64 KiB are kept.
@@ -503,7 +576,7 @@ il_status il_runtime_release(il_runtime runtime, il_error *error);
 /**
  * Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
  *
- * Options: `weights`, `precision`, `kv`.
+ * Options: `weights`, `precision`, `kv`, `guards`, `priority`.
  *
  * Ownership: release `*out` with il_model_release.
  * Threading: blocks until it is done, and may do the work on this thread.
@@ -536,7 +609,7 @@ il_status il_model_describe(il_model model, il_model_info *out, il_error *error)
  * Options: `add_special`, `parse_special`.
  *
  * Threading: tokenises on this thread.
- * Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.json.
+ * Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.
  */
 il_status il_tokenize(il_model model,
                       const char *text,
@@ -552,7 +625,7 @@ il_status il_tokenize(il_model model,
  *
  * Threading: works on this thread.
  * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
- * model has no tokenizer.json.
+ * model has no tokenizer.
  */
 il_status il_detokenize(il_model model,
                         const il_token *tokens,
@@ -604,7 +677,7 @@ il_status il_model_release(il_model model, il_error *error);
 /**
  * Starts an empty session. It takes memory only as it fills.
  *
- * Options: `context`.
+ * Options: `context`, `prefix_cache`.
  *
  * Ownership: release `*out` with il_session_release.
  * Threading: never blocks.
@@ -615,7 +688,7 @@ il_status il_session_create(il_model model, il_options options, il_session *out,
 /**
  * Appends tokens and runs them: any number that fits the context.
  *
- * Options: `outputs`.
+ * Options: `outputs`, `trace`, `priority`.
  *
  * Threading: blocks until it is done, and may do the work on this thread. Calls on different sessions are batched
  * together.
@@ -642,7 +715,7 @@ il_status il_decode_async(il_session session,
 /**
  * Appends `count` rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
  *
- * Options: `outputs`.
+ * Options: `outputs`, `trace`, `priority`.
  *
  * Threading: as il_decode.
  * Errors: IL_ERR_INVALID_ARGUMENT for no rows, or a number that isn't finite; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if
@@ -695,6 +768,15 @@ il_status il_hidden(il_session session, float *out, size_t cap, size_t *len, il_
 il_status il_sample(il_session session, il_options options, il_token *out, il_error *error);
 
 /**
+ * Gives each layer's output at the last position, `layers` rows of `hidden_size` floats, after a decode with `trace` =
+ * 1.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the last decode kept no trace; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_trace(il_session session, float *out, size_t cap, size_t *len, il_error *error);
+
+/**
  * Gives every token that the session holds, with -1 for a row that was given as an embedding.
  *
  * Threading: never blocks. During a job it sees the last committed token.
@@ -732,7 +814,7 @@ il_status il_session_rewind_async(il_session session, size_t length, il_job *out
 /**
  * Makes a new session with the same state. The two share their KV pages, and neither affects the other.
  *
- * Options: `context`, which defaults to this session's.
+ * Options: `context`, `prefix_cache`. They default to this session's.
  *
  * Ownership: release `*out` with il_session_release.
  * Threading: never blocks. During a job it sees the last committed token.
@@ -750,8 +832,10 @@ il_status il_session_fork(il_session session, il_options options, il_session *ou
 il_status il_session_release(il_session session, il_error *error);
 
 /**
- * Captures the session's tokens, KV cache, last outputs and transcript. The snapshot never changes, and shares the
- * KV pages rather than copying them. It has no options.
+ * Captures the session's tokens, cache, last outputs and transcript, and the state of a running generation. The
+ * snapshot never changes, and shares the cache's pages rather than copying them.
+ *
+ * Options: `kind`.
  *
  * Ownership: release `*out` with il_snapshot_release. It may outlive the session.
  * Threading: never blocks. During a job it sees the last committed token.
@@ -760,17 +844,146 @@ il_status il_session_release(il_session session, il_error *error);
 il_status il_kv_snapshot(il_session session, il_options options, il_snapshot *out, il_error *error);
 
 /**
- * Gives the session the state of a snapshot of any session of the same model. It has no options.
+ * Gives the session the state of a snapshot of the same weights, whatever its back end, runtime and settings were.
+ *
+ * Options: `replay`, `priority`.
  *
  * Ownership: the snapshot stays yours, and can be restored any number of times.
- * Threading: never blocks.
- * Errors: IL_ERR_WRONG_MODEL if the snapshot is of another il_model; IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session
- * is running a job.
+ * Threading: returns at once for a full snapshot that was taken on the same il_model. Otherwise it blocks until it is
+ * done, and may do the work on this thread.
+ * Errors: IL_ERR_WRONG_MODEL if the snapshot is of other weights; IL_ERR_BAD_SNAPSHOT if it is damaged;
+ * IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session is running a job.
  */
 il_status il_kv_restore(il_session session, il_snapshot snapshot, il_options options, il_error *error);
 
 /**
- * Releases a snapshot. Sessions that were restored from it are not affected. Releasing "none" succeeds.
+ * Starts il_kv_restore as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session is as
+ * it was.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: returns at once, unless the snapshot was taken on another il_model and il_snapshot_export_async has not
+ * made its bytes. Then it waits for them.
+ * Errors: those of il_kv_restore, here or as the job's error.
+ */
+il_status il_kv_restore_async(il_session session,
+                              il_snapshot snapshot,
+                              il_options options,
+                              il_job *out,
+                              il_error *error);
+
+/**
+ * Writes a snapshot to a file, durably. A crash at any moment leaves either the old file or the new one, whole.
+ *
+ * Options: `priority`.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_IO, which leaves the old file as it was; IL_ERR_BAD_SNAPSHOT for damaged bytes from
+ * il_snapshot_write.
+ */
+il_status il_snapshot_save(il_snapshot snapshot, const char *path, il_options options, il_error *error);
+
+/**
+ * Starts il_snapshot_save as a job.
+ *
+ * Ownership: release `*out` with il_job_release. The snapshot may be released at once.
+ * Threading: returns at once. But with `drive` = manual and `threads` = 1 no thread may be started, so this call
+ * itself saves.
+ * Errors: those of il_snapshot_save, here or as the job's error.
+ */
+il_status il_snapshot_save_async(il_snapshot snapshot,
+                                 const char *path,
+                                 il_options options,
+                                 il_job *out,
+                                 il_error *error);
+
+/**
+ * Reads and checks a file that il_snapshot_save wrote. The file is not used afterwards.
+ *
+ * Options: `priority`.
+ *
+ * Ownership: release `*out` with il_snapshot_release.
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_IO; IL_ERR_BAD_SNAPSHOT if the file is cut off, damaged or of a later version.
+ */
+il_status il_snapshot_load(il_runtime runtime, const char *path, il_options options, il_snapshot *out, il_error *error);
+
+/**
+ * Starts il_snapshot_load as a job. il_job_take_snapshot gives the snapshot.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: returns at once. But with `drive` = manual and `threads` = 1 no thread may be started, so this call
+ * itself reads the file.
+ * Errors: those of il_snapshot_load, here or as the job's error.
+ */
+il_status il_snapshot_load_async(il_runtime runtime,
+                                 const char *path,
+                                 il_options options,
+                                 il_job *out,
+                                 il_error *error);
+
+/**
+ * Takes the snapshot of an il_snapshot_load_async that has ended. It can be taken once.
+ *
+ * Ownership: release `*out` with il_snapshot_release.
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; the job's own error; IL_ERR_INVALID_ARGUMENT if it has no snapshot.
+ */
+il_status il_job_take_snapshot(il_job job, il_snapshot *out, il_error *error);
+
+/**
+ * Gives the number of a snapshot's bytes, which are those of its file. It doesn't make them.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_snapshot_size(il_snapshot snapshot, uint64_t *out, il_error *error);
+
+/**
+ * Reads as many of a snapshot's bytes from `offset` on as fit. `*len` is the count written, and 0 at the end.
+ *
+ * Threading: the first call makes the bytes, and blocks until it has, unless il_snapshot_export_async did that.
+ * Errors: IL_ERR_INVALID_ARGUMENT if `offset` is past the end.
+ */
+il_status il_snapshot_read(il_snapshot snapshot,
+                           uint64_t offset,
+                           uint8_t *out,
+                           size_t cap,
+                           size_t *len,
+                           il_error *error);
+
+/**
+ * Starts a job that makes a snapshot's bytes, so that il_snapshot_read never blocks. The snapshot keeps them until it
+ * is released.
+ *
+ * Options: `priority`.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: IL_ERR_OUT_OF_MEMORY.
+ */
+il_status il_snapshot_export_async(il_snapshot snapshot, il_options options, il_job *out, il_error *error);
+
+/**
+ * Makes room for a snapshot of `size` bytes, which il_snapshot_write fills. They are checked when it is restored or
+ * saved.
+ *
+ * Ownership: release `*out` with il_snapshot_release.
+ * Threading: never blocks.
+ * Errors: IL_ERR_OUT_OF_MEMORY.
+ */
+il_status il_snapshot_create(il_runtime runtime, uint64_t size, il_snapshot *out, il_error *error);
+
+/**
+ * Copies `n` bytes to `offset` of a snapshot from il_snapshot_create, in any order.
+ *
+ * Threading: copies on this thread.
+ * Errors: IL_ERR_INVALID_ARGUMENT if they don't fit, or once the snapshot has been restored, saved or read.
+ */
+il_status il_snapshot_write(il_snapshot snapshot, uint64_t offset, const uint8_t *bytes, size_t n, il_error *error);
+
+/**
+ * Releases a snapshot. Sessions that were restored from it, and jobs that use it, are not affected. Releasing "none"
+ * succeeds.
  *
  * Ownership: the handle is stale afterwards.
  * Threading: never blocks.
@@ -783,8 +996,8 @@ il_status il_snapshot_release(il_snapshot snapshot, il_error *error);
  * even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
  * reply, the text is added to that message.
  *
- * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, and one of `json_schema`,
- * `regex`, `grammar` and `choices`. docs/generation.md describes them.
+ * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, `priority`, and one of
+ * `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.
@@ -851,12 +1064,11 @@ il_status il_chat_render(il_model model,
  * `token_counts`, which may be NULL, gets each text's tokens before truncation. Asking only for the size reads no
  * text.
  *
- * Options: `prompt_name`, `normalize`, `pooling`, `dimensions`, `truncate`.
+ * Options: `prompt_name`, `parse_special`, `normalize`, `pooling`, `dimensions`, `truncate`, `priority`.
  *
  * Threading: blocks until it is done, and may do the work on this thread. Calls from several threads are batched
  * together.
- * Errors: IL_ERR_UNSUPPORTED if the model is not an encoder; IL_ERR_CONTEXT_FULL if a text is too long and
- * `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
+ * Errors: IL_ERR_CONTEXT_FULL if a text is too long and `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
  */
 il_status il_embed(il_model model,
                    const char *const *texts,
@@ -884,6 +1096,84 @@ il_status il_embed_async(il_model model,
                          il_options options,
                          il_job *out,
                          il_error *error);
+
+/**
+ * Gives a vector for each token of `count` texts, end to end, as late interaction needs: the model's last hidden
+ * state, before any pooling or Dense module. `offsets`, which may be NULL, gets `count` + 1 entries: each text's first
+ * vector, and then the number of vectors. Asking only for the size tokenises, and fills `offsets` too.
+ *
+ * Options: `prompt_name`, `parse_special`, `normalize`, `dimensions`, `truncate`, `priority`.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: those of il_embed.
+ */
+il_status il_embed_tokens(il_model model,
+                          const char *const *texts,
+                          const size_t *lengths,
+                          size_t count,
+                          il_options options,
+                          float *out,
+                          size_t cap,
+                          size_t *len,
+                          size_t *offsets,
+                          int32_t *token_counts,
+                          il_error *error);
+
+/**
+ * Starts il_embed_tokens as a job. il_job_read_floats gives the vectors in order, and the job's result has
+ * `dimensions`, `token_counts` and `offsets`.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: tokenises on this thread, and then returns.
+ * Errors: those of il_embed.
+ */
+il_status il_embed_tokens_async(il_model model,
+                                const char *const *texts,
+                                const size_t *lengths,
+                                size_t count,
+                                il_options options,
+                                il_job *out,
+                                il_error *error);
+
+/**
+ * Scores `count` documents against a query with a cross-encoder, and writes each one's raw logits: `labels` of them,
+ * usually one. `lengths` and `token_counts` are as in il_embed, but the counts are of whole pairs.
+ *
+ * Options: `prompt_name`, `parse_special`, `truncate`, `priority`.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_UNSUPPORTED if the model is not a cross-encoder; IL_ERR_CONTEXT_FULL if a pair is too long and
+ * `truncate` is 0; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_rerank(il_model model,
+                    const char *query,
+                    size_t n,
+                    const char *const *documents,
+                    const size_t *lengths,
+                    size_t count,
+                    il_options options,
+                    float *out,
+                    size_t cap,
+                    size_t *len,
+                    int32_t *token_counts,
+                    il_error *error);
+
+/**
+ * Starts il_rerank as a job. il_job_read_floats gives the logits in order, and the job's result has `token_counts`.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: tokenises on this thread, and then returns.
+ * Errors: those of il_rerank.
+ */
+il_status il_rerank_async(il_model model,
+                          const char *query,
+                          size_t n,
+                          const char *const *documents,
+                          const size_t *lengths,
+                          size_t count,
+                          il_options options,
+                          il_job *out,
+                          il_error *error);
 
 /**
  * Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,
@@ -980,6 +1270,23 @@ il_status il_job_summary(il_job job, il_summary *out, il_error *error);
 il_status il_job_take_model(il_job job, il_model *out, il_error *error);
 
 /**
+ * Holds a job where it is until il_job_resume, while others go on. Once it returns, the job commits no more tokens.
+ * Its session stays busy.
+ *
+ * Threading: waits for at most one slice of work.
+ * Errors: only the common ones.
+ */
+il_status il_job_pause(il_job job, il_error *error);
+
+/**
+ * Undoes any number of calls to il_job_pause.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_job_resume(il_job job, il_error *error);
+
+/**
  * Ends the job, unless it has ended already. Its session is free once this returns.
  *
  * Threading: waits at most for the slice of host work that the job is in, and never for a model's step.
@@ -995,6 +1302,60 @@ il_status il_job_cancel(il_job job, il_error *error);
  * Errors: only the common ones.
  */
 il_status il_job_release(il_job job, il_error *error);
+
+/**
+ * Says what a model would take on one back end, from its config.json and the headers of its weights. The config alone
+ * is enough. It needs no runtime.
+ *
+ * Options: those of il_model_load; `context`, `threads`.
+ *
+ * Threading: reads those files on this thread.
+ * Errors: those of il_model_load.
+ */
+il_status il_model_plan(const char *path, il_backend backend, il_options options, il_plan *out, il_error *error);
+
+/**
+ * Pays a model's costs of first use now, so that later steps take steady times. No session is changed.
+ *
+ * Options: `priority`.
+ *
+ * Threading: blocks until it is done, and may do the work on this thread.
+ * Errors: IL_ERR_OUT_OF_MEMORY.
+ */
+il_status il_model_warm_up(il_model model, il_options options, il_error *error);
+
+/**
+ * Starts il_model_warm_up as a job.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: those of il_model_warm_up, as the job's error.
+ */
+il_status il_model_warm_up_async(il_model model, il_options options, il_job *out, il_error *error);
+
+/**
+ * Checks the canaries between the activation slots of a model that was loaded with `guards` = 1.
+ *
+ * Threading: waits for at most one slice of work.
+ * Errors: IL_ERR_INTERNAL, naming the slot, if one was overwritten; IL_ERR_INVALID_ARGUMENT if the model has none.
+ */
+il_status il_model_check_guards(il_model model, il_error *error);
+
+/**
+ * Gives the memory that a model's sessions and snapshots hold in pages. Shared pages count once.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_model_cache_bytes(il_model model, uint64_t *out, il_error *error);
+
+/**
+ * Gives the memory that counts towards `memory_limit`: weights, activations, and the room that is set aside for pages.
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_runtime_memory_bytes(il_runtime runtime, uint64_t *out, il_error *error);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -6,7 +6,9 @@ fn generate() -> String {
     let ffi = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/ffi");
     let config = cbindgen::Config::from_file(ffi.join("cbindgen.toml")).unwrap();
     // In the order that a reader wants them.
-    let files = ["types", "library", "options", "runtime", "model", "session", "generate", "embed", "job"];
+    let files = [
+        "types", "library", "options", "runtime", "model", "session", "snapshot", "generate", "embed", "job", "memory",
+    ];
     let builder =
         files.iter().fold(cbindgen::Builder::new(), |builder, file| builder.with_src(ffi.join(format!("{file}.rs"))));
     let mut header = Vec::new();

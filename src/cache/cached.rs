@@ -23,6 +23,10 @@ pub struct Pools {
     window: usize,
 }
 
+/// Keeps pages from being taken again while a step is built: a job in it may be cancelled at any moment.
+#[derive(Default)]
+pub struct Pins(Vec<Arc<Page>>);
+
 /// A value whose clones share their pages.
 #[derive(Clone, Default)]
 pub struct Cached {
@@ -166,24 +170,42 @@ impl Cached {
         })
     }
 
-    /// Adds a segment for `tokens` to the batch. Returns the moment before it, whose pages the step still reads.
-    pub fn extend(&mut self, tokens: &[i32], pools: &Pools, batch: &mut Batch) -> Moment {
-        let after = pools.get(Store::State).map(PagePool::take);
-        let segment = batch.push(tokens, self.len());
+    /// Adds a segment for `tokens` to the batch, and to `pins` every page that the segment reads or writes.
+    pub fn extend(&mut self, tokens: &[i32], pools: &Pools, batch: &mut Batch, pins: &mut Pins) {
+        let before = std::mem::replace(&mut self.now.state, pools.get(Store::State).map(PagePool::take));
+        let segment = batch.push(tokens, self.now.len);
         segment.is_long = self.is_long;
         segment.state =
-            after.as_ref().map(|to| StateMove { from: self.now.state.as_ref().map(|from| from.id), to: to.id });
+            self.now.state.as_ref().map(|to| StateMove { from: before.as_ref().map(|from| from.id), to: to.id });
+        pins.0.extend(before.into_iter().chain(self.now.state.clone()));
         for (store, table) in [(Store::Full, &mut self.full), (Store::Window, &mut self.now.window)] {
             let Some(pool) = pools.get(store) else { continue };
-            batch.copies.extend(table.extend(tokens.len(), pool).map(|[from, to]| PageCopy { store, from, to }));
+            if let Some((from, to)) = table.extend(tokens.len(), pool) {
+                batch.copies.push(PageCopy { store, from: from.id, to });
+                pins.0.push(from);
+            }
             batch.set_pages(store, table.padded_ids());
+            pins.0.extend(table.pages().cloned());
         }
-
-        let before = self.now.clone();
         self.now.len += tokens.len();
-        self.now.state = after;
         self.now.window.pass(self.now.len.saturating_sub(pools.window + WINDOW_SLACK));
         self.now.update_floor(pools);
-        before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::Id;
+
+    #[test]
+    fn a_cache_that_is_dropped_while_a_step_is_built_leaves_its_pages_to_that_step() {
+        let pools = Pools { pools: PerStore::new(|_| Some(PagePool::default())), window: 40 };
+        let (mut batch, mut pins) = (Batch::new(Id::new(0)), Pins::default());
+        for _ in 0..2 {
+            Cached::default().extend(&[1; 100], &pools, &mut batch, &mut pins);
+        }
+        let needed = batch.pages_needed();
+        assert_eq!(Store::ALL.map(|store| needed[store]), [8, 8, 2]);
     }
 }

@@ -4,6 +4,6 @@ mod cached;
 mod pages;
 mod sequence;
 
-pub use cached::{Cached, Moment, Pools};
+pub use cached::{Cached, Moment, Pins, Pools};
 pub use pages::PageTable;
 pub use sequence::{Outputs, Sequence};

@@ -88,6 +88,10 @@ impl PageTable {
         self.pages[index].id
     }
 
+    pub fn pages(&self) -> impl Iterator<Item = &Arc<Page>> {
+        self.pages.iter()
+    }
+
     fn ids(&self) -> impl Iterator<Item = PageId> {
         self.pages.iter().map(|page| page.id)
     }
@@ -120,11 +124,10 @@ impl PageTable {
     }
 
     /// Claims room for `count` more tokens. If a page must be copied before they are written, returns it and its copy.
-    pub fn extend(&mut self, count: usize, pool: &PagePool) -> Option<[PageId; 2]> {
+    pub fn extend(&mut self, count: usize, pool: &PagePool) -> Option<(Arc<Page>, PageId)> {
         let first = self.len / PAGE_TOKENS - self.passed;
-        let copy = self
-            .is_contested()
-            .then(|| [std::mem::replace(&mut self.pages[first], pool.take()).id, self.pages[first].id]);
+        let copy =
+            self.is_contested().then(|| (std::mem::replace(&mut self.pages[first], pool.take()), self.id(first)));
         self.len += count;
         self.pages.resize_with(self.len.div_ceil(PAGE_TOKENS) - self.passed, || pool.take());
         for (index, page) in self.pages.iter().enumerate().skip(first) {
@@ -148,7 +151,7 @@ mod tests {
         assert!(first.extend(40, &pool).is_none());
         let mut second = first.clone();
         assert!(first.extend(1, &pool).is_none());
-        assert_eq!(second.extend(1, &pool), Some([1, 2]));
+        assert_eq!(second.extend(1, &pool).map(|(from, to)| (from.id, to)), Some((1, 2)));
         assert_eq!((ids(&first), ids(&second)), (vec![0, 1], vec![0, 2]));
     }
 

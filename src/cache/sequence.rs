@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Cached, Moment, Pools};
+use super::{Cached, Pins, Pools};
 use crate::ir::{Batch, EMBEDDED};
 
 /// A chat template may render a finished turn otherwise than it prompted it, but only in the prompt's last few tokens.
@@ -137,10 +137,10 @@ impl Sequence {
     }
 
     /// See [`Cached::extend`].
-    pub fn run(&mut self, count: usize, pools: &Pools, batch: &mut Batch) -> Moment {
+    pub fn run(&mut self, count: usize, pools: &Pools, batch: &mut Batch, pins: &mut Pins) {
         let positions = self.cached.len()..self.cached.len() + count;
         batch.embedded.extend(self.embedded.range(positions.clone()).flat_map(|(_, row)| row.iter()));
-        self.cached.extend(&self.tokens[positions], pools, batch)
+        self.cached.extend(&self.tokens[positions], pools, batch, pins);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::job::JobCore;
 use super::ledger::Ledger;
@@ -17,6 +18,10 @@ const PREFILL_ROWS_BESIDE_DECODING: usize = 32;
 
 /// A caller that decodes token by token has no job between its calls, so it is still reckoned with for some steps.
 const DECODING_MEMORY_STEPS: u64 = 2;
+
+/// How long jobs may be polled past the end of a slice, and how much of each poll doesn't count.
+const MAX_OVERRUN: Duration = Duration::from_micros(200);
+const IDLE_POLL: Duration = Duration::from_micros(10);
 
 #[derive(Default)]
 pub(super) struct Driver {
@@ -72,10 +77,18 @@ impl Driver {
 
         // Among equals, those who have waited longest come first, which also takes turns between models.
         self.jobs.sort_by_key(|job| (Reverse(job.priority), job.last_step()));
-        let mut demands = Vec::new();
+        let (mut demands, mut spent) = (Vec::new(), Duration::ZERO);
         for job in self.jobs.drain(..) {
+            // Many jobs' sampling adds up. Those that have sampled answer at once in the next turn.
+            if spent > MAX_OVERRUN && slice.is_over() {
+                return Turn { host_has_work: true, device_has_work: false, has_news: true };
+            }
+            let start = Instant::now();
             match job.poll(slice) {
-                Next::Step(demand) => demands.push((job, demand)),
+                Next::Step(demand) => {
+                    spent += start.elapsed().saturating_sub(IDLE_POLL);
+                    demands.push((job, demand));
+                }
                 Next::Again => (turn.host_has_work, turn.has_news) = (true, true),
                 Next::Device => turn.device_has_work = true,
                 Next::Blocked => {}
@@ -87,7 +100,7 @@ impl Driver {
         }
 
         if self.flight.is_none() && !demands.is_empty() {
-            self.begin_step(demands);
+            self.begin_step(demands, slice, turn.host_has_work || turn.device_has_work);
             // Jobs may have failed, and others may be left waiting.
             (turn.host_has_work, turn.has_news) = (true, true);
         } else if let Some(flight) = &self.flight {
@@ -97,8 +110,9 @@ impl Driver {
         turn
     }
 
-    /// Keeps the demands that go into the next step, in order, and returns the rows that it may have.
-    fn choose(&mut self, demands: &mut Vec<(Arc<JobCore>, Demand)>) -> usize {
+    /// Keeps the demands that go into the next step, in order, and returns the rows that it may have, and the jobs
+    /// that must wait.
+    fn choose(&mut self, demands: &mut Vec<(Arc<JobCore>, Demand)>) -> (usize, Vec<Arc<JobCore>>) {
         let is_parked = |job: &Arc<JobCore>| self.parked.iter().any(|parked| Arc::ptr_eq(parked, job));
         match demands.iter().all(|(job, _)| is_parked(job)) {
             true => self.parked.clear(),
@@ -106,11 +120,12 @@ impl Driver {
         }
         // Decoding rides along at any priority, since a row more costs next to nothing. Prompts wait for their betters.
         let (top, model, program) = (demands[0].0.priority, demands[0].1.model.clone(), demands[0].1.program);
-        demands.retain(|(job, demand)| {
+        let goes_in = |job: &JobCore, demand: &Demand| {
             Arc::ptr_eq(&demand.model, &model)
                 && demand.program == program
                 && (demand.is_decoding || job.priority == top)
-        });
+        };
+        let waiting = demands.extract_if(.., |(job, demand)| !goes_in(job, demand)).map(|(job, _)| job).collect();
         // The shortest prompts go first, which ends each as early as can be.
         demands.sort_by_key(|(_, demand)| if demand.is_decoding { 0 } else { demand.rows });
 
@@ -118,23 +133,24 @@ impl Driver {
         if decoding > 0 {
             self.last_decoding = Some((self.steps, demands[0].0.priority));
         }
-        match self.last_decoding {
+        let rows = match self.last_decoding {
             Some((step, priority)) if self.steps - step <= DECODING_MEMORY_STEPS && priority >= top => {
                 decoding + PREFILL_ROWS_BESIDE_DECODING
             }
             _ => usize::MAX,
-        }
+        };
+        (rows, waiting)
     }
 
     /// Batches the first demand with all others for the same program.
-    fn begin_step(&mut self, mut demands: Vec<(Arc<JobCore>, Demand)>) {
+    fn begin_step(&mut self, mut demands: Vec<(Arc<JobCore>, Demand)>, slice: Slice, others_are_busy: bool) {
         self.steps += 1;
-        let rows = self.choose(&mut demands);
+        let (rows, waiting) = self.choose(&mut demands);
         let (model, program) = (demands[0].1.model.clone(), demands[0].1.program);
         let mut batch = self.spare_batch.take().unwrap_or_else(|| Batch::new(program));
         batch.reset(program);
         let mut step = StepBuilder::new(&model, &mut batch, rows);
-        let (mut riders, mut starved, mut is_stuck) = (Vec::new(), Vec::new(), true);
+        let (mut riders, mut starved, mut is_stuck) = (Vec::new(), Vec::new(), !others_are_busy);
         for (job, _) in demands {
             let (first_row, first_output) = (step.batch.tokens.len(), step.batch.outputs.len());
             job.work(|task, _| task.schedule(&mut step));
@@ -151,13 +167,15 @@ impl Driver {
         drop(step);
         if riders.is_empty() {
             return if is_stuck {
-                self.relieve(starved)
+                self.relieve(starved, waiting)
             };
         }
         let begun = contain(|| model.executor.lock().begin(&batch));
         match begun {
             Ok(progress) => {
-                riders.iter().for_each(|(job, _)| job.work(|task, _| task.overlap()));
+                for (job, _) in riders.iter().take_while(|_| progress == Progress::Waiting && !slice.is_over()) {
+                    job.work(|task, _| task.overlap());
+                }
                 self.flight = Some(Flight { model, batch, riders, progress });
             }
             Err(error) => riders.iter().for_each(|(job, _)| job.fail(&error)),
@@ -165,16 +183,14 @@ impl Driver {
     }
 
     /// No job can get the pages that it needs under `memory_limit`. The last in line gives way, or fails if it is alone.
-    fn relieve(&mut self, mut starved: Vec<(Arc<JobCore>, Error)>) {
-        let Some((job, shortage)) = starved.pop() else { return };
-        if starved.is_empty() {
-            return job.fail(&shortage);
+    fn relieve(&mut self, mut starved: Vec<(Arc<JobCore>, Error)>, mut waiting: Vec<Arc<JobCore>>) {
+        if let ([(job, shortage)], []) = (&starved[..], &waiting[..]) {
+            return job.fail(shortage);
         }
-        job.work(|task, _| {
-            task.evict();
-            Ok(())
-        });
-        self.parked.push(job);
+        if let Some(job) = waiting.pop().or_else(|| Some(starved.pop()?.0)) {
+            job.work(|task, _| task.evict());
+            self.parked.push(job);
+        }
     }
 }
 

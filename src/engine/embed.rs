@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::tasks::{Embed, Recipe, Text};
-use super::{Job, Model};
-use crate::error::{Result, ensure, error};
+use super::{Job, Model, Token};
+use crate::error::{Result, bail, ensure};
 use crate::options::{EmbedOptions, Pooling};
 
 /// Vectors for some texts: one each, one for each token, or a cross-encoder's scores.
@@ -89,23 +89,22 @@ impl Model {
 
     fn embed_task(&self, texts: &[impl AsRef<str>], per_token: bool, options: &EmbedOptions) -> Result<Embed> {
         let (config, tokenizer, outline) = (&self.loaded.embedder, self.loaded.tokenizer()?, &self.loaded.outline);
-        let (recipe, prompt) = (self.recipe(per_token, options)?, self.prompt(options)?);
+        let (recipe, prompt) = (self.recipe(per_token, options)?, self.prompt(options.prompt_name.as_deref())?);
         let (limit, special) = (outline.max_text, tokenizer.prefix.len() + tokenizer.suffix.len());
         ensure!(special <= limit, BadModel, "the model's limit of {limit} tokens can't hold its own special tokens");
         let pooling =
             options.pooling.or(config.pooling).unwrap_or(if outline.is_causal { Pooling::Last } else { Pooling::Mean });
         let skipped = match config.pools_prompt || prompt.is_empty() {
             true => 0,
-            false => self.text_tokens(prompt)?.len() + special - tokenizer.suffix.len().min(1),
+            false => self.text_tokens(prompt, "", None)?.len() + special - tokenizer.suffix.len().min(1),
         };
 
         let text = |(index, text): (usize, &str)| {
-            let mut tokens = self.text_tokens(&[prompt, text].concat())?;
+            let tokens = self.text_tokens(prompt, text, options.parse_special)?;
             let count = tokens.len() + special;
             ensure!(count > 0, InvalidArgument, "text {index} has no tokens, and this model adds none: leave it out");
             check_fits("text", index, count, limit, options.truncate)?;
-            tokens.truncate(limit - special);
-            let tokens = tokenizer.wrap(&tokens)?;
+            let tokens = tokenizer.wrap(self.kept(&tokens, limit - special))?;
             let wanted =
                 if per_token { 0..tokens.len() } else { pooled(pooling, skipped.min(tokens.len() - 1)..tokens.len()) };
             Ok(Text { tokens, wanted, pair_start: None, count_before_truncation: count })
@@ -113,17 +112,34 @@ impl Model {
         Embed::new(self.loaded.clone(), recipe, texts.iter().map(AsRef::as_ref).enumerate().map(text))
     }
 
-    pub(super) fn text_tokens(&self, text: &str) -> Result<Vec<i32>> {
-        let lowered = self.loaded.embedder.lower_case.then(|| text.to_lowercase());
-        self.loaded.tokenizer()?.encode(lowered.as_deref().unwrap_or(text), false)
+    /// Control tokens in the model's own prompt always count, and those in the text only if asked.
+    pub(super) fn text_tokens(&self, prompt: &str, text: &str, parse_special: Option<bool>) -> Result<Vec<Token>> {
+        let (tokenizer, parses) = (self.loaded.tokenizer()?, parse_special.unwrap_or(false));
+        let controls = tokenizer.added_tokens().filter(|&(_, is_special)| is_special && !prompt.is_empty());
+        let ends = controls.filter_map(|(spelling, _)| Some(prompt.rfind(spelling)? + spelling.len()));
+        let (head, tail) = prompt.split_at(ends.max().filter(|_| !parses).unwrap_or(0));
+        let rest = [tail, text].concat();
+        let rest = if self.loaded.embedder.lower_case { rest.to_lowercase() } else { rest };
+        Ok([tokenizer.encode(head, true)?, tokenizer.encode(&rest, parses)?].concat())
     }
 
-    fn prompt(&self, options: &EmbedOptions) -> Result<&str> {
+    /// The `len` tokens that truncation keeps.
+    pub(super) fn kept<'a>(&self, tokens: &'a [Token], len: usize) -> &'a [Token] {
+        let len = len.min(tokens.len());
+        if self.loaded.embedder.cuts_start { &tokens[tokens.len() - len..] } else { &tokens[..len] }
+    }
+
+    pub(super) fn prompt(&self, name: Option<&str>) -> Result<&str> {
         let config = &self.loaded.embedder;
-        let Some(name) = options.prompt_name.as_ref().or(config.default_prompt.as_ref()) else { return Ok("") };
-        let names = || config.prompts.keys().collect::<Vec<_>>();
-        let prompt = config.prompts.get(name).map(String::as_str);
-        prompt.ok_or_else(|| error!(InvalidArgument, "the model has no prompt named {name:?}; it has {:?}", names()))
+        let name = name.or(config.default_prompt.as_deref()).unwrap_or_default();
+        match config.prompts.get(name) {
+            Some(prompt) => Ok(prompt),
+            // In sentence-transformers every model has these two.
+            None if ["", "query", "document"].contains(&name) => Ok(""),
+            None => {
+                bail!(InvalidArgument, "the model has no prompt named {name:?}; it has {:?}", config.prompts.keys())
+            }
+        }
     }
 }
 

@@ -45,7 +45,8 @@ pub struct Memory {
     pub window_bytes_per_token: u64,
     /// One copy of the recurrent state.
     pub state_bytes: u64,
-    /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs.
+    /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs. A job
+    /// that replaces its tokens, such as a restore, holds the old pages too until it ends.
     pub session_bytes: u64,
 }
 
@@ -63,8 +64,8 @@ pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan>
     Ok(MemoryPlan {
         context,
         window: graph.window().unwrap_or(0),
-        cpu: memory(cpu::footprint(graph, threads), graph, outline, context),
-        gpu: memory(gpu::footprint(graph), graph, outline, context),
+        cpu: memory(cpu::footprint(graph, threads), graph, outline, context, |pages| pages),
+        gpu: memory(gpu::footprint(graph), graph, outline, context, gpu::room_for),
         layout: layout(graph),
     })
 }
@@ -77,7 +78,13 @@ pub(super) fn with_engine(footprint: Footprint, graph: &Graph) -> Footprint {
     Footprint { weights: footprint.weights + vectors as u64, activations, ..footprint }
 }
 
-fn memory(footprint: Footprint, graph: &Graph, outline: &Outline, context: usize) -> Memory {
+fn memory(
+    footprint: Footprint,
+    graph: &Graph,
+    outline: &Outline,
+    context: usize,
+    room_for: fn(usize) -> usize,
+) -> Memory {
     let Footprint { weights, activations, page } = with_engine(footprint, graph);
     // A step's texts each begin a page of their own.
     let texts = if outline.is_decoder { 0 } else { graph.max_rows / 2 * PAGE_TOKENS };
@@ -90,7 +97,8 @@ fn memory(footprint: Footprint, graph: &Graph, outline: &Outline, context: usize
         kv_bytes_per_token: page[Store::Full].div_ceil(PAGE_TOKENS as u64),
         window_bytes_per_token: page[Store::Window].div_ceil(PAGE_TOKENS as u64),
         state_bytes: page[Store::State],
-        session_bytes: lists + Store::ALL.into_iter().map(|store| pages[store] as u64 * page[store]).sum::<u64>(),
+        session_bytes: lists
+            + Store::ALL.into_iter().map(|store| room_for(pages[store]) as u64 * page[store]).sum::<u64>(),
     }
 }
 

@@ -22,13 +22,17 @@ impl Model {
         let Some((pooling, head)) = self.loaded.outline.classifier else {
             bail!(
                 Unsupported,
-                "this {} model is not a cross-encoder: rerank with one, such as cross-encoder/ms-marco-MiniLM-L6-v2",
+                "this {} model can't rerank: that takes a cross-encoder of one of the encoder families, such as \
+                 cross-encoder/ms-marco-MiniLM-L6-v2",
                 self.info().architecture
             )
         };
         let (tokenizer, limit) = (self.loaded.tokenizer()?, self.loaded.outline.max_text);
         let [before, between, after] = &tokenizer.pair.around;
-        let (query, special) = (self.text_tokens(query)?, before.len() + between.len() + after.len());
+        let (query, special) = (
+            self.text_tokens(self.prompt(options.prompt_name.as_deref())?, query, options.parse_special)?,
+            before.len() + between.len() + after.len(),
+        );
         ensure!(
             (1..=limit).contains(&special),
             BadModel,
@@ -36,11 +40,12 @@ impl Model {
         );
 
         let pair = |(index, document): (usize, &str)| {
-            let document = self.text_tokens(document)?;
+            let document = self.text_tokens("", document, options.parse_special)?;
             let count = query.len() + document.len() + special;
             check_fits("with the query, document", index, count, limit, options.truncate)?;
             let [first, second] = shortened([query.len(), document.len()], limit - special);
-            let tokens = tokenizer.checked([before, &query[..first], between, &document[..second], after].concat())?;
+            let tokens = tokenizer
+                .checked([before, self.kept(&query, first), between, self.kept(&document, second), after].concat())?;
             let has_two_kinds = tokenizer.pair.first_kind < special + 2;
             let pair_start = has_two_kinds.then(|| (tokenizer.pair.first_kind + first).saturating_sub(1));
             Ok(Text { wanted: pooled(pooling, 0..tokens.len()), tokens, pair_start, count_before_truncation: count })

@@ -158,6 +158,10 @@ impl Scheduler {
         }
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.queue.lock().paused
+    }
+
     pub fn resume(&self) {
         self.queue.lock().paused = false;
         self.wake();

@@ -21,7 +21,7 @@ unsafe fn write(embeddings: &Embeddings, out: &Buffer<f32>, token_counts: *mut i
 /// `token_counts`, which may be NULL, gets each text's tokens before truncation. Asking only for the size reads no
 /// text.
 ///
-/// Options: `prompt_name`, `normalize`, `pooling`, `dimensions`, `truncate`, `priority`.
+/// Options: `prompt_name`, `parse_special`, `normalize`, `pooling`, `dimensions`, `truncate`, `priority`.
 ///
 /// Threading: blocks until it is done, and may do the work on this thread. Calls from several threads are batched
 /// together.
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn il_embed_async(
 /// state, before any pooling or Dense module. `offsets`, which may be NULL, gets `count` + 1 entries: each text's first
 /// vector, and then the number of vectors. Asking only for the size tokenises, and fills `offsets` too.
 ///
-/// Options: `prompt_name`, `normalize`, `dimensions`, `truncate`, `priority`.
+/// Options: `prompt_name`, `parse_special`, `normalize`, `dimensions`, `truncate`, `priority`.
 ///
 /// Threading: blocks until it is done, and may do the work on this thread.
 /// Errors: those of il_embed.
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn il_embed_tokens_async(
 /// Scores `count` documents against a query with a cross-encoder, and writes each one's raw logits: `labels` of them,
 /// usually one. `lengths` and `token_counts` are as in il_embed, but the counts are of whole pairs.
 ///
-/// Options: `truncate`, `priority`.
+/// Options: `prompt_name`, `parse_special`, `truncate`, `priority`.
 ///
 /// Threading: blocks until it is done, and may do the work on this thread.
 /// Errors: IL_ERR_UNSUPPORTED if the model is not a cross-encoder; IL_ERR_CONTEXT_FULL if a pair is too long and

@@ -186,7 +186,8 @@ pub struct il_plan {
     pub window_bytes_per_token: u64,
     /// One copy of the recurrent state.
     pub state_bytes: u64,
-    /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs.
+    /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs. A job
+    /// that replaces its tokens, such as a restore, holds the old pages too until it ends.
     pub session_bytes: u64,
 }
 

@@ -8,6 +8,10 @@ use super::{Config, Folder};
 use crate::error::{Result, bail};
 use crate::options::Pooling;
 
+/// The first is today's name.
+const TRANSFORMER_FILES: [&str; 3] =
+    ["sentence_bert_config.json", "sentence_roberta_config.json", "sentence_xlm-roberta_config.json"];
+
 #[derive(Debug)]
 pub struct EmbedderConfig {
     /// The folder has a modules.json, so it is meant for embedding.
@@ -20,6 +24,8 @@ pub struct EmbedderConfig {
     pub lower_case: bool,
     /// Counting special tokens.
     pub max_tokens: Option<usize>,
+    /// A text that is too long loses its start, not its end.
+    pub cuts_start: bool,
     pub dimensions: Option<usize>,
     pub prompts: BTreeMap<String, String>,
     pub default_prompt: Option<String>,
@@ -41,11 +47,14 @@ struct Module {
 
 impl EmbedderConfig {
     pub fn read(folder: &Folder) -> Result<Self> {
-        let transformer = folder.config_or_empty("sentence_bert_config.json")?;
+        let mut names = TRANSFORMER_FILES.into_iter();
+        let transformer =
+            folder.config_or_empty(names.find(|name| folder.has(name)).unwrap_or(TRANSFORMER_FILES[0]))?;
         let general = folder.config_or_empty("config_sentence_transformers.json")?;
+        let tokenizer = with_overrides(folder.config_or_empty("tokenizer_config.json")?, &transformer)?;
         // Newer versions keep the limit with the tokenizer, where 1e30 stands for none.
         let max_tokens = match transformer.positive("max_seq_length")? {
-            None => folder.config_or_empty("tokenizer_config.json")?.positive("model_max_length")?,
+            None => tokenizer.positive("model_max_length")?,
             limit => limit,
         };
         let mut config = Self {
@@ -56,6 +65,7 @@ impl EmbedderConfig {
             normalize: false,
             lower_case: transformer.get("do_lower_case")?.unwrap_or(false),
             max_tokens: max_tokens.map(|limit| (limit as usize).max(1)),
+            cuts_start: tokenizer.get::<String>("truncation_side")?.is_some_and(|side| side == "left"),
             dimensions: general.positive("truncate_dim")?.map(|dimensions| dimensions.ceil() as usize),
             prompts: general.get("prompts")?.unwrap_or_default(),
             default_prompt: general.get("default_prompt_name")?,
@@ -85,6 +95,23 @@ impl EmbedderConfig {
         }
         Ok(config)
     }
+}
+
+/// The Transformer module can change how texts are tokenised. What isn't followed is refused.
+fn with_overrides(mut tokenizer: Config, transformer: &Config) -> Result<Config> {
+    const FOLLOWED: [&str; 3] = ["model_max_length", "truncation_side", "padding_side"];
+    if transformer.section("modality_config")?.is_some_and(|modalities| modalities.has("message")) {
+        return Err(transformer.unsupported("modality_config", "plain text, without a chat template around it"));
+    }
+    for key in ["tokenizer_args", "processor_kwargs", "processing_kwargs"] {
+        let Some(overrides) = transformer.section(key)? else { continue };
+        let keys: BTreeMap<String, serde_json::Value> = overrides.read()?;
+        if !keys.keys().all(|name| FOLLOWED.contains(&name.as_str())) {
+            return Err(transformer.unsupported(key, &format!("only the keys {}", FOLLOWED.join(", "))));
+        }
+        tokenizer = overrides.over(&tokenizer);
+    }
+    Ok(tokenizer)
 }
 
 /// Older versions save a flag for each mode, and newer ones its name.

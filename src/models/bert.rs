@@ -9,6 +9,9 @@ use crate::ir::{Activation, Attention, Cache, DistanceBias, Epilogue, Store};
 use crate::load::Config;
 use crate::options::Pooling;
 
+/// The table of positions is worked out while loading.
+const MAX_TABLE_ROWS: usize = 1 << 16;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Variant {
     Bert,
@@ -110,10 +113,16 @@ fn position_table(
     if first >= rows {
         return Err(config.invalid("max_position_embeddings", &format!("must be over {first}")));
     }
+    let kinds = config.size_or("type_vocab_size", 2)?;
+    if rows.max(kinds) > MAX_TABLE_ROWS {
+        return Err(
+            config.invalid("max_position_embeddings", &format!("or `type_vocab_size` is over {MAX_TABLE_ROWS}"))
+        );
+    }
     let places = scope.values("position_embeddings.weight", &[rows, hidden])?;
     let types = match variant {
         Variant::Mpnet => vec![0.0; hidden],
-        _ => scope.values("token_type_embeddings.weight", &[config.size_or("type_vocab_size", 2)?, hidden])?,
+        _ => scope.values("token_type_embeddings.weight", &[kinds, hidden])?,
     };
     let types = types.chunks(hidden).take(if takes_pairs && variant == Variant::Bert { 2 } else { 1 });
     let table = types

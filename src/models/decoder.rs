@@ -135,7 +135,7 @@ impl Decoder {
             embedding_scale: 1.0,
             is_tied: config.flag("tie_word_embeddings")?,
             logit_cap: None,
-            is_causal: true,
+            is_causal: config.get("is_causal")?.unwrap_or(true),
             heads,
             kv_heads,
             head_dim,
@@ -160,6 +160,11 @@ impl Decoder {
 
     pub fn build(&self, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
         let (names, vocab) = (self.names, self.config.size("vocab_size")?);
+        let follows_key =
+            self.config.get("is_causal")? == Some(false) && !self.config.flag("use_bidirectional_attention")?;
+        if follows_key && !self.layers.iter().all(|mixer| matches!(mixer, Mixer::Full)) {
+            return Err(self.config.unsupported("is_causal", "it only where every layer has full attention"));
+        }
         let root = scope.root(&ROOTS, &format!("{}.weight", names.final_norm));
         // A tied matrix is saved once, under either name.
         let table = match self.is_tied && !root.has("embed_tokens.weight") && scope.has("lm_head.weight") {

@@ -41,7 +41,7 @@ pub fn text(config: &Config) -> Result<Decoder> {
         norm_offset: 1.0,
         embedding_scale: (decoder.hidden as f32).sqrt(),
         logit_cap: config.positive("final_logit_softcapping")?,
-        is_causal,
+        is_causal: is_causal && decoder.is_causal,
         score_scale: config.positive("query_pre_attn_scalar")?.unwrap_or(256.0).sqrt().recip(),
         sliding_rotary: Some(sliding_rotary),
         ..decoder

@@ -97,6 +97,11 @@ pub fn build(
         Family::Decoder(describe) => describe(&text)?.build(&scope, &mut net)?,
         Family::Other(build) => build(&text, &scope, &mut net)?,
     };
+    for (key, value) in [("is_causal", false), ("use_bidirectional_attention", true)] {
+        if body.is_causal && text.get(key)? == Some(value) {
+            return Err(text.unsupported(key, "only causal attention in this family"));
+        }
+    }
     let outline = programs::finish(&mut net, body, &scope, embedder)?;
     let sources = net.sources;
     Ok(Blueprint { graph, sources, outline, checkpoint })

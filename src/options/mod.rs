@@ -229,8 +229,10 @@ option_set! {
 option_set! {
     /// Options of [`Model::embed`](crate::Model::embed). Unset keys follow the model's sentence-transformers files.
     EmbedOptions {
-        /// The name of one of the model's prompts, to put before each text. Default: the model's.
+        /// The name of one of the model's prompts, to put before each text; empty for none. Default: the model's.
         prompt_name: String,
+        /// Turns the spelling of a control token in a text into that token. Default: 0, so that it stays text.
+        parse_special: bool,
         /// Scales each vector to length 1. Default: the model's, or 0.
         normalize: bool,
         /// How token vectors become one vector. Default: the model's; else mean, or last for a decoder.
@@ -247,6 +249,10 @@ option_set! {
 option_set! {
     /// Options of [`Model::rerank`](crate::Model::rerank).
     RerankOptions {
+        /// The name of one of the model's prompts, to put before the query; empty for none. Default: the model's.
+        prompt_name: String,
+        /// Turns the spelling of a control token in a text into that token. Default: 0, so that it stays text.
+        parse_special: bool,
         /// Cuts a pair that is longer than the model's limit, its longer text first; 0 refuses it. Default: 1.
         truncate: bool,
         /// Jobs with a higher one go first. Default: 0.

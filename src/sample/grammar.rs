@@ -28,6 +28,7 @@ impl Grammar {
     /// JSON as Python writes it. Free whitespace would let a model wander, and would force fewer tokens.
     pub fn json(&mut self, mut schema: Value, owner: &str) -> Result<String> {
         schema::check(&schema, owner)?;
+        schema::narrow_bounds(&mut schema);
         if let Value::Bool(allows_all) = schema {
             ensure!(allows_all, InvalidArgument, "{owner} is `false`, which no value satisfies");
             schema = json!({});

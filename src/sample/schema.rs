@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::error::{Result, bail, ensure, error};
 
@@ -16,6 +16,12 @@ const MAX_DEPTH: usize = 32;
 const MAX_REFERENCE_DEPTH: usize = 100;
 
 const MAX_PROPERTIES: usize = 2048;
+
+/// llguidance holds numbers as f64, which has every integer up to this.
+const MAX_EXACT: i64 = (1 << 53) - 1;
+
+const FORMATS: [&str; 10] =
+    ["date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
 
 const PLAIN_KEYWORDS: &str = "type const enum required minItems maxItems minProperties maxProperties minLength \
     maxLength pattern format minimum maximum exclusiveMinimum exclusiveMaximum multipleOf";
@@ -64,8 +70,71 @@ fn reference_depth(mut open: HashMap<&str, References>) -> usize {
             break;
         }
     }
-    // The others lead to a cycle, so one chain might pass through them all.
-    tallest + open.values().filter_map(|references| references.iter().map(|&(_, depth)| depth).max()).sum::<usize>()
+    // The others lead to a cycle. Those on the way there are peeled off a layer at a time.
+    let deepest = |references: &References| references.iter().map(|&(_, depth)| depth).max().unwrap_or(0);
+    while tallest <= MAX_REFERENCE_DEPTH {
+        let referred: HashSet<_> = open.values().flatten().map(|&(path, _)| path).collect();
+        let layer = open.extract_if(|target, _| !referred.contains(target));
+        let Some(depth) = layer.map(|(_, references)| deepest(&references)).max() else { break };
+        tallest += depth;
+    }
+    // One chain might pass through all that are left.
+    tallest + open.values().map(deepest).sum::<usize>()
+}
+
+/// Generators give the whole range of a type as its bounds. Narrower ones, which llguidance can work with, are as good.
+pub fn narrow_bounds(schema: &mut Value) {
+    match schema {
+        Value::Array(schemas) => schemas.iter_mut().for_each(narrow_bounds),
+        Value::Object(keywords) => {
+            for (keyword, value) in keywords {
+                match (keyword.as_str(), value.as_f64()) {
+                    ("maximum" | "exclusiveMaximum", Some(bound)) if bound > MAX_EXACT as f64 => {
+                        *value = MAX_EXACT.into()
+                    }
+                    ("minimum" | "exclusiveMinimum", Some(bound)) if bound < -MAX_EXACT as f64 => {
+                        *value = (-MAX_EXACT).into()
+                    }
+                    ("const" | "enum", _) => {}
+                    _ => narrow_bounds(value),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn has_huge_number(value: &Value) -> bool {
+    match value {
+        Value::Array(values) => values.iter().any(has_huge_number),
+        Value::Object(values) => values.values().any(has_huge_number),
+        _ => value.as_f64().is_some_and(|number| number.abs() > MAX_EXACT as f64),
+    }
+}
+
+/// Why a keyword that is supported in general can't be enforced here.
+fn flaw(keyword: &str, value: &Value, siblings: &Map<String, Value>) -> Option<String> {
+    let required = || siblings.get("required").and_then(Value::as_array).map_or(0, Vec::len) as f64;
+    let number = value.as_f64().unwrap_or(0.0);
+    let is_huge = match keyword {
+        "const" | "enum" => has_huge_number(value),
+        "minimum" | "exclusiveMinimum" => number > MAX_EXACT as f64,
+        "maximum" | "exclusiveMaximum" => number < -MAX_EXACT as f64,
+        _ => false,
+    };
+    match keyword {
+        _ if is_huge => Some("with numbers past 2^53, which would be rounded: make them strings".into()),
+        "format" if !FORMATS.iter().any(|format| value == format) => {
+            Some(format!("but for {}: remove it", FORMATS.join(", ")))
+        }
+        "additionalItems" if !siblings.get("items").is_some_and(Value::is_array) => {
+            Some("unless `items` is a list: use `items`".into())
+        }
+        "minProperties" if number > required() + 1.0 => {
+            Some("where free keys, which may repeat, must make up the count: list them as `required`".into())
+        }
+        _ => None,
+    }
 }
 
 /// The `$ref`s in one definition, each with its depth there.
@@ -92,6 +161,9 @@ impl<'a> Walk<'a> {
             _ => bail!(InvalidArgument, "{owner} needs a schema at {path}, which is an object, true or false"),
         };
         for (keyword, value) in keywords {
+            if let Some(flaw) = flaw(keyword, value, keywords) {
+                bail!(Unsupported, "the keyword `{keyword}` at {path} of {owner} is not supported {flaw}");
+            }
             match (keyword.as_str(), value) {
                 ("$ref", Value::String(path)) => self.references.push((path, depth)),
                 ("properties" | "patternProperties", Value::Object(schemas)) => {

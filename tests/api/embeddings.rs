@@ -154,6 +154,46 @@ fn options_override_the_models_files() {
 }
 
 #[test]
+fn control_tokens_count_in_the_models_prompt_and_in_a_text_only_if_asked() {
+    let runtime = cpu();
+    let prompts = json!({"prompts": {"titled": "the [SEP] "}, "default_prompt_name": "titled"});
+    let model = Scratch::of("tiny-bert").set("config_sentence_transformers.json", prompts).load(&runtime).unwrap();
+    let bare = || EmbedOptions::default().prompt_name("");
+    let parsed = embed(&model, &["the [SEP] river"], bare().parse_special(true));
+    assert!(
+        embed(&model, &["river"], Default::default()) == parsed
+            && embed(&model, &["the [SEP] river"], bare()) != parsed
+    );
+    assert_eq!(model.embed(&["[SEP]"], &bare().parse_special(true)).unwrap().token_counts, [3]);
+}
+
+#[test]
+fn a_tokenizer_that_cuts_on_the_left_keeps_the_end() {
+    let (runtime, end) = (cpu(), ", ".repeat(46));
+    let model = Scratch::of("tiny-bert")
+        .set("tokenizer_config.json", json!({"truncation_side": "left"}))
+        .load(&runtime)
+        .unwrap();
+    assert!(
+        embed(&model, &[&format!("the river {end}")], Default::default()) == embed(&model, &[&end], Default::default())
+    );
+}
+
+#[test]
+fn a_decoder_that_is_not_causal_lets_its_first_token_see_the_last() {
+    let runtime = cpu();
+    for is_causal in [true, false] {
+        let model = Scratch::of("encoders/qwen3-embedding")
+            .set("config.json", json!({"is_causal": is_causal}))
+            .load(&runtime)
+            .unwrap();
+        let [one, other] = ["the ferry", "the river"]
+            .map(|text| embed(&model, &[text], EmbedOptions::default().pooling(Pooling::Cls)));
+        assert_eq!(one == other, is_causal);
+    }
+}
+
+#[test]
 fn any_number_of_texts_gives_the_bits_that_each_gives_alone() {
     let runtime = cpu();
     let model = runtime.load(data("encoders/xlm-roberta"), &Default::default()).unwrap();
@@ -185,6 +225,10 @@ fn what_cannot_be_done_is_refused() {
     let residual = Scratch::of("encoders/xlm-roberta").set("2_Dense/config.json", json!({"use_residual": true}));
     assert_refused(residual.load(&runtime), Status::Unsupported, "use_residual");
 
+    for key in ["modality_config", "tokenizer_args"] {
+        let folder = Scratch::of("tiny-bert").set("sentence_bert_config.json", json!({key: {"message": {}}}));
+        assert_refused(folder.load(&runtime), Status::Unsupported, key);
+    }
     let unknown = json!([{"path": "2_LSTM", "type": "sentence_transformers.models.LSTM"}]);
     assert_refused(
         Scratch::of("tiny-bert").write("modules.json", unknown.to_string()).load(&runtime),

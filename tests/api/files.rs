@@ -110,6 +110,8 @@ fn each_broken_folder_has_its_own_message() {
         (configured(json!({"partial_rotary_factor": 0.5})), Status::Unsupported, "partial_rotary_factor"),
         (changed("gemma3", json!({"layer_types": ["full_attention"]})), Status::BadModel, "each of 3 layers"),
         (changed("lfm2", json!({"layer_types": ["conv", "mamba", "conv"]})), Status::Unsupported, "mamba"),
+        (changed("gpt2", json!({"is_causal": false})), Status::Unsupported, "`is_causal`"),
+        (changed("lfm2", json!({"is_causal": false})), Status::Unsupported, "`is_causal`"),
         (changed("phi3", json!({"partial_rotary_factor": 0.5})), Status::BadModel, "`short_factor`"),
         (changed("qwen3-moe", json!({"num_experts_per_tok": 999})), Status::BadModel, "`num_experts_per_tok`"),
     ];

@@ -158,6 +158,25 @@ fn busy_sessions_that_do_not_fit_together_take_turns() {
 }
 
 #[test]
+fn a_job_of_another_priority_or_kind_makes_way_too() {
+    let (runtime, _) = limited(Backend::Cpu, 1056).unwrap();
+    let model = tiny_llama(&runtime);
+    let low = session(&model, &[])
+        .decode_async(&some_tokens(1000, 0), &DecodeOptions::default().outputs(Outputs::All))
+        .unwrap();
+    step_until(&runtime, || low.progress() > 0.3);
+    let (_, high) = start(&model, &some_tokens(900, 1), 1);
+    assert!(finish(&high)["tokens_run"] == 900 && field::<usize>(&finish(&low), "tokens_run") > 1300);
+
+    let scorers = [2, 3].map(|seed| session(&model, &some_tokens(512, seed)));
+    let choices = GenerateOptions::default().choices(vec!["the ferry crosses the river".to_owned()]);
+    let jobs = scorers.each_ref().map(|session| session.generate(&choices).unwrap());
+    for (job, session) in jobs.iter().zip(&scorers) {
+        assert_eq!(finish(job)["choices"], finish(&session.generate(&choices).unwrap())["choices"]);
+    }
+}
+
+#[test]
 fn snapshots_keep_their_pages_and_say_so_when_they_are_in_the_way() {
     let (runtime, _) = limited(Backend::Cpu, 400).unwrap();
     let model = tiny_llama(&runtime);

@@ -170,6 +170,53 @@ fn a_file_is_replaced_whole_or_not_at_all() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
+#[test]
+fn an_earlier_save_never_replaces_a_later_one() {
+    let (runtime, folder) = (cpu(), tempfile::tempdir().unwrap());
+    let (model, path) = (tiny_llama(&runtime), folder.path().join("save"));
+    let [earlier, later] =
+        [500, 5].map(|len| session(&model, &some_tokens(len, 0)).snapshot(&Default::default()).unwrap());
+    runtime.pause();
+    let slow = earlier.save_async(&path, &Default::default()).unwrap();
+    slow.pause();
+    runtime.resume();
+    later.save(&path, &Default::default()).unwrap();
+    slow.resume();
+    finish(&slow);
+    assert!(fs::read(&path).unwrap() == bytes_of(&later));
+}
+
+#[test]
+fn a_save_that_could_not_be_made_or_read_is_refused() {
+    let (runtime, folder) = (manual(), tempfile::tempdir().unwrap());
+    let (talker, path) = (session(&tiny_llama(&runtime), &[]), folder.path().join("save"));
+    let messages = format!(r#"[{{"role": "user", "content": "a", "extra": {}{}}}]"#, "[".repeat(124), "]".repeat(124));
+    finish(&talker.chat(&messages, &greedy(1)).unwrap());
+    let snapshot = talker.snapshot(&Default::default()).unwrap();
+    assert_refused(snapshot.save(&path, &Default::default()), Status::Unsupported, "nest");
+    runtime.pause();
+    assert_refused(snapshot.save_async(&path, &Default::default()), Status::Busy, "paused");
+    assert!(!path.exists());
+}
+
+#[test]
+fn each_setting_that_the_cache_depends_on_is_checked() {
+    let runtime = manual();
+    let snapshot = session(&load(&runtime, KINDS[1]), &[5, 6]).snapshot(&Default::default()).unwrap();
+    let changes = [
+        json!({"layer_types": ["sliding_attention", "sliding_attention", "full_attention"]}),
+        json!({"sliding_window": 41}),
+        json!({"query_pre_attn_scalar": 49}),
+        json!({"rms_norm_eps": 1e-5}),
+        json!({"hidden_activation": "gelu"}),
+        json!({"final_logit_softcapping": null}),
+    ];
+    for change in changes {
+        let other = session(&Scratch::of(KINDS[1]).set("config.json", change).load(&runtime).unwrap(), &[]);
+        assert_refused(other.restore(&snapshot, &Default::default()), Status::WrongModel, "another config.json");
+    }
+}
+
 /// Runs the calling test again, in a process in which `child_path` gives `path`.
 fn child(path: &std::path::Path) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());

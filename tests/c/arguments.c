@@ -90,7 +90,8 @@ static void the_wrong_sort_of_model(void) {
     il_session session;
     il_job job;
     FAILS(il_session_create(background.bert, IL_DEFAULTS, &session, &error), IL_ERR_UNSUPPORTED, "encoder");
-    FAILS(il_embed_async(background.llama, &text, NULL, 1, IL_DEFAULTS, &job, &error), IL_ERR_UNSUPPORTED, "encoder");
+    FAILS(il_rerank_async(background.llama, text, 2, &text, NULL, 1, IL_DEFAULTS, &job, &error), IL_ERR_UNSUPPORTED,
+          "cross-encoder");
 }
 
 void test_arguments(void) {

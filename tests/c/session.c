@@ -98,8 +98,9 @@ static void restoring_long_short_long(void) {
     OK(il_decode(session, PROMPT + PROMPT_LENGTH - 1, 1, IL_DEFAULTS, &error));
     CHECK(has_state(session, &whole));
 
-    FAILS(il_kv_restore(stranger, late, IL_DEFAULTS, &error), IL_ERR_WRONG_MODEL, "model");
-    CHECK(has_state(stranger, &part));
+    /* The same weights in another runtime. */
+    OK(il_kv_restore(stranger, late, IL_DEFAULTS, &error));
+    CHECK(has_state(stranger, &whole));
 }
 
 static void a_full_context_changes_nothing(il_session longer) {

@@ -48,6 +48,25 @@ fn values_keep_within_their_bounds() {
 }
 
 #[test]
+fn schemas_as_generators_write_them_are_taken() {
+    let runtime = cpu();
+    let model = tiny_llama(&runtime);
+    let text = |schema: Value| {
+        field::<String>(&answer(&model, &sampled(1).json_schema(schema.to_string()).max_tokens(30)), "text")
+    };
+    text(json!({"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX})).parse::<i64>().unwrap();
+    text(json!({"type": "number", "minimum": f64::MIN, "maximum": f64::MAX})).parse::<f64>().unwrap();
+
+    // Many types that lead to one recursive type are not deep.
+    let holder =
+        |target: &str| json!({"type": "object", "properties": {"a": {"type": "array", "items": {"$ref": target}}}});
+    let mut types: serde_json::Map<_, _> = (0..60).map(|index| (format!("t{index}"), holder("#/$defs/node"))).collect();
+    let any: Vec<_> = types.keys().map(|name| json!({"$ref": format!("#/$defs/{name}")})).collect();
+    types.insert("node".into(), holder("#/$defs/node"));
+    assert!(text(json!({"anyOf": any, "$defs": types})).starts_with('{'));
+}
+
+#[test]
 fn a_schema_may_refer_to_itself() {
     let runtime = cpu();
     let (model, schema) = (tiny_llama(&runtime), json!({"type": "array", "items": {"$ref": "#"}, "maxItems": 1}));
@@ -150,7 +169,10 @@ fn what_cannot_be_enforced_is_refused_by_name() {
         (schema(json!({"$ref": "#/$defs/a", "$defs": {"a": {"not": {}}}})), unsupported, "`not` at #/$defs/a"),
         (schema(json!({"type": "string", "maxlength": 3})), unsupported, "`maxlength`"),
         (schema(json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})), unsupported, "`oneOf`"),
-        (schema(json!({"type": "string", "format": "colour"})), invalid, "colour"),
+        (schema(json!({"type": "string", "format": "colour"})), unsupported, "`format` at #"),
+        (schema(json!({"enum": [{"id": 1_187_654_321_098_765_431u64}]})), unsupported, "2^53"),
+        (schema(json!({"prefixItems": [{"const": 1}], "additionalItems": false})), unsupported, "`additionalItems`"),
+        (schema(json!({"type": "object", "minProperties": 2})), unsupported, "`minProperties`"),
         (schema(json!({"$ref": "https://example.invalid/a.json"})), invalid, "`$ref`"),
         (schema(json!({"type": "integer", "minimum": 2, "maximum": 1})), invalid, "minimum"),
         (schema(json!({"$ref": "#"})), invalid, "`json_schema`"),

@@ -21,6 +21,7 @@ pub use adapters::{Adapter, AdapterKind, adapters};
 pub use buffers::footprint;
 use context::Context;
 use executor::GpuExecutor;
+pub use stores::room_for;
 use tiles::PieceLimit;
 
 use super::{Device, Executor, Footprint, Pool};

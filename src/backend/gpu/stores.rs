@@ -25,6 +25,11 @@ pub struct Stores {
     staged_bytes: usize,
 }
 
+/// Growing a store copies it and rebuilds the bind groups, so it doubles.
+pub fn room_for(pages: usize) -> usize {
+    pages.next_power_of_two().max(4)
+}
+
 pub fn page_bytes(graph: &Graph, part: Part) -> usize {
     match part {
         Part::Cache(id) => graph.plain_bytes(part) / graph[id].head_dim * graph[id].head_dim.next_multiple_of(4),
@@ -72,11 +77,9 @@ impl Stores {
         self.buffers[store].iter().map(|(part, buffer)| (*part, buffer, page_bytes(&self.graph, *part) as u64))
     }
 
-    /// Growing a store copies it and rebuilds the bind groups, so it doubles.
     pub fn grown_size(&self, store: Store, needed: usize) -> usize {
         let largest = self.sized(store).map(|(_, _, bytes)| bytes as usize).max().unwrap_or(1);
-        let first = if store == Store::State { 4 } else { 16 };
-        (2 * self.sizes[store]).max(first).min(self.context.binding_bytes / largest).max(needed)
+        room_for(needed).min(self.context.binding_bytes / largest).max(needed)
     }
 
     pub fn resize(&mut self, store: Store, pages: usize) -> Result<()> {

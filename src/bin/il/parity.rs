@@ -76,6 +76,9 @@ fn read_gold(path: &Path) -> Result<(Gold, Vec<f32>)> {
     let text = read(path)?;
     let gold: Gold = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
         .map_err(|cause| format!("{} is not a gold ({cause}): write one with make_gold.py", path.display()))?;
+    if gold.continuation.is_empty() {
+        return Err(format!("{} has an empty `continuation`, which would prove nothing", path.display()).into());
+    }
     let logits_path = path.parent().unwrap_or(path).join(&gold.last_logits_bin);
     let bytes = read(&logits_path)?;
     let (floats, []) = bytes.as_chunks() else {

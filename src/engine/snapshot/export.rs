@@ -74,6 +74,7 @@ impl Export {
         let with_page = |block: Block| (block, page_of(block, &live.state.sequence.cached.full, moments[block.moment]));
         let (blocks, (header, total)) =
             (header.blocks(graph).into_iter().map(with_page).collect(), header.write(graph));
+        Header::check_readable(&header)?;
         let bytes = Some(Arena::new(total.try_into().unwrap_or(usize::MAX))?);
         let output = Output { bytes, written: 0, checksum: Box::default() };
         Ok(Self {

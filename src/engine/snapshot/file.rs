@@ -1,12 +1,14 @@
 //! Snapshots as files. Reading and writing can't be cut into slices, so they run on threads of their own.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::export::Export;
@@ -23,6 +25,10 @@ use crate::memory::Arena;
 /// What is written or read between two looks at whether the job was cancelled.
 const RUN_BYTES: usize = 4 << 20;
 
+/// For each file that is being saved, the ticket of the latest save that has landed. The lock is held over the rename.
+static LANDED: Mutex<BTreeMap<PathBuf, Weak<Mutex<u64>>>> = Mutex::new(BTreeMap::new());
+static TICKETS: AtomicU64 = AtomicU64::new(1);
+
 /// Tells the thread to stop when the task is dropped.
 #[derive(Default)]
 struct Interest(Arc<AtomicBool>);
@@ -37,9 +43,28 @@ fn check_interest(is_lost: &AtomicBool) -> io::Result<()> {
     if is_lost.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
 }
 
+/// A save's place in the line for its file. Saves can end in any order, but an earlier one never replaces a later.
+#[derive(Clone)]
+struct Turn {
+    path: PathBuf,
+    ticket: u64,
+    landed: Arc<Mutex<u64>>,
+}
+
+impl Turn {
+    fn take(path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let mut files = LANDED.lock();
+        files.retain(|_, landed| landed.strong_count() > 0);
+        let landed = files.get(&path).and_then(Weak::upgrade).unwrap_or_default();
+        files.insert(path.clone(), Arc::downgrade(&landed));
+        Self { path, ticket: TICKETS.fetch_add(1, Relaxed), landed }
+    }
+}
+
 pub struct Save {
     runtime: Arc<Shared>,
-    path: PathBuf,
+    turn: Turn,
     export: Option<Export>,
     writing: Option<Offloaded<()>>,
     interest: Interest,
@@ -48,7 +73,8 @@ pub struct Save {
 impl Save {
     pub(super) fn new(snapshot: &Snapshot, path: &Path, priority: Option<i64>) -> Result<Self> {
         let runtime = snapshot.0.runtime.clone();
-        let mut save = Self { runtime, path: path.into(), export: None, writing: None, interest: Interest::default() };
+        let mut save =
+            Self { runtime, turn: Turn::take(path), export: None, writing: None, interest: Interest::default() };
         match (&snapshot.0.live, snapshot.sealed()) {
             (_, Some(bytes)) => save.write(bytes)?,
             (Some(live), None) if save.runtime.may_start_threads() => save.export = Some(Export::new(live)?),
@@ -58,14 +84,14 @@ impl Save {
     }
 
     fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let (path, is_lost) = (self.path.clone(), self.interest.0.clone());
+        let (turn, is_lost) = (self.turn.clone(), self.interest.0.clone());
         self.writing = Some(self.runtime.offload(move || {
             // Bytes that a caller gave must not replace a good save unless they are good too.
             if !bytes.is_verified {
                 verify(&bytes.data)?;
             }
-            replace(&path, &bytes.data, &is_lost).map_err(|cause| {
-                error!(Io, "can't save {}: {cause}; any earlier file there is untouched", path.display())
+            replace(&turn, &bytes.data, &is_lost).map_err(|cause| {
+                error!(Io, "can't save {}: {cause}; any earlier file there is untouched", turn.path.display())
             })
         })?);
         Ok(())
@@ -86,12 +112,19 @@ impl Task for Save {
         }
         Ok(self.writing.as_ref().expect("it has the bytes").take()?.map_or(Next::Blocked, |()| Next::Finished))
     }
+
+    /// A cancel that comes after the rename is too late.
+    fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<serde_json::Value> {
+        let landed = self.turn.landed.lock();
+        drop(self.interest);
+        if *landed == self.turn.ticket { Ok(()) } else { ending }.map(|()| serde_json::json!({}))
+    }
 }
 
-/// Writes a file beside `path`, makes it durable, and renames it over `path`.
-fn replace(path: &Path, bytes: &[u8], is_lost: &AtomicBool) -> io::Result<()> {
+/// Writes a file beside the target, makes it durable, and renames it over the target.
+fn replace(turn: &Turn, bytes: &[u8], is_lost: &AtomicBool) -> io::Result<()> {
     // A link keeps pointing at the save.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let path = fs::canonicalize(&turn.path).unwrap_or_else(|_| turn.path.clone());
     let (folder, old) = (path.parent().ok_or(io::ErrorKind::IsADirectory)?, fs::metadata(&path).ok());
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         return Err(io::Error::other("it is not a regular file"));
@@ -106,8 +139,13 @@ fn replace(path: &Path, bytes: &[u8], is_lost: &AtomicBool) -> io::Result<()> {
         file.as_file_mut().write_all(run)?;
     }
     file.as_file().sync_all()?;
+    let mut landed = turn.landed.lock();
     check_interest(is_lost)?;
-    file.persist(&path)?;
+    if *landed < turn.ticket {
+        file.persist(&path)?;
+        *landed = turn.ticket;
+    }
+    drop(landed);
     // This makes the rename durable. Not every system can open a folder, or sync one.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::engine::model::LoadedModel;
 use crate::engine::transcript::Transcript;
 use crate::error::{Error, Result, ensure, error};
-use crate::ir::{Graph, PAGE_TOKENS, Part, Store};
+use crate::ir::{Activation, Attention, Epilogue, Graph, Linear, Op, PAGE_TOKENS, Part, Rope, Store};
 use crate::quant::Format;
 
 const MAGIC: &[u8; 8] = b"INLAYSNP";
@@ -56,16 +56,21 @@ pub struct SavedMoment {
 pub struct Identity {
     pub architecture: String,
     pub weights: String,
+    pub adapter: Option<String>,
     pub tokenizer: Option<String>,
     pub vocab_size: usize,
     pub hidden_size: usize,
-    window: Option<usize>,
     /// Heads and their width.
     full_caches: Vec<[usize; 2]>,
     window_caches: Vec<[usize; 2]>,
     states: Vec<[usize; 3]>,
     /// Each one's magnitude, frequencies and long frequencies, end to end.
     ropes: Vec<Vec<f32>>,
+    /// Each attention layer's window or 0, the index of its RoPE or −1, and the scale of its scores.
+    attention: Vec<[f32; 3]>,
+    norm_epsilon: f32,
+    activation: String,
+    logit_cap: f32,
 }
 
 impl Identity {
@@ -74,28 +79,57 @@ impl Identity {
         let caches = |store| {
             graph.caches.iter().filter(move |cache| cache.store == store).map(|cache| [cache.kv_heads, cache.head_dim])
         };
-        Self {
+        let rope = |rope: &Rope| [&[rope.magnitude][..], &rope.frequencies, &rope.long_frequencies].concat();
+        let mut identity = Self {
             architecture: model.info.architecture.clone(),
             weights: format!("{:016x}", model.fingerprint),
+            adapter: None,
             tokenizer: model.tokenizer.as_ref().ok().map(|tokenizer| format!("{:016x}", tokenizer.digest)),
             vocab_size: model.outline.vocab,
             hidden_size: model.outline.hidden,
-            window: graph.window(),
             full_caches: caches(Store::Full).collect(),
             window_caches: caches(Store::Window).collect(),
             states: graph.states.iter().map(|state| [state.heads, state.rows, state.cols]).collect(),
-            ropes: graph
-                .ropes
-                .iter()
-                .map(|rope| [&[rope.magnitude][..], &rope.frequencies, &rope.long_frequencies].concat())
-                .collect(),
+            ropes: graph.ropes.iter().map(rope).collect(),
+            attention: Vec::new(),
+            norm_epsilon: 0.0,
+            activation: String::new(),
+            logit_cap: 0.0,
+        };
+        graph[model.outline.forward].ops.iter().for_each(|op| identity.note(op));
+        identity
+    }
+
+    /// The last norm is the final one, and the last activation that of the last feed-forward.
+    fn note(&mut self, op: &Op) {
+        match *op {
+            Op::Attention { attention: Attention { window, rope, scale, .. }, .. } => {
+                self.attention.push([window.unwrap_or(0) as f32, rope.map_or(-1.0, |rope| rope.index() as f32), scale]);
+            }
+            Op::Norm { norm, .. } => self.norm_epsilon = norm.epsilon,
+            Op::Linear {
+                linear: Linear { epilogue: Epilogue::Activate(function) | Epilogue::Gate(function), .. },
+                ..
+            } => match function {
+                Activation::Silu => self.activation = "silu".into(),
+                Activation::Gelu => self.activation = "gelu".into(),
+                Activation::GeluTanh => self.activation = "gelu_tanh".into(),
+                Activation::Relu => self.activation = "relu".into(),
+                Activation::Tanh { cap } => self.logit_cap = cap,
+            },
+            _ => {}
         }
     }
 
-    /// Frequencies may differ in their last bits from one platform to another.
+    fn numbers(&self) -> Vec<f32> {
+        [&self.ropes.concat(), self.attention.as_flattened(), &[self.norm_epsilon, self.logit_cap]].concat()
+    }
+
+    /// Numbers may differ in their last bits from one platform to another.
     pub fn is_configured_as(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.ropes.concat(), other.ropes.concat());
-        (self.vocab_size, self.hidden_size, self.window) == (other.vocab_size, other.hidden_size, other.window)
+        let (ours, theirs) = (self.numbers(), other.numbers());
+        (self.vocab_size, self.hidden_size, &self.activation)
+            == (other.vocab_size, other.hidden_size, &other.activation)
             && (&self.full_caches, &self.window_caches, &self.states)
                 == (&other.full_caches, &other.window_caches, &other.states)
             && ours.len() == theirs.len()
@@ -181,6 +215,17 @@ impl Header {
         bytes.extend(xxh3_64_with_seed(&json, xxh3_64(&bytes)).to_le_bytes());
         bytes.extend(json);
         (bytes, total)
+    }
+
+    /// Refuses what [`Self::write`] made if [`Self::read`] would.
+    pub fn check_readable(written: &[u8]) -> Result<()> {
+        let json = &written[PREAMBLE_BYTES..];
+        ensure!(
+            json.len() as u64 <= MAX_HEADER_BYTES && serde_json::from_slice::<Self>(json).is_ok(),
+            Unsupported,
+            "the transcript can't be saved: its messages must take under 256 MiB, and nest under 120 levels deep"
+        );
+        Ok(())
     }
 
     /// The header, and where it ends.

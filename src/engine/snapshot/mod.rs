@@ -202,6 +202,8 @@ impl Snapshot {
 
     fn exported(&self, priority: Option<i64>) -> Result<Bytes> {
         if self.sealed().is_none() {
+            // Waiting here would hang an `_async` call, and perhaps the only thread that could resume.
+            ensure!(!self.0.runtime.scheduler.is_paused(), Busy, "the snapshot's runtime is paused: resume it first");
             self.0.runtime.scheduler.run(Keep::new(self)?, priority)?;
         }
         Ok(self.sealed().expect("they were just made"))

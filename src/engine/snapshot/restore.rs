@@ -99,6 +99,7 @@ impl Restore {
 fn check_model(header: &Header, model: &LoadedModel, may_replay: bool) -> Result<bool> {
     let (saved, own) = (&header.model, Identity::of(model));
     let difference = match saved.weights == own.weights {
+        true if saved.adapter != own.adapter => "these weights with another adapter".into(),
         true if saved.is_configured_as(&own) => return Ok(true),
         true => "these weights under another config.json".into(),
         false => format!(
@@ -268,7 +269,7 @@ impl Task for Restore {
         Box::new(self.decode).finish(ending, report)
     }
 
-    fn evict(&mut self) {
-        self.decode.evict();
+    fn evict(&mut self) -> Result<()> {
+        self.decode.evict()
     }
 }

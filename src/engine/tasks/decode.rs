@@ -92,7 +92,7 @@ impl Task for Decode {
         if count == 0 || !step.make_room(sequence.cached.pages_for(count, pools))? {
             return Ok(());
         }
-        let rows = step.add(|batch| sequence.run(count, pools, batch));
+        let rows = step.add(|batch, pins| sequence.run(count, pools, batch, pins));
         let wanted = (start + count).saturating_sub(self.next_output);
         step.want_each(rows.end - wanted..rows.end);
         self.next_output += wanted;
@@ -123,11 +123,13 @@ impl Task for Decode {
         ending.map(|()| serde_json::json!({ "tokens_run": self.tokens_run }))
     }
 
-    fn evict(&mut self) {
+    fn evict(&mut self) -> Result<()> {
         let sequence = &mut self.lease.state.sequence;
-        if self.unfinished > 0 && sequence.evict() {
-            sequence.choose_rope(self.lease.session.model.outline.long_from);
-            (self.total, self.unfinished) = (sequence.len(), sequence.len());
+        if sequence.evict() && self.unfinished == 0 {
+            return self.restart();
         }
+        sequence.choose_rope(self.lease.session.model.outline.long_from);
+        (self.total, self.unfinished) = (sequence.len(), sequence.len());
+        Ok(())
     }
 }

@@ -103,7 +103,7 @@ impl Embed {
             return Ok(false);
         }
         self.begun.is_long = model.outline.long_from.is_some_and(|len| text.tokens.len() >= len);
-        let rows = step.add(|batch| self.begun.extend(&text.tokens[piece.clone()], &model.pools, batch));
+        let rows = step.add(|batch, pins| self.begun.extend(&text.tokens[piece.clone()], &model.pools, batch, pins));
         step.batch.segments.last_mut().expect("one was just added").pair_start = text.pair_start;
 
         let row_of = |position: usize| rows.start + position.clamp(piece.start, piece.end) - piece.start;

@@ -36,7 +36,7 @@ pub(super) trait Task: Send {
         Ok(())
     }
 
-    /// Its step has just begun: does host work that needs no results, which a GPU's time then hides.
+    /// Its step has just begun on a GPU: does host work that needs no results. It may not be called.
     fn overlap(&mut self) -> Result<()> {
         Ok(())
     }
@@ -47,7 +47,9 @@ pub(super) trait Task: Send {
     }
 
     /// Gives up the pages that it can work out again, because other jobs need them.
-    fn evict(&mut self) {}
+    fn evict(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes the job's result. `ending` is an error if the task failed or was cancelled, at any point.
     fn finish(self: Box<Self>, ending: Result<()>, _report: &Report) -> Result<serde_json::Value> {

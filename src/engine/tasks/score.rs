@@ -206,9 +206,9 @@ impl Task for Score {
         Ok(())
     }
 
-    fn evict(&mut self) {
-        self.prompt.evict();
+    fn evict(&mut self) -> Result<()> {
         self.forks.clear();
+        self.prompt.evict()
     }
 
     fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<Value> {

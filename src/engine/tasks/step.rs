@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::backend::Executor;
-use crate::cache::Moment;
+use crate::cache::Pins;
 use crate::engine::model::LoadedModel;
 use crate::error::{Error, Result};
 use crate::ir::{Batch, Graph, PerStore, ProgramId};
@@ -15,15 +15,14 @@ pub struct StepBuilder<'a> {
     pub shortage: Option<Error>,
     model: &'a LoadedModel,
     rows: usize,
-    /// Pages that the step reads, and that would otherwise be free for a later segment to write.
-    pinned: Vec<Moment>,
+    pins: Pins,
 }
 
 impl<'a> StepBuilder<'a> {
     /// A step that aims at no more than `rows` rows.
     pub(in crate::engine) fn new(model: &'a LoadedModel, batch: &'a mut Batch, rows: usize) -> Self {
         let rows = rows.min(model.executor.lock().row_limit()).min(crate::models::STEP_ROWS);
-        Self { batch, shortage: None, model, rows, pinned: Vec::new() }
+        Self { batch, shortage: None, model, rows, pins: Pins::default() }
     }
 
     pub fn free_rows(&self) -> usize {
@@ -49,9 +48,9 @@ impl<'a> StepBuilder<'a> {
     }
 
     /// Adds a segment that extends a cache, and returns its rows.
-    pub fn add(&mut self, extend: impl FnOnce(&mut Batch) -> Moment) -> Range<usize> {
+    pub fn add(&mut self, extend: impl FnOnce(&mut Batch, &mut Pins)) -> Range<usize> {
         let first = self.batch.tokens.len();
-        self.pinned.push(extend(self.batch));
+        extend(self.batch, &mut self.pins);
         first..self.batch.tokens.len()
     }
 

@@ -49,7 +49,7 @@ impl Task for WarmUp {
             self.cached = Cached::default();
         }
         if count > 0 && step.make_room(self.cached.pages_for(count, pools))? {
-            let rows = step.add(|batch| self.cached.extend(&vec![0; count], pools, batch));
+            let rows = step.add(|batch, pins| self.cached.extend(&vec![0; count], pools, batch, pins));
             step.want_each(rows);
         }
         Ok(())

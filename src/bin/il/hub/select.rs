@@ -17,15 +17,18 @@ const VOCABULARIES: [&str; 4] = ["vocab.json", "merges.txt", "vocab.txt", "added
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const MODULES: &str = "modules.json";
-const SMALL_FILES: [&str; 9] = [
+const SMALL_FILES: [&str; 12] = [
     CONFIG,
     "generation_config.json",
     TOKENIZER,
     TOKENIZER_CONFIG,
     "special_tokens_map.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
     MODULES,
     "sentence_bert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_xlm-roberta_config.json",
     "config_sentence_transformers.json",
 ];
 

@@ -188,8 +188,8 @@ impl Task for Generate {
         self.decode.absorb(results, report)
     }
 
-    fn evict(&mut self) {
-        self.decode.evict();
+    fn evict(&mut self) -> Result<()> {
+        self.decode.evict()
     }
 
     fn finish(mut self: Box<Self>, ending: Result<()>, report: &Report) -> Result<Value> {
