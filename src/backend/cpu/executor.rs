@@ -7,7 +7,7 @@ use half::f16;
 
 use super::attention::{AttentionOp, AttentionScratch};
 use super::isa::Simd;
-use super::linear::{LinearOp, LinearScratch};
+use super::linear::{LinearOp, LinearScratch, TILE_ROWS};
 use super::pages::{Layout, Pages};
 use super::recurrent::{self, ConvolveOp, DeltaRuleOp};
 use super::slots::Slots;
@@ -78,6 +78,16 @@ impl<S: Simd> Executor for CpuExecutor<S> {
         assert_eq!(plain.len(), self.graph.plain_bytes(part));
         self.pages.write_plain(self.graph.store_of(part), part, page, plain);
         Ok(())
+    }
+
+    /// A job that arrives waits for the step in flight, so steps are kept short. Weights are read once for each tile of
+    /// rows anyway, but an expert gets only its share of a step's rows.
+    fn row_limit(&self) -> usize {
+        if self.graph.matrices.iter().any(|matrix| matrix.experts > 1) {
+            usize::MAX
+        } else {
+            TILE_ROWS * self.pool.threads()
+        }
     }
 
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {

@@ -14,7 +14,7 @@ use crate::memory::{Arena, Shared};
 use crate::quant::{BLOCK, Format};
 
 /// The most input rows in a tile: a multiple of every register tile's height.
-const TILE_ROWS: usize = 96;
+pub const TILE_ROWS: usize = 96;
 
 /// Tiles are cut to about this many products, which take some tens of microseconds.
 const TILE_PRODUCTS: usize = 4 << 20;

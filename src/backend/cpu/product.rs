@@ -188,7 +188,7 @@ fn block_tile<S: Simd, const LINES: usize, const ROWS: usize, const HALVES: usiz
                 let parts = if bits == 8 { [bytes; 2] } else { simd.split_nibbles(bytes) };
                 for part in 0..8 / bits as usize {
                     for row in 0..ROWS {
-                        let quants = inputs[row][index].quants[word + 4 * part];
+                        let quants = &inputs[row][index].quants[word + 4 * part];
                         dots[row][half] = simd.dot(bits, dots[row][half], parts[part], quants);
                     }
                 }
@@ -249,7 +249,8 @@ fn store_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct InputBlock {
-    quants: [[i8; 4]; BLOCK / 4],
+    /// Four to a word.
+    quants: [i32; BLOCK / 4],
     scale: f32,
     /// See [`Simd::dot_start`].
     offset: i32,

@@ -3,6 +3,7 @@
 // SAFETY of every block here: an `Avx2` exists only where the features do, and loads read whole arrays.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -63,6 +64,14 @@ macro_rules! reduce {
             }
         }
     };
+}
+
+/// Left to itself the compiler regroups a block's integer sums, and runs out of registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sums: __m256i) -> __m256i {
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
 }
 
 impl Simd for Avx2 {
@@ -159,17 +168,18 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn dot(self, bits: u32, sums: Ints, weights: Ints, inputs: [i8; 4]) -> Ints {
-        let inputs = unsafe { _mm256_set1_epi32(cast(inputs)) };
+    fn dot(self, bits: u32, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
+        // Volatile, or the compiler loads a whole block's inputs early, by way of integer registers.
+        let inputs = unsafe { _mm256_set1_epi32(std::ptr::read_volatile(inputs)) };
         if bits == 4 {
             // A whole block fits 16-bit sums: 16 × 15 × 127 < 2¹⁵.
-            return pair!(half => _mm256_add_epi16(sums[half], _mm256_maddubs_epi16(weights[half], inputs)));
+            return pair!(half => in_order(_mm256_add_epi16(sums[half], _mm256_maddubs_epi16(weights[half], inputs))));
         }
         // Whole bytes would saturate `maddubs`, so multiply magnitudes and give the inputs the weights' signs.
         pair!(half => {
             let signed = _mm256_xor_si256(weights[half], _mm256_set1_epi8(i8::MIN));
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(signed), _mm256_sign_epi8(inputs, signed));
-            _mm256_add_epi32(sums[half], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            in_order(_mm256_add_epi32(sums[half], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         })
     }
 

@@ -126,8 +126,8 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot(self, _: u32, sums: __m512i, weights: __m512i, inputs: [i8; 4]) -> __m512i {
-        unsafe { _mm512_dpbusd_epi32(sums, weights, _mm512_set1_epi32(cast(inputs))) }
+    fn dot(self, _: u32, sums: __m512i, weights: __m512i, inputs: &i32) -> __m512i {
+        unsafe { _mm512_dpbusd_epi32(sums, weights, _mm512_set1_epi32(*inputs)) }
     }
 
     #[inline(always)]

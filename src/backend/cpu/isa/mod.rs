@@ -58,8 +58,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Begins a block of eight [`Self::dot`]s over unsigned weights of `bits` bits, whose zero is half their range.
     /// `offset` is minus that zero times the sum of the block's inputs.
     fn dot_start(self, bits: u32, offset: i32) -> Self::Ints;
-    /// Adds to each lane the products of its four weights with the four inputs.
-    fn dot(self, bits: u32, sums: Self::Ints, weights: Self::Ints, inputs: [i8; 4]) -> Self::Ints;
+    /// Adds to each lane the products of its four weights with the four bytes of `inputs`.
+    fn dot(self, bits: u32, sums: Self::Ints, weights: Self::Ints, inputs: &i32) -> Self::Ints;
     fn dot_finish(self, bits: u32, sums: Self::Ints, offset: i32) -> Self::Floats;
 
     /// A hint: the address needn't be valid.

@@ -119,10 +119,10 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot(self, _: u32, sums: Ints, weights: Ints, inputs: [i8; 4]) -> Ints {
+    fn dot(self, _: u32, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
         // Each product fits 16 bits, where every architecture multiplies fastest.
         let words: [u16; 2 * LANES] = cast(weights);
-        let input = |index: usize| i16::from(inputs[index % 4]);
+        let input = |index: usize| i16::from(inputs.to_ne_bytes()[index % 4] as i8);
         let even: [i16; 2 * LANES] = from_fn(|word| (words[word] & 255) as i16 * input(2 * word));
         let odd: [i16; 2 * LANES] = from_fn(|word| (words[word] >> 8) as i16 * input(2 * word + 1));
         let (even, odd): (Ints, Ints) = (cast(even), cast(odd));
