@@ -1,6 +1,6 @@
 //! Random graphs and weights, and the devices to run them on.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use proptest::sample::select;
@@ -39,14 +39,12 @@ pub fn cpus(threads: usize) -> Vec<Arc<dyn Device>> {
     tiers.into_iter().filter_map(|tier| cpu::open(tier, &pool).ok()).collect()
 }
 
+/// A new device each time, because tests that share one wait for each other's shaders to compile.
 pub fn gpu() -> Option<Arc<dyn Device>> {
-    static GPU: LazyLock<Result<Arc<Gpu>, crate::Error>> = LazyLock::new(|| {
-        let mut gpu = Gpu::open(None, true, None, &Arc::new(Pool::new(1)?))?;
-        // So small that test matrices are split, as a vocabulary is on a small adapter.
-        gpu.piece_bytes = 24_000;
-        Ok(Arc::new(gpu))
-    });
-    skip::unless_available(GPU.clone()).map(|gpu| gpu as _)
+    let mut gpu = skip::unless_available(Gpu::open(None, true, None, &Arc::new(Pool::new(1).unwrap())))?;
+    // So small that test matrices are split, as a vocabulary is on a small adapter.
+    gpu.piece_bytes = 24_000;
+    Some(Arc::new(gpu))
 }
 
 /// Runs `test` on the same seeded cases every time.

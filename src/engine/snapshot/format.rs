@@ -104,7 +104,9 @@ impl Identity {
     fn note(&mut self, op: &Op) {
         match *op {
             Op::Attention { attention: Attention { window, rope, scale, .. }, .. } => {
-                self.attention.push([window.unwrap_or(0) as f32, rope.map_or(-1.0, |rope| rope.index() as f32), scale]);
+                // Signed, because an unsigned conversion branches, even on the unset bytes of a `None`: valgrind objects.
+                let (window, rope) = (window.unwrap_or(0) as i64, rope.map_or(-1, |rope| rope.index() as i64));
+                self.attention.push([window as f32, rope as f32, scale]);
             }
             Op::Norm { norm, .. } => self.norm_epsilon = norm.epsilon,
             Op::Linear {
