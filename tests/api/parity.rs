@@ -128,10 +128,12 @@ fn mean_divergences<const N: usize>(exact: &Model, others: &[Model; N], tokens: 
         };
         let expected = logits(&reference);
         assert_eq!(expected.len(), chunk.len() * vocab);
-        for (mean, session) in means.iter_mut().zip(&sessions) {
-            for (expected, actual) in expected.chunks(vocab).zip(logits(session).chunks(vocab)) {
-                let terms = log_probabilities(expected).zip(log_probabilities(actual)).map(|(p, q)| p.exp() * (p - q));
-                *mean += terms.sum::<f64>() / tokens.len() as f64;
+        let actuals = sessions.each_ref().map(logits);
+        for (row, expected) in expected.chunks(vocab).enumerate() {
+            let expected: Vec<_> = log_probabilities(expected).map(|p| (p.exp(), p)).collect();
+            for (mean, actual) in means.iter_mut().zip(&actuals) {
+                let terms = expected.iter().zip(log_probabilities(&actual[row * vocab..][..vocab]));
+                *mean += terms.map(|((weight, p), q)| weight * (p - q)).sum::<f64>() / tokens.len() as f64;
             }
         }
     }
