@@ -16,10 +16,13 @@ fn assert_matches_reference(runtime: &Runtime, folder: &Path, references: &str, 
     let cases: Vec<_> =
         gold["cases"].as_array().unwrap().iter().zip(vectors.chunks(field(&gold, "dimensions"))).collect();
     let mut worst = 1.0f64;
-    // All those without a prompt in one call, and each alone. Long texts are slow on a software adapter, and run once.
-    let together: Vec<_> = cases.iter().copied().filter(|(case, _)| case["prompt_name"].is_null()).collect();
-    let alone = cases.iter().filter(|(case, _)| !case["prompt_name"].is_null() || field::<usize>(case, "tokens") < 128);
-    for group in alone.map(std::slice::from_ref).chain([&together[..]]) {
+    // A real model's long texts would take a software adapter minutes.
+    let is_slow = model.info().device.contains("llvmpipe") && model.info().hidden_size > 128;
+    let mut chosen = cases.clone();
+    chosen.retain(|(case, _)| !is_slow || field::<usize>(case, "tokens") < 128);
+    // Each alone, and then all those without a prompt in one call.
+    let together: Vec<_> = chosen.iter().copied().filter(|(case, _)| case["prompt_name"].is_null()).collect();
+    for group in chosen.chunks(1).chain([&together[..]]) {
         let texts: Vec<String> = group.iter().map(|(case, _)| field(case, "text")).collect();
         let options = group[0].0["prompt_name"].as_str().map(|name| EmbedOptions::default().prompt_name(name));
         let embeddings = model.embed(&texts, &options.unwrap_or_default()).unwrap();

@@ -40,9 +40,13 @@ pub fn cpus(threads: usize) -> Vec<Arc<dyn Device>> {
 }
 
 /// A new device each time, because tests that share one wait for each other's shaders to compile.
-pub fn gpu() -> Option<Arc<dyn Device>> {
-    let mut gpu = skip::unless_available(Gpu::open(None, true, None, &Arc::new(Pool::new(1).unwrap())))?;
-    // So small that test matrices are split, as a vocabulary is on a small adapter.
+pub fn gpu() -> Option<Gpu> {
+    skip::unless_available(Gpu::open(None, true, None, &Arc::new(Pool::new(1).unwrap())))
+}
+
+/// One that splits test matrices, as a small adapter splits a vocabulary.
+pub fn small_gpu() -> Option<Arc<dyn Device>> {
+    let mut gpu = gpu()?;
     gpu.piece_bytes = 24_000;
     Some(Arc::new(gpu))
 }
@@ -91,7 +95,7 @@ pub fn given_rows(model: &mut RandomModel, program: ProgramId, rows: usize, widt
 macro_rules! on_each_device {
     ($($name:ident: $cpu_cases:literal, $gpu_cases:literal;)+) => {$(
         mod $name {
-            use crate::backend::tests::harness::{cpus, gpu};
+            use crate::backend::tests::harness::{cpus, small_gpu};
 
             #[test]
             fn on_cpu() {
@@ -100,7 +104,7 @@ macro_rules! on_each_device {
 
             #[test]
             fn on_gpu() {
-                if let Some(gpu) = gpu() {
+                if let Some(gpu) = small_gpu() {
                     super::$name(&[gpu], $gpu_cases);
                 }
             }

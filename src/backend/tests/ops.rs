@@ -14,7 +14,7 @@ use crate::quant::Format;
 on_each_device! {
     lookups_and_pooling: 100, 10;
     norms: 100, 8;
-    linear: 400, 24;
+    linear: 400, 21;
     routing: 200, 8;
     experts: 100, 5;
 }
@@ -60,6 +60,21 @@ fn norms(devices: &[Arc<dyn Device>], cases: u32) {
 }
 
 fn linear(devices: &[Arc<dyn Device>], cases: u32) {
+    // Some matrices are long enough for the GPU's largest teams.
+    linear_shaped(devices, cases, prop_oneof![8 => (awkward(150), awkward(300)), 1 => (1..9usize, 1000..1100usize)]);
+}
+
+/// The GPU's tallest tiles need a wide matrix in one piece.
+#[test]
+fn linear_when_wide() {
+    let shape = || (2048..2100usize, 1..3usize);
+    linear_shaped(&cpus(3), 40, shape());
+    if let Some(gpu) = gpu() {
+        linear_shaped(&[Arc::new(gpu)], 3, shape());
+    }
+}
+
+fn linear_shaped(devices: &[Arc<dyn Device>], cases: u32, shape: impl Strategy<Value = (usize, usize)>) {
     let activation = || {
         select(
             &[
@@ -77,8 +92,6 @@ fn linear(devices: &[Arc<dyn Device>], cases: u32) {
         activation().prop_map(Epilogue::Activate),
         activation().prop_map(Epilogue::Gate)
     ];
-    // Some matrices are wide enough for the GPU's tallest tiles, and some long enough for its largest teams.
-    let shape = prop_oneof![8 => (awkward(150), awkward(300)), 1 => (2048..2100usize, 1..3usize), 1 => (1..9usize, 1000..1100usize)];
     let flags = (any::<bool>(), any::<bool>(), any::<bool>(), prop::option::of(any::<bool>()));
     let strategy = (any::<u64>(), select(&FORMATS[..]), epilogue, shape, awkward(32), 33..200usize, flags);
     for_cases(
