@@ -11,15 +11,24 @@ use crate::common::*;
 use crate::support::{MINILM, data, hub_model};
 
 fn assert_matches_reference(runtime: &Runtime, folder: &Path, references: &str, options: &ModelOptions) {
+    assert_texts_match_reference(runtime, folder, references, options, usize::MAX);
+}
+
+/// Leaves out the texts that have `token_limit` tokens or more.
+fn assert_texts_match_reference(
+    runtime: &Runtime,
+    folder: &Path,
+    references: &str,
+    options: &ModelOptions,
+    token_limit: usize,
+) {
     let (model, gold) = (runtime.load(folder, options).unwrap(), read_json(&data(references).join("embeddings.json")));
     let vectors = read_floats(&data(references).join(field::<String>(&gold, "vectors_bin")));
     let cases: Vec<_> =
         gold["cases"].as_array().unwrap().iter().zip(vectors.chunks(field(&gold, "dimensions"))).collect();
     let mut worst = 1.0f64;
-    // A real model's long texts would take a software adapter minutes.
-    let is_slow = model.info().device.contains("llvmpipe") && model.info().hidden_size > 128;
-    let mut chosen = cases.clone();
-    chosen.retain(|(case, _)| !is_slow || field::<usize>(case, "tokens") < 128);
+    let chosen: Vec<_> =
+        cases.iter().copied().filter(|(case, _)| field::<usize>(case, "tokens") < token_limit).collect();
     // Each alone, and then all those without a prompt in one call.
     let together: Vec<_> = chosen.iter().copied().filter(|(case, _)| case["prompt_name"].is_null()).collect();
     for group in chosen.chunks(1).chain([&together[..]]) {
@@ -120,7 +129,9 @@ fn a_decoder_embeds_a_text_of_several_steps_as_its_hidden_states() {
 #[test]
 fn minilm_matches_sentence_transformers_on_gpu() {
     let (Some(runtime), Some(folder)) = (gpu(), hub_model(MINILM)) else { return };
-    assert_matches_reference(&runtime, &folder, "minilm-l6", &Default::default());
+    // The long texts would take a software adapter minutes.
+    let token_limit = if inlay::adapters()[0].kind == inlay::AdapterKind::Software { 128 } else { usize::MAX };
+    assert_texts_match_reference(&runtime, &folder, "minilm-l6", &Default::default(), token_limit);
 }
 
 #[test]
