@@ -133,14 +133,6 @@ impl Graph {
         }
     }
 
-    /// The size of one element of a key or a value.
-    pub fn kv_bytes(&self) -> usize {
-        match self.kv {
-            Kv::F16 => 2,
-            Kv::F32 => 4,
-        }
-    }
-
     /// The widest window over the caches of [`Store::Window`].
     pub fn window(&self) -> Option<usize> {
         let window = |op: &Op| match op {

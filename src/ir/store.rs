@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::{CacheId, Graph, Id, StateId};
+use crate::options::Kv;
 
 /// The tokens in one page of a cache.
 pub const PAGE_TOKENS: usize = 32;
@@ -89,6 +90,14 @@ impl Graph {
         match part {
             Part::Cache(cache) => self[cache].store,
             Part::State(_) => Store::State,
+        }
+    }
+
+    /// The size of one element of a key or a value.
+    pub fn kv_bytes(&self) -> usize {
+        match self.kv {
+            Kv::F16 => 2,
+            Kv::F32 => 4,
         }
     }
 

@@ -1,9 +1,11 @@
 //! Every option, defined once for Rust, C and the command. An unset option takes its default.
 
 mod generation;
+mod kv;
 mod schema;
 
 pub use generation::*;
+pub use kv::Kv;
 pub use schema::{Json, Key, Kind, OptionSet, Value};
 use schema::{choices, option_set};
 
@@ -75,16 +77,6 @@ choices! {
         Fast = "fast",
         /// f32 activations, and an f32 KV cache unless `kv` is set.
         Exact = "exact",
-    }
-}
-
-choices! {
-    /// How the KV cache is held in memory.
-    Kv {
-        /// 16-bit floats.
-        F16 = "f16",
-        /// 32-bit floats.
-        F32 = "f32",
     }
 }
 

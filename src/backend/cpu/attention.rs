@@ -16,6 +16,7 @@ use super::strips::STRIP;
 use crate::error::Result;
 use crate::ir::{Attention, Batch, Graph, Op, PAGE_TOKENS, Segment, Store};
 use crate::memory::{Arena, Shared};
+use crate::options::Kv;
 
 const SPAN_PAGES: usize = 4;
 const SPAN: usize = SPAN_PAGES * PAGE_TOKENS;
@@ -215,7 +216,14 @@ pub struct AttentionOp<'a, S> {
 }
 
 impl<S: Simd> AttentionOp<'_, S> {
-    pub fn run<T: CacheElement>(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
+    pub fn run(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
+        match self.graph.kv {
+            Kv::F16 => self.run_on::<half::f16>(stages),
+            Kv::F32 => self.run_on::<f32>(stages),
+        }
+    }
+
+    fn run_on<T: CacheElement>(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
         let (scratch, geometry) = (self.scratch, Geometry::of(self.graph, &self.attention));
         stages.run(scratch.page_runs.len(), |run, thread| {
             self.simd.enter(

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use half::f16;
-
 use super::attention::{AttentionOp, AttentionScratch};
 use super::isa::Simd;
 use super::linear::{LinearOp, LinearScratch, TILE_ROWS};
@@ -18,7 +16,6 @@ use crate::backend::{Executor, Footprint, PageReader, Pool, Progress, Slice};
 use crate::error::Result;
 use crate::ir::{Batch, EMBEDDED, Graph, Id, MatrixId, Op, PageId, Part, PerStore, ProgramId, Store, ValueId};
 use crate::memory::{self, Arena};
-use crate::options::Kv;
 
 /// Each takes some tens of microseconds.
 const TURNED_ROWS: usize = 32;
@@ -247,10 +244,7 @@ impl<S: Simd> CpuExecutor<S> {
                     qkv: read(qkv),
                     output,
                 };
-                match graph.kv {
-                    Kv::F16 => op.run::<f16>(&mut stages),
-                    Kv::F32 => op.run::<f32>(&mut stages),
-                }
+                op.run(&mut stages)
             }
             Op::Convolve { convolution, input, .. } => {
                 let (input, input_width) = (read(input), graph[input].width);

@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use crate::options::Kv;
 use crate::quant::Format;
 
 /// The text of a file in `shaders/`.
@@ -59,13 +58,6 @@ impl Shader {
             Format::Q8_0 => self.with(wgsl!("lib/weights_q8")).with(wgsl!("lib/blocks")),
             Format::Q4_0 => self.with(wgsl!("lib/weights_q4")).with(wgsl!("lib/blocks")),
         }
-    }
-
-    pub fn cache(self, kv: Kv) -> Self {
-        self.with(match kv {
-            Kv::F16 => wgsl!("lib/cache_f16"),
-            Kv::F32 => wgsl!("lib/cache_f32"),
-        })
     }
 
     pub fn source(&self) -> String {

@@ -115,6 +115,20 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn load_i8(self, values: &[i8; LANES]) -> Floats {
+        pair!(half => _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(values.as_ptr().add(8 * half).cast()))))
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, bytes: &[u8; LANES]) -> [Floats; 2] {
+        let wide = pair!(half => _mm256_cvtepu8_epi32(_mm_loadl_epi64(bytes.as_ptr().add(8 * half).cast())));
+        [
+            pair!(half => _mm256_cvtepi32_ps(_mm256_and_si256(wide[half], _mm256_set1_epi32(15)))),
+            pair!(half => _mm256_cvtepi32_ps(_mm256_srli_epi32::<4>(wide[half]))),
+        ]
+    }
+
+    #[inline(always)]
     fn to_array(self, values: Floats) -> [f32; LANES] {
         cast(values)
     }

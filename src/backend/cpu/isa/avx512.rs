@@ -70,6 +70,20 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn load_i8(self, values: &[i8; LANES]) -> __m512 {
+        unsafe { _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*values))) }
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, bytes: &[u8; LANES]) -> [__m512; 2] {
+        unsafe {
+            let wide = _mm512_cvtepu8_epi32(cast(*bytes));
+            let (low, high) = (_mm512_and_si512(wide, _mm512_set1_epi32(15)), _mm512_srli_epi32::<4>(wide));
+            [_mm512_cvtepi32_ps(low), _mm512_cvtepi32_ps(high)]
+        }
+    }
+
+    #[inline(always)]
     fn to_array(self, values: __m512) -> [f32; LANES] {
         cast(values)
     }

@@ -33,6 +33,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::Floats;
     fn load_f16(self, values: &[f16; LANES]) -> Self::Floats;
     fn load_bf16(self, values: &[bf16; LANES]) -> Self::Floats;
+    fn load_i8(self, values: &[i8; LANES]) -> Self::Floats;
+    /// The low nibble of each byte, and the high one, each from 0 to 15.
+    fn load_nibbles(self, bytes: &[u8; LANES]) -> [Self::Floats; 2];
     fn to_array(self, values: Self::Floats) -> [f32; LANES];
     fn to_f16(self, values: Self::Floats) -> [f16; LANES];
     /// For whole numbers from −127 to 127.

@@ -61,6 +61,16 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn load_i8(self, values: &[i8; LANES]) -> Floats {
+        from_fn(|lane| f32::from(values[lane]))
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, bytes: &[u8; LANES]) -> [Floats; 2] {
+        [from_fn(|lane| f32::from(bytes[lane] & 15)), from_fn(|lane| f32::from(bytes[lane] >> 4))]
+    }
+
+    #[inline(always)]
     fn to_array(self, values: Floats) -> Floats {
         values
     }

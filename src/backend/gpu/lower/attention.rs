@@ -6,12 +6,22 @@ use crate::backend::gpu::shader::{Shader, shader, wgsl};
 use crate::backend::gpu::step::{ATTENTION_TILE_ROWS, AttentionMode};
 use crate::error::{Result, ensure};
 use crate::ir::{Attention, Graph, Part, Rows, Store, ValueId};
+use crate::options::Kv;
 
 /// Larger heads don't fit the workgroup memory that every adapter has.
 const MAX_HEAD_DIM: usize = 256;
 
 /// A window that no sequence outgrows, and that a position can be added to.
 const NO_WINDOW: usize = 1 << 30;
+
+impl Shader {
+    fn cache(self, kv: Kv) -> Self {
+        self.with(match kv {
+            Kv::F16 => wgsl!("lib/cache_f16"),
+            Kv::F32 => wgsl!("lib/cache_f32"),
+        })
+    }
+}
 
 pub fn lower(graph: &Graph, attention: Attention, qkv: ValueId, output: ValueId) -> Result<Vec<Dispatch>> {
     let cache = graph[attention.cache];
