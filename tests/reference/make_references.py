@@ -5,6 +5,7 @@ import argparse
 import torch
 from transformers.utils import logging
 
+import adapters
 import blocks
 import hub_models
 import minilm
@@ -23,6 +24,7 @@ SCRIPTS = {
         tiny_llama,
         tiny_bert,
         tiny_decoders,
+        adapters,
         tiny_encoders,
         tiny_rerankers,
         vocab_files,
