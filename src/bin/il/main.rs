@@ -55,9 +55,9 @@ enum Command {
     /// Checks a model against what transformers made of the same prompt.
     #[command(mut_arg("precision", |precision| precision.default_value("exact")))]
     Parity(parity::Arguments),
-    /// Downloads a model from Hugging Face, and prints its folder.
+    /// Downloads a model from Hugging Face, and prints its folder or its GGUF file.
     Pull {
-        /// Such as HuggingFaceTB/SmolLM2-360M-Instruct, perhaps with @REVISION.
+        /// Such as HuggingFaceTB/SmolLM2-360M-Instruct, perhaps with :Q4_K_M to choose a GGUF file, and @REVISION.
         id: String,
     },
     /// Lists the GPU adapters, best first.
@@ -98,8 +98,9 @@ fn main() -> ExitCode {
 }
 
 fn pull(id: &str, json: bool) -> Result<()> {
-    let folder = hub::pull(id)?.display().to_string();
-    Ok(writeln!(io::stdout(), "{}", if json { json!({ "folder": folder }).to_string() } else { folder })?)
+    let path = hub::pull(id)?;
+    let (key, path) = (if path.is_dir() { "folder" } else { "file" }, path.display().to_string());
+    Ok(writeln!(io::stdout(), "{}", if json { json!({ key: path }).to_string() } else { path })?)
 }
 
 fn devices(json: bool) -> Result<()> {

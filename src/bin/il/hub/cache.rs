@@ -111,6 +111,22 @@ impl Snapshot<'_> {
         fs::read(&path).map_err(HubError::disk(&path))
     }
 
+    /// The paths of the files that are here.
+    pub fn files(&self) -> Vec<String> {
+        let (mut files, mut folders) = (Vec::new(), vec![String::new()]);
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(self.folder.join(&folder)).into_iter().flatten().flatten() {
+                let path = format!("{folder}{}", entry.file_name().to_string_lossy());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(path + "/");
+                } else if entry.path().is_file() {
+                    files.push(path);
+                }
+            }
+        }
+        files
+    }
+
     /// Python stores the listing only when it downloads a snapshot as a whole, and older versions never do.
     pub fn listing(&self) -> Option<Listing> {
         let tree: Tree = serde_json::from_slice(&fs::read(self.tree_path()).ok()?).ok()?;

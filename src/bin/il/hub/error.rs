@@ -20,7 +20,8 @@ pub enum HubError {
     Gated { page: String },
     Refused { url: String, status: u16 },
     BadAnswer { problem: String },
-    NoSafetensors,
+    NoWeights,
+    NoSuchGguf { tag: Option<String>, is_ambiguous: bool, choices: Vec<String> },
     BadRepo { problem: String },
     Corrupt { file: String },
     Disk { path: PathBuf, cause: io::Error },
@@ -47,7 +48,7 @@ impl fmt::Display for HubError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::InvalidId { id } => {
-                write!(f, "`{id}` is not a Hugging Face model id; write owner/name or owner/name@revision")
+                write!(f, "`{id}` is not a Hugging Face model id; write owner/name, perhaps with :Q4_K_M or @revision")
             }
             Self::Offline { id } => {
                 write!(f, "{id} is not completely in the cache and HF_HUB_OFFLINE is set; unset it to download")
@@ -90,11 +91,22 @@ impl fmt::Display for HubError {
             Self::BadAnswer { problem } => {
                 write!(f, "the hub's answer makes no sense ({problem}); check HF_ENDPOINT and the proxy variables")
             }
-            Self::NoSafetensors => write!(
+            Self::NoWeights => write!(
                 f,
-                "the repository has neither model.safetensors nor model.safetensors.index.json; \
-                 choose one that has its weights as safetensors"
+                "the repository has neither model.safetensors, model.safetensors.index.json nor a GGUF model; \
+                 choose one that has its weights as safetensors or GGUF"
             ),
+            Self::NoSuchGguf { choices, .. } if choices.is_empty() => {
+                write!(f, "the repository has no GGUF files; leave out the colon and what follows it")
+            }
+            Self::NoSuchGguf { tag, is_ambiguous, choices } => {
+                let count = if *is_ambiguous { "more than one" } else { "no" };
+                match tag {
+                    Some(tag) => write!(f, "the repository has {count} GGUF file for `{tag}`")?,
+                    None => write!(f, "the repository has several GGUF models")?,
+                }
+                write!(f, "; follow its name with a colon and one of {}", choices.join(", "))
+            }
             Self::BadRepo { problem } => write!(f, "the repository is broken: {problem}; try another revision"),
             Self::Corrupt { file } => {
                 write!(f, "{file} arrived with the wrong size or hash and was discarded; run the command again")

@@ -4,6 +4,7 @@ mod cache;
 mod client;
 mod download;
 mod error;
+mod gguf;
 mod listing;
 mod name;
 mod retry;
@@ -18,6 +19,7 @@ use cache::Cache;
 use client::Client;
 pub use error::HubError;
 use name::ModelId;
+use select::Selection;
 use settings::Settings;
 
 type Result<T, E = HubError> = std::result::Result<T, E>;
@@ -33,13 +35,16 @@ pub fn resolve(model: &str) -> Result<PathBuf> {
 pub fn resolve_config(model: &str) -> Result<PathBuf> {
     let (settings, Some(id)) = (Settings::from_env(), hub_id(model)) else { return Ok(model.into()) };
     let cache = Cache::new(&settings.cache, &id);
-    match cache.snapshot_at(&id.revision) {
-        Some(snapshot) if select::is_complete(&snapshot) => Ok(snapshot.folder),
-        _ if settings.offline => pull_with(&id, &settings),
-        _ => {
+    match cached(&id, &settings) {
+        Some(path) => Ok(path),
+        None if settings.offline => pull_with(&id, &settings),
+        None => {
             let client = Client::new(&id, &settings);
             let snapshot = cache.snapshot(client.current_commit()?);
             let listing = client.listing(&snapshot.commit)?;
+            if select::means_gguf(&listing, id.tag.as_deref()) {
+                return pull_with(&id, &settings);
+            }
             let entry =
                 listing.get("config.json").ok_or(HubError::BadRepo { problem: "it has no config.json".into() })?;
             download::fetch(&client, &snapshot, "config.json", entry).map(|()| snapshot.folder)
@@ -47,21 +52,22 @@ pub fn resolve_config(model: &str) -> Result<PathBuf> {
     }
 }
 
-/// Brings the cached copy of `owner/name[@revision]` up to date and returns its folder.
+/// Brings the cached copy of `owner/name[:tag][@revision]` up to date and returns its folder, or its first GGUF file.
 pub fn pull(id: &str) -> Result<PathBuf> {
     pull_with(&id.parse()?, &Settings::from_env())
 }
 
 fn hub_id(model: &str) -> Option<ModelId> {
-    model.parse().ok().filter(|_| !Path::new(model).exists() && !name::has_model_file_extension(model))
+    model.parse().ok().filter(|id: &ModelId| !Path::new(model).exists() && !name::has_model_file_extension(&id.repo))
+}
+
+fn cached(id: &ModelId, settings: &Settings) -> Option<PathBuf> {
+    select::complete(&Cache::new(&settings.cache, id).snapshot_at(&id.revision)?, id.tag.as_deref())
 }
 
 fn resolve_with(model: &str, settings: &Settings) -> Result<PathBuf> {
     match hub_id(model) {
-        Some(id) => match Cache::new(&settings.cache, &id).snapshot_at(&id.revision) {
-            Some(snapshot) if select::is_complete(&snapshot) => Ok(snapshot.folder),
-            _ => pull_with(&id, settings),
-        },
+        Some(id) => cached(&id, settings).map_or_else(|| pull_with(&id, settings), Ok),
         None => Ok(model.into()),
     }
 }
@@ -73,14 +79,13 @@ fn pull_with(id: &ModelId, settings: &Settings) -> Result<PathBuf> {
         outcome => return outcome,
     };
     let Some(snapshot) = cache.snapshot_at(&id.revision) else { return Err(error) };
-    if select::is_complete(&snapshot) {
-        eprintln!("the hub is not available; using the cached copy of {id}");
-    } else if snapshot.listing().is_none() && select::has_essentials(&snapshot) {
-        eprintln!("the hub is not available; using the cached copy of {id}, which may lack optional files");
-    } else {
-        return Err(error);
-    }
-    Ok(snapshot.folder)
+    let tag = id.tag.as_deref();
+    let (path, doubt) = match snapshot.listing() {
+        Some(_) => (select::complete(&snapshot, tag).ok_or(error)?, ""),
+        None => (select::unlisted(&snapshot, tag).ok_or(error)?, ", which may lack optional files"),
+    };
+    eprintln!("the hub is not available; using the cached copy of {id}{}", if path.is_dir() { doubt } else { "" });
+    Ok(path)
 }
 
 fn update(id: &ModelId, cache: &Cache, settings: &Settings) -> Result<PathBuf> {
@@ -91,9 +96,10 @@ fn update(id: &ModelId, cache: &Cache, settings: &Settings) -> Result<PathBuf> {
     let snapshot = cache.snapshot(client.current_commit()?);
     let listing = client.listing(&snapshot.commit)?;
     let fetch = |name: &str| download::fetch(&client, &snapshot, name, &listing[name]);
-    let needed = select::needed_files(&listing, |manifest| fetch(manifest).and_then(|()| snapshot.read(manifest)))?;
-    needed.iter().try_for_each(|name| fetch(name))?;
+    let read = |manifest: &str| fetch(manifest).and_then(|()| snapshot.read(manifest));
+    let selection = Selection::new(&listing, id.tag.as_deref(), read)?;
+    selection.files.iter().try_for_each(|name| fetch(name))?;
     // Last, so that an update that fails leaves the previous snapshot in use.
     snapshot.publish(&id.revision, listing)?;
-    Ok(snapshot.folder)
+    Ok(selection.path(&snapshot))
 }

@@ -13,15 +13,22 @@ const DEFAULT_REVISION: &str = "main";
 pub struct ModelId {
     pub repo: String,
     pub revision: String,
+    /// What follows a colon: the quantisation or the name of a GGUF file.
+    pub tag: Option<String>,
 }
 
 impl FromStr for ModelId {
     type Err = HubError;
 
     fn from_str(id: &str) -> Result<Self> {
-        let (repo, revision) = id.split_once('@').unwrap_or((id, DEFAULT_REVISION));
-        if repo.splitn(2, '/').all(is_repo_part) && stays_inside(revision) {
-            Ok(Self { repo: repo.into(), revision: revision.into() })
+        // The tag and the revision may come in either order.
+        let after = |mark: char, other: char| Some(id.split_once(mark)?.1).and_then(|rest| rest.split(other).next());
+        let repo = id.split(['@', ':']).next().unwrap_or(id);
+        let (revision, tag) = (after('@', ':').unwrap_or(DEFAULT_REVISION), after(':', '@'));
+        let has_each_once = ['@', ':'].iter().all(|&mark| id.matches(mark).count() <= 1);
+        if has_each_once && repo.splitn(2, '/').all(is_repo_part) && tag.into_iter().chain([revision]).all(stays_inside)
+        {
+            Ok(Self { repo: repo.into(), revision: revision.into(), tag: tag.map(String::from) })
         } else {
             Err(HubError::InvalidId { id: id.into() })
         }
@@ -30,9 +37,13 @@ impl FromStr for ModelId {
 
 impl fmt::Display for ModelId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.repo)?;
+        if let Some(tag) = &self.tag {
+            write!(f, ":{tag}")?;
+        }
         match self.revision.as_str() {
-            DEFAULT_REVISION => f.write_str(&self.repo),
-            revision => write!(f, "{}@{revision}", self.repo),
+            DEFAULT_REVISION => Ok(()),
+            revision => write!(f, "@{revision}"),
         }
     }
 }

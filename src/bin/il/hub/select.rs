@@ -1,6 +1,7 @@
 //! Which of a repository's files a model needs, and whether a snapshot has them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -8,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::cache::Snapshot;
 use super::listing::Listing;
 use super::name::stays_inside;
-use super::{HubError, Result};
+use super::{HubError, Result, gguf};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -46,10 +47,33 @@ struct Module {
     class: String,
 }
 
-/// The files to download, weights last. All are in `listing`, and none leads outside the snapshot.
-///
-/// `read` supplies the manifests, which are the listed files that name other files.
-pub fn needed_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Vec<String>> {
+/// The files to download, weights last. All are in the listing, and none leads outside the snapshot.
+pub struct Selection {
+    pub files: Vec<String>,
+    pub is_gguf: bool,
+}
+
+impl Selection {
+    /// `read` supplies the manifests, which are the listed files that name other files.
+    pub fn new(listing: &Listing, tag: Option<&str>, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
+        let is_gguf = means_gguf(listing, tag);
+        let files = if is_gguf { gguf::choose(listing.keys(), tag)? } else { folder_files(listing, read)? };
+        Ok(Self { files, is_gguf })
+    }
+
+    /// What to load: the folder, or the first part of a GGUF model.
+    pub fn path(&self, snapshot: &Snapshot) -> PathBuf {
+        if self.is_gguf { snapshot.folder.join(&self.files[0]) } else { snapshot.folder.clone() }
+    }
+}
+
+/// A repository with both kinds of weights gives its safetensors, unless there is a tag.
+pub fn means_gguf(listing: &Listing, tag: Option<&str>) -> bool {
+    tag.is_some()
+        || (!listing.contains_key(WEIGHTS) && !listing.contains_key(INDEX) && gguf::has_models(listing.keys()))
+}
+
+fn folder_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Vec<String>> {
     let listed = |name: &String| listing.contains_key(name);
 
     // Each is a prefix for file names: a module's folder holds the same kinds of file as the root.
@@ -77,7 +101,7 @@ pub fn needed_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -
     }
 
     if weights.is_empty() {
-        return Err(HubError::NoSafetensors);
+        return Err(HubError::NoWeights);
     }
     if let Some(shard) = weights.iter().find(|shard| !listed(shard)) {
         return Err(HubError::BadRepo { problem: format!("{INDEX} names {shard:?}, which does not exist") });
@@ -86,18 +110,25 @@ pub fn needed_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -
     Ok(files)
 }
 
-/// Whether the snapshot is known to have all that the model needs. Only a stored listing can tell a file that
+/// The model's path, if the snapshot is known to have all that it needs. Only a stored listing can tell a file that
 /// was not downloaded from one that the repository lacks.
-pub fn is_complete(snapshot: &Snapshot) -> bool {
-    snapshot.listing().is_some_and(|listing| {
-        needed_files(&listing, |manifest| snapshot.read(manifest))
-            .is_ok_and(|files| files.iter().all(|name| snapshot.holds(name, &listing[name])))
-    })
+pub fn complete(snapshot: &Snapshot, tag: Option<&str>) -> Option<PathBuf> {
+    let listing = snapshot.listing()?;
+    let selection = Selection::new(&listing, tag, |manifest| snapshot.read(manifest)).ok()?;
+    selection.files.iter().all(|name| snapshot.holds(name, &listing[name])).then(|| selection.path(snapshot))
+}
+
+/// The path of a model in a snapshot that has no listing, if it looks whole.
+pub fn unlisted(snapshot: &Snapshot, tag: Option<&str>) -> Option<PathBuf> {
+    if tag.is_none() && has_essentials(snapshot) {
+        return Some(snapshot.folder.clone());
+    }
+    Some(snapshot.folder.join(&gguf::choose(snapshot.files().iter(), tag).ok()?[0]))
 }
 
 /// The most that can be said without a listing: the snapshot has the files that every model has, and those
 /// that its manifests name.
-pub fn has_essentials(snapshot: &Snapshot) -> bool {
+fn has_essentials(snapshot: &Snapshot) -> bool {
     let has = |name: &str| snapshot.folder.join(name).exists();
     let has_shards = || snapshot.read(INDEX).and_then(|index| shards(&index)).is_ok_and(|s| s.iter().all(|s| has(s)));
     let has_modules = || {

@@ -34,10 +34,10 @@ fn paths_are_returned_as_they_are() {
 
 #[test]
 fn ids_are_checked() {
-    for id in ["gpt2", "Qwen/Qwen2.5-0.5B", "a/b@v1.0", "a/b@refs/pr/1"] {
+    for id in ["gpt2", "Qwen/Qwen2.5-0.5B", "a/b@v1.0", "a/b@refs/pr/1", "a/b:Q4_0", "a/b:c/d.gguf@v1"] {
         assert_eq!(id.parse::<ModelId>().unwrap().to_string(), id);
     }
-    for id in ["", "a/b/c", "../a", "a--b", "a/b@", "a/b@../../c", "a/b@/c", "a/b?c"] {
+    for id in ["", "a/b/c", "../a", "a--b", "a/b@", "a/b@../../c", "a/b@/c", "a/b?c", "a/b:", "a/b:../c", "a/b@c:d@e"] {
         assert_fails_with(id.parse::<ModelId>(), "owner/name");
     }
 }

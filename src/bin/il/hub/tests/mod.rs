@@ -1,4 +1,5 @@
 mod cache;
+mod gguf;
 mod mock;
 mod network;
 mod select;
