@@ -11,6 +11,7 @@ mod command;
 mod constraints;
 mod fixtures;
 mod limits;
+mod parity;
 mod replies;
 mod scores;
 mod templates;

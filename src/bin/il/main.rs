@@ -52,8 +52,8 @@ enum Command {
     Rerank(rerank::Arguments),
     /// Says how much memory a model would take, without loading it.
     Plan(plan::Arguments),
-    /// Checks a model against what transformers made of the same prompt.
-    #[command(mut_arg("precision", |precision| precision.default_value("exact")))]
+    /// Checks a model against transformers, or a quantised one against its original.
+    #[command(mut_arg("precision", |flag| flag.default_value_if("gold", clap::builder::ArgPredicate::IsPresent, "exact")))]
     Parity(parity::Arguments),
     /// Downloads a model from Hugging Face, and prints its folder or its GGUF file.
     Pull {

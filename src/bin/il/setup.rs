@@ -1,7 +1,9 @@
 //! What every command that runs a model begins with.
 
+use std::path::Path;
+
 use clap::Args;
-use inlay::options::{ModelOptions, RuntimeOptions};
+use inlay::options::{ModelOptions, Precision, RuntimeOptions};
 use inlay::{Model, Runtime};
 
 use crate::flags::Flags;
@@ -25,12 +27,22 @@ impl Setup {
     pub fn load(&self, model: &str) -> Result<(Runtime, Model)> {
         let folder = hub::resolve(model)?;
         let runtime = Runtime::new(&self.runtime.0)?;
-        let model = runtime.load(folder, &self.loading.0)?;
-        for warning in runtime.read_log().lines().filter(|line| line.starts_with("warning:")) {
-            eprintln!("{warning}");
-        }
+        let model = load_folder(&runtime, &folder, &self.loading.0)?;
         Ok((runtime, model))
     }
+}
+
+/// Loads a model to measure another against: with its weights as the files have them, and exact.
+pub fn load_original(runtime: &Runtime, model: &str) -> Result<Model> {
+    load_folder(runtime, &hub::resolve(model)?, &ModelOptions::default().precision(Precision::Exact))
+}
+
+fn load_folder(runtime: &Runtime, folder: &Path, options: &ModelOptions) -> Result<Model> {
+    let model = runtime.load(folder, options)?;
+    for warning in runtime.read_log().lines().filter(|line| line.starts_with("warning:")) {
+        eprintln!("{warning}");
+    }
+    Ok(model)
 }
 
 /// Such as "the CPU (avx2)".

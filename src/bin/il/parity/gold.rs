@@ -1,31 +1,18 @@
-//! `il parity`: a model against a gold, which `tests/reference/make_gold.py` writes with transformers.
+//! `il parity --gold`: a model against a gold, which `tests/reference/make_gold.py` writes with transformers.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::Args;
 use inlay::options::{DecodeOptions, SessionOptions};
 use inlay::{Model, Token};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::setup::{self, Setup};
+use super::Arguments;
+use crate::{Result, setup};
 
 const MIN_COSINE: f64 = 0.999;
 const TOP: usize = 8;
-
-#[derive(Args)]
-pub struct Arguments {
-    /// A model's folder, or its Hugging Face id.
-    #[arg(short, long)]
-    model: String,
-    /// The gold.json to compare with.
-    #[arg(long)]
-    gold: PathBuf,
-    #[command(flatten)]
-    setup: Setup,
-}
 
 #[derive(Deserialize)]
 struct Gold {
@@ -57,8 +44,8 @@ struct Report {
     passed: bool,
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let (gold, logits) = read_gold(&arguments.gold)?;
+pub fn run(arguments: &Arguments, path: &Path, json: bool) -> Result<()> {
+    let (gold, logits) = read_gold(path)?;
     let (_runtime, model) = arguments.setup.load(&arguments.model)?;
     eprintln!("{} on {}", arguments.model, setup::device(&model));
     let report = compare(&model, &gold, &logits)?;
@@ -66,7 +53,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     // A reader that has gone away must not turn a failure into a success.
     let printed = writeln!(io::stdout(), "{text}");
     if !report.passed {
-        return Err(format!("{} doesn't match {}", arguments.model, arguments.gold.display()).into());
+        return Err(format!("{} doesn't match {}", arguments.model, path.display()).into());
     }
     Ok(printed?)
 }
