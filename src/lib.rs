@@ -42,3 +42,4 @@ pub use engine::{
     plan,
 };
 pub use error::{Error, Result, Status};
+pub use load::Source;

@@ -3,8 +3,9 @@
 // rows_plain.wgsl or rows_experts.wgsl says which rows a workgroup takes.
 //
 // Constants:
-//   COLS, FEATURES           the columns and rows of the matrix, or of one expert
-//   FIRST_FEATURE, GROUPS    the rows of it that the bound piece holds, in groups of four
+//   COLS, FEATURES                the columns and rows of the matrix, or of one expert
+//   FIRST_FEATURE, GROUPS         the rows of it that the bound piece holds, in groups of four
+//   OUTPUT_STRIDE, FIRST_OUTPUT   where the results lie in the output
 //   RMS_NORM, EPSILON, ACTIVATION, CAP, GATED, ACCUMULATE
 
 const IDENTITY = 0u;
@@ -69,9 +70,9 @@ fn finish(share: Share, row: u32, group: u32, products: vec4<f32>, squares: f32)
     }
     sums = with_bias(sums, feature / 4u);
     for (var i = 0u; i < 4u && feature + i < FEATURES; i += 1u + u32(GATED)) {
-        let index = output_row(share.first + row) * FEATURES + feature + i;
+        let index = output_row(share.first + row) * OUTPUT_STRIDE + FIRST_OUTPUT + (feature + i) / (1u + u32(GATED));
         if GATED {
-            output[index / 2u] = activate(sums[i]) * sums[i | 1u];
+            output[index] = activate(sums[i]) * sums[i | 1u];
         } else if ACCUMULATE {
             output[index] += sums[i];
         } else {

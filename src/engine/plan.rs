@@ -8,7 +8,7 @@ use crate::backend::{Footprint, cpu, gpu};
 use crate::cache::Pools;
 use crate::error::{Result, ensure};
 use crate::ir::{Graph, Id, Op, PAGE_TOKENS, Plan, Store};
-use crate::load::{Checkpoint, EmbedderConfig, Folder};
+use crate::load::{Checkpoint, EmbedderConfig, Loan};
 use crate::models::{self, Outline};
 use crate::options::PlanOptions;
 
@@ -53,7 +53,8 @@ pub struct Memory {
 /// Plans from a model's config.json and the headers of its weights. The config alone is enough.
 pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan> {
     options.check()?;
-    let folder = Folder::open(path.as_ref())?;
+    let loan = Loan::new(options.model.source.as_ref())?;
+    let folder = loan.opener(path.as_ref())()?;
     let (config, embedder) = (folder.required_config("config.json")?, EmbedderConfig::read(&folder)?);
     let blueprint = models::build(&config, &embedder, &options.model, || Checkpoint::outline(&folder, &config))?;
     let (graph, outline) = (&blueprint.graph, &blueprint.outline);

@@ -174,7 +174,12 @@ impl Batch {
                 }
                 Op::Attention { attention, .. } => used[graph[attention.cache].store] = true,
                 Op::Convolve { .. } | Op::DeltaRule { .. } => used[Store::State] = true,
-                Op::Norm { .. } | Op::Linear { .. } | Op::Route { .. } | Op::Combine { .. } | Op::Pool { .. } => {}
+                Op::Norm { .. }
+                | Op::Reorder { .. }
+                | Op::Linear { .. }
+                | Op::Route { .. }
+                | Op::Combine { .. }
+                | Op::Pool { .. } => {}
             }
         }
         for segment in &self.segments {

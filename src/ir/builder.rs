@@ -57,12 +57,32 @@ impl<'a> ProgramBuilder<'a> {
             let normed = self.norm(input, norm);
             return self.linear(normed, None, projection, epilogue);
         }
-        self.push_linear(input, Linear { norm, projection, epilogue, experts: None })
+        self.push_linear(input, Linear::new(norm, projection, epilogue))
+    }
+
+    /// The results of several ops, each with its input, side by side.
+    pub fn linears(&mut self, parts: &[(ValueId, Linear)]) -> ValueId {
+        let shapes: Vec<_> = parts.iter().map(|&(input, linear)| self.product_shape(input, linear)).collect();
+        let (rows, mut first_output) = (shapes[0].rows, 0);
+        let output = self.graph.add(Shape { rows, width: shapes.iter().map(|shape| shape.width).sum() });
+        for (&(input, linear), shape) in parts.iter().zip(shapes) {
+            assert!(shape.rows == rows && linear.experts.is_none() && linear.epilogue != Epilogue::Accumulate);
+            self.ops.push(Op::Linear { linear: Linear { first_output, ..linear }, input, output });
+            first_output += shape.width;
+        }
+        output
+    }
+
+    pub fn reorder(&mut self, input: ValueId, order: &[u32]) -> ValueId {
+        let shape = self.graph[input];
+        assert!(order.len() == shape.width && order.iter().all(|&col| (col as usize) < shape.width.min(1 << 24)));
+        let order = self.graph.add(order.iter().map(|&col| col as f32).collect::<Vec<_>>());
+        self.push(shape, |output| Op::Reorder { order, input, output })
     }
 
     /// residual += projection(input)
     pub fn add_linear(&mut self, residual: ValueId, input: ValueId, projection: Projection) {
-        let linear = Linear { norm: None, projection, epilogue: Epilogue::Accumulate, experts: None };
+        let linear = Linear::new(None, projection, Epilogue::Accumulate);
         assert!(residual != input && self.product_shape(input, linear) == self.graph[residual]);
         self.ops.push(Op::Linear { linear, input, output: residual });
     }
@@ -78,7 +98,7 @@ impl<'a> ProgramBuilder<'a> {
         assert_eq!(self.graph[experts.routes], per_token(experts.routing.routes_width()));
         assert_eq!(self.graph[input].rows, Rows::Tokens);
         let projection = Projection { matrix, bias: None };
-        self.push_linear(input, Linear { norm, projection, epilogue, experts: Some(experts) })
+        self.push_linear(input, Linear { experts: Some(experts), ..Linear::new(norm, projection, epilogue) })
     }
 
     pub fn attention(&mut self, qkv: ValueId, attention: Attention) -> ValueId {
@@ -172,11 +192,12 @@ impl<'a> ProgramBuilder<'a> {
 
     fn product_shape(&self, input: ValueId, linear: Linear) -> Shape {
         let (shape, matrix) = (self.graph[input], self.graph[linear.projection.matrix]);
-        let choices = linear.experts.map_or(1, |experts| experts.routing.choices);
+        let choices = linear.choices();
         let inputs = if linear.experts.is_some_and(|experts| experts.own_inputs) { choices } else { 1 };
         assert_eq!(shape.width, inputs * matrix.cols);
         assert_eq!(matrix.experts, linear.experts.map_or(1, |experts| experts.routing.experts));
         assert_eq!(matrix.gated, matches!(linear.epilogue, Epilogue::Gate(_)));
+        assert!(matrix.format.layout().is_none_or(|layout| layout.fits(matrix.cols)));
         assert!(!matrix.gated || matrix.rows.is_multiple_of(2));
         assert!(linear.projection.bias.is_none_or(|bias| self.graph[bias].len() == matrix.rows));
         if let Some(norm) = linear.norm {

@@ -30,6 +30,12 @@ pub enum Op {
         input: ValueId,
         output: ValueId,
     },
+    /// Column `j` of the output is column `order[j]` of the input.
+    Reorder {
+        order: VectorId,
+        input: ValueId,
+        output: ValueId,
+    },
     /// `qkv` holds the query heads, the key heads, the value heads and then any gates.
     Attention {
         attention: Attention,
@@ -101,6 +107,8 @@ pub struct Linear {
     pub projection: Projection,
     pub epilogue: Epilogue,
     pub experts: Option<Experts>,
+    /// The output's column at which its results begin. Several ops may fill one output.
+    pub first_output: usize,
 }
 
 /// Makes a linear op run once for each of a token's choices, with that expert's rows. The results lie side by side.
@@ -215,6 +223,17 @@ pub struct Routing {
     pub has_shared: bool,
 }
 
+impl Linear {
+    pub fn new(norm: Option<Norm>, projection: Projection, epilogue: Epilogue) -> Self {
+        Self { norm, projection, epilogue, experts: None, first_output: 0 }
+    }
+
+    /// The products for each row of the input.
+    pub fn choices(&self) -> usize {
+        self.experts.map_or(1, |experts| experts.routing.choices)
+    }
+}
+
 impl Attention {
     /// Causal attention over the whole sequence, with nothing added.
     pub fn new(cache: CacheId, heads: usize, scale: f32) -> Self {
@@ -274,6 +293,7 @@ impl Op {
             Self::AddPositions { .. } => "add positions",
             Self::Norm { .. } => "norm",
             Self::Linear { .. } => "linear",
+            Self::Reorder { .. } => "reorder",
             Self::Attention { .. } => "attention",
             Self::Convolve { .. } => "convolve",
             Self::DeltaRule { .. } => "delta rule",
@@ -288,6 +308,7 @@ impl Op {
         let inputs = match *self {
             Self::Embed { .. } | Self::AddPositions { .. } => [None; 3],
             Self::Norm { input, .. }
+            | Self::Reorder { input, .. }
             | Self::Attention { qkv: input, .. }
             | Self::Convolve { input, .. }
             | Self::Route { logits: input, .. }
@@ -305,6 +326,7 @@ impl Op {
             | Self::AddPositions { value: output, .. }
             | Self::Norm { output, .. }
             | Self::Linear { output, .. }
+            | Self::Reorder { output, .. }
             | Self::Attention { output, .. }
             | Self::Convolve { output, .. }
             | Self::DeltaRule { output, .. }

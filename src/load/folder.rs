@@ -1,45 +1,63 @@
 //! A model's folder. Every model file is read through here.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use memmap2::Mmap;
-
-use super::Config;
-use crate::error::{Error, Result, bail, ensure, error};
+use super::{Blob, Checkpoint, Config, Files, gguf};
+use crate::error::{Error, Result, ensure, error};
 
 /// Far above the largest real tokenizer.json, which has about 35 MB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Folder {
+    files: Arc<dyn Files>,
+    /// Where it is among the files.
+    place: PathBuf,
+    /// What messages call it.
     root: PathBuf,
 }
 
+impl std::fmt::Debug for Folder {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.root.fmt(formatter)
+    }
+}
+
 impl Folder {
-    /// Takes the folder, or its config or weights file.
+    #[cfg(test)]
     pub fn open(path: &Path) -> Result<Self> {
-        let metadata = fs::metadata(path).map_err(|cause| {
-            error!(Io, "can't open the model {}: {cause}; pass a folder that holds config.json", path.display())
-        })?;
-        if metadata.is_dir() {
-            return Ok(Self { root: path.into() });
+        Self::open_in(Arc::new(super::files::Disk), path)
+    }
+
+    /// Takes the folder, its config or weights file, or a GGUF file.
+    pub fn open_in(files: Arc<dyn Files>, path: &Path) -> Result<Self> {
+        let at = |place: &Path| {
+            let place = if place.as_os_str().is_empty() { Path::new(".") } else { place };
+            Self { files: files.clone(), place: place.into(), root: place.into() }
+        };
+        if let Some(names) = files.list(path)? {
+            let folder = at(path);
+            let is_plain = folder.has("config.json") || folder.has("adapter_config.json");
+            return Ok(if is_plain { None } else { gguf::find(&folder, &names)? }.unwrap_or(folder));
         }
+        let (parent, name) = (at(path.parent().unwrap_or(path)), path.file_name().unwrap_or_default());
         match path.extension().and_then(|extension| extension.to_str()) {
-            Some("json" | "safetensors") => {
-                let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-                Ok(Self { root: parent.unwrap_or(Path::new(".")).into() })
-            }
-            _ => bail!(Unsupported, "{} is not a model folder: pass a folder with safetensors weights", path.display()),
+            Some("json" | "safetensors") => Ok(parent),
+            _ => gguf::open(&parent, &name.to_string_lossy()),
         }
+    }
+
+    /// All of `files`, which come from the one file at `root`.
+    pub fn within(files: Arc<dyn Files>, root: PathBuf) -> Self {
+        Self { files, place: PathBuf::new(), root }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Model files name other files, and none may lead out of the folder.
+    /// For messages. Model files name other files, and none may lead out of the folder.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
         let inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(inside, BadModel, "the model in {} names the file {name:?}, which is outside it", self.root.display());
@@ -47,40 +65,42 @@ impl Folder {
     }
 
     pub fn subfolder(&self, name: &str) -> Result<Self> {
-        Ok(Self { root: self.path(name)? })
+        Ok(Self { root: self.path(name)?, place: self.place.join(name), files: self.files.clone() })
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.path(name).is_ok_and(|path| path.exists())
+        self.path(name).is_ok() && self.files.has(&self.place.join(name))
     }
 
     pub fn missing(&self, name: &str) -> Error {
         error!(Io, "{} has no {name}: download the whole model, or pass the folder that holds it", self.root.display())
     }
 
-    pub fn map(&self, name: &str) -> Result<Mmap> {
+    pub(super) fn own_checkpoint(&self) -> Option<Result<Checkpoint>> {
+        self.files.checkpoint()
+    }
+
+    pub fn blob(&self, name: &str) -> Result<Blob> {
+        self.optional_blob(name)?.ok_or_else(|| self.missing(name))
+    }
+
+    fn optional_blob(&self, name: &str) -> Result<Option<Blob>> {
         let path = self.path(name)?;
-        let file = open_file(&path)?.ok_or_else(|| self.missing(name))?;
-        // SAFETY: the map is only read, and only while loading. The API asks that files stay as they are until then.
-        let map = unsafe { Mmap::map(&file) }.map_err(|cause| Error::io(&path, &cause))?;
-        refuse_placeholder(&path, &map)?;
-        Ok(map)
+        let Some(blob) = self.files.open(&self.place.join(name))? else { return Ok(None) };
+        refuse_placeholder(&path, &blob.read(0..blob.len().min(64))?)?;
+        Ok(Some(blob))
     }
 
     /// The file's text as Python reads it: without a byte order mark, and with `\n` line ends.
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        let path = self.path(name)?;
-        let Some(file) = open_file(&path)? else { return Ok(None) };
-        let size = file.metadata().map_err(|cause| Error::io(&path, &cause))?.len();
+        let (path, Some(blob)) = (self.path(name)?, self.optional_blob(name)?) else { return Ok(None) };
+        let size = blob.len();
         ensure!(size <= MAX_TEXT_BYTES, BadModel, "{} has {size} bytes; the limit is {MAX_TEXT_BYTES}", path.display());
-        let bytes = fs::read(&path).map_err(|cause| Error::io(&path, &cause))?;
-        refuse_placeholder(&path, &bytes)?;
-        let mut text = String::from_utf8(bytes)
+        let bytes = blob.read_all()?;
+        let text = str::from_utf8(&bytes)
             .map_err(|_| error!(BadModel, "{} is not UTF-8: save it again as UTF-8", path.display()))?;
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
-        Ok(Some(if text.contains('\r') { text.replace("\r\n", "\n") } else { text }))
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Ok(Some(if text.contains('\r') { text.replace("\r\n", "\n") } else { text.into() }))
     }
 
     pub fn config(&self, name: &str) -> Result<Option<Config>> {
@@ -97,18 +117,9 @@ impl Folder {
     }
 }
 
-fn open_file(path: &Path) -> Result<Option<File>> {
-    match fs::metadata(path) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        // Opening a pipe would block for ever.
-        Ok(metadata) if !metadata.is_file() => bail!(Io, "{} is not a regular file", path.display()),
-        _ => File::open(path).map(Some).map_err(|cause| Error::io(path, &cause)),
-    }
-}
-
 /// What a failed download leaves in place of a file.
 fn refuse_placeholder(path: &Path, bytes: &[u8]) -> Result<()> {
-    let start = bytes[..bytes.len().min(64)].trim_ascii_start().to_ascii_lowercase();
+    let start = bytes.trim_ascii_start().to_ascii_lowercase();
     let path = path.display();
     ensure!(
         !start.starts_with(b"version https://git-lfs"),

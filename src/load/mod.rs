@@ -1,15 +1,30 @@
-//! Reading a Hugging Face model folder: its JSON files and its tensors.
+//! Reading a model from any source: its JSON files and its tensors, as a Hugging Face folder has them.
 
+mod blob;
 mod checkpoint;
 mod config;
 mod embedder;
+mod files;
 mod fingerprint;
 mod folder;
 mod generation;
+pub mod gguf;
+mod packed;
+mod rows;
+mod safetensors;
+mod shelf;
+mod source;
+mod tensor;
 
-pub use checkpoint::{Checkpoint, Tensor};
+pub use blob::{Blob, View};
+pub use checkpoint::{Catalog, Checkpoint};
 pub use config::Config;
 pub use embedder::{Dense, EmbedderConfig};
+pub use files::Files;
 pub use fingerprint::Fingerprinter;
 pub use folder::Folder;
 pub use generation::GenerationConfig;
+pub use rows::RowReader;
+pub use shelf::{Kind, Shelf, Stored};
+pub use source::{Loan, Source};
+pub use tensor::{ColumnOrder, Holding, Packing, Tensor};

@@ -3,10 +3,10 @@
 use super::net::Net;
 use super::programs::{Body, Head, Stage};
 use super::scope::{Module, Scope};
-use super::{MatrixSource, activation, head_dim, labels};
+use super::{activation, head_dim, labels};
 use crate::error::Result;
 use crate::ir::{Activation, Attention, Cache, DistanceBias, Epilogue, Store};
-use crate::load::Config;
+use crate::load::{Config, Tensor};
 use crate::options::Pooling;
 
 /// The table of positions is worked out while loading.
@@ -97,12 +97,7 @@ fn build(variant: Variant, config: &Config, scope: &Scope<'_>, net: &mut Net<'_>
 
 /// The number of positions, and their rows with the first token type's added. If the model tells the texts of a pair
 /// apart, the same rows follow with the second type's.
-fn position_table(
-    variant: Variant,
-    config: &Config,
-    scope: &Scope<'_>,
-    takes_pairs: bool,
-) -> Result<(usize, MatrixSource)> {
+fn position_table(variant: Variant, config: &Config, scope: &Scope<'_>, takes_pairs: bool) -> Result<(usize, Tensor)> {
     let (hidden, rows) = (config.size("hidden_size")?, config.size_or("max_position_embeddings", 512)?);
     // Positions count on from the padding token's id.
     let first = match variant {
@@ -127,7 +122,7 @@ fn position_table(
     let types = types.chunks(hidden).take(if takes_pairs && variant == Variant::Bert { 2 } else { 1 });
     let table = types
         .flat_map(|kind| places[first * hidden..].iter().zip(kind.iter().cycle()).map(|(place, kind)| place + kind));
-    Ok((rows - first, MatrixSource::computed(table.collect(), hidden)))
+    Ok((rows - first, Tensor::computed(table.collect(), hidden)))
 }
 
 /// MPNet has a bucket for each distance up to 8, then wider and wider ones up to 128, in each direction.

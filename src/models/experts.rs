@@ -1,12 +1,11 @@
 //! A feed-forward made of many experts, of which each token takes a few.
 
-use super::MatrixSource;
 use super::decoder::{Branch, Decoder, Normed};
 use super::net::Net;
 use super::scope::{Module, Scope};
 use crate::error::Result;
 use crate::ir::{Epilogue, Experts, Routing};
-use crate::load::Config;
+use crate::load::{Config, Tensor};
 
 pub struct Mixture {
     /// For each layer. The others have a plain feed-forward.
@@ -57,7 +56,7 @@ impl Mixture {
     }
 
     /// Checkpoints have a module for each expert, or one tensor for all.
-    fn weights(&self, scope: &Scope<'_>, hidden: usize) -> Result<[MatrixSource; 2]> {
+    fn weights(&self, scope: &Scope<'_>, hidden: usize) -> Result<[Tensor; 2]> {
         let (count, inner) = (self.routing.experts, self.inner);
         let (gate_up, down) = if scope.has("0.down_proj.weight") {
             let (mut gate_up, mut down) = (Vec::new(), Vec::new());
@@ -65,9 +64,9 @@ impl Mixture {
                 gate_up.extend([expert.table("gate_proj", inner, hidden)?, expert.table("up_proj", inner, hidden)?]);
                 down.push(expert.table("down_proj", hidden, inner)?);
             }
-            (MatrixSource::stacked(gate_up), MatrixSource::stacked(down))
+            (Tensor::stacked(gate_up), Tensor::stacked(down))
         } else {
-            let fused = |name, rows, cols| scope.tensor(name, &[count, rows, cols]).map(MatrixSource::tensor);
+            let fused = |name, rows, cols| scope.tensor(name, &[count, rows, cols]);
             (fused("gate_up_proj", 2 * inner, hidden)?, fused("down_proj", hidden, inner)?)
         };
         let alternating = move |row: usize| Some(row - row % (2 * inner) + row % 2 * inner + row % (2 * inner) / 2);

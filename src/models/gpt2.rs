@@ -5,7 +5,7 @@ use serde_json::json;
 use super::net::Net;
 use super::programs::{Body, Head};
 use super::scope::{Module, Scope};
-use super::{MatrixSource, activation, head_dim};
+use super::{activation, head_dim};
 use crate::error::Result;
 use crate::ir::{Activation, Attention, Cache, Epilogue, Store};
 use crate::load::Config;
@@ -30,7 +30,7 @@ pub fn build(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Bo
     for index in 0..config.count("n_layer")? {
         let layer = root.at("h").at(index);
         let linear = |name: &str, rows: usize, cols: usize| {
-            let weights = MatrixSource::transposed(layer.at(name).tensor("weight", &[cols, rows])?);
+            let weights = layer.at(name).tensor("weight", &[cols, rows])?.transposed();
             Ok(Module { bias: Some(layer.at(name).values("bias", &[rows])?), ..weights.into() })
         };
         let normed = net.norm(x, layer.layer_norm("ln_1", hidden, epsilon, true)?);

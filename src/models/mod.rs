@@ -14,21 +14,21 @@ mod qwen;
 mod qwen3_5;
 mod rope;
 mod scope;
-mod source;
 
 use std::collections::BTreeMap;
 
 use decoder::Decoder;
+pub use net::MatrixSource;
 use net::Net;
 use programs::Body;
 pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_ROWS};
 use scope::Scope;
-pub use source::MatrixSource;
 
 use crate::error::Result;
 use crate::ir::{Activation, Graph};
 use crate::load::{Checkpoint, Config, EmbedderConfig};
 use crate::options::{Kv, ModelOptions, Precision, Weights};
+use crate::quant::Recipe;
 
 #[derive(Clone, Copy)]
 enum Family {
@@ -84,15 +84,13 @@ pub fn build(
         return Err(config.unsupported("model_type", &names.join(", ")));
     };
     let text = config.text()?;
-    if let Some(config) = [config, &text].into_iter().find(|config| config.has("quantization_config")) {
-        return Err(config.unsupported("quantization_config", "float weights, which the option `weights` can quantise"));
-    }
     let exact = options.precision == Some(Precision::Exact);
     let kv = options.kv.unwrap_or(if exact { Kv::F32 } else { Kv::F16 });
     let mut graph = Graph { has_guards: options.guards.unwrap_or(false), ..Graph::new(STEP_ROWS, kv, exact) };
 
     let checkpoint = open()?;
-    let (scope, mut net) = (Scope::new(&checkpoint), Net::new(&mut graph, options.weights.unwrap_or(Weights::Stored)));
+    let recipe = recipe(config, options.weights.unwrap_or(Weights::Stored))?;
+    let (scope, mut net) = (Scope::new(&checkpoint), Net::new(&mut graph, recipe));
     let body = match family {
         Family::Decoder(describe) => describe(&text)?.build(&scope, &mut net)?,
         Family::Other(build) => build(&text, &scope, &mut net)?,
@@ -105,6 +103,11 @@ pub fn build(
     let outline = programs::finish(&mut net, body, &scope, embedder)?;
     let sources = net.sources;
     Ok(Blueprint { graph, sources, outline, checkpoint })
+}
+
+pub fn recipe(config: &Config, weights: Weights) -> Result<Recipe> {
+    let text = config.text()?;
+    Ok(Recipe { weights, layers: text.size_or("num_hidden_layers", text.size_or("n_layer", 1)?)? })
 }
 
 fn activation(config: &Config, key: &str, default: Activation) -> Result<Activation> {

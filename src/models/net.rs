@@ -1,13 +1,20 @@
 //! A model's layers as they are being written: each call declares some weights and appends their op.
 
-use super::MatrixSource;
 use super::scope::{Filter, Module, NormModule};
 use crate::ir::{
-    Convolution, ConvolutionForm, Epilogue, Experts, Graph, Matrix, MatrixId, Norm, NormKind, ProgramBuilder,
+    Convolution, ConvolutionForm, Epilogue, Experts, Graph, Linear, Matrix, MatrixId, Norm, NormKind, ProgramBuilder,
     Projection, Rope, RopeId, State, ValueId,
 };
-use crate::options::Weights;
-use crate::quant::Format;
+use crate::load::{ColumnOrder, Holding, Tensor};
+use crate::quant::Recipe;
+
+/// Where a matrix's rows come from.
+#[derive(Clone)]
+pub struct MatrixSource {
+    pub tensor: Tensor,
+    /// The order in which the matrix has the tensor's columns.
+    pub columns: Option<ColumnOrder>,
+}
 
 pub struct Net<'a> {
     pub program: ProgramBuilder<'a>,
@@ -15,12 +22,12 @@ pub struct Net<'a> {
     pub sources: Vec<MatrixSource>,
     /// For each layer: the number of ops up to its end, and its output.
     pub layer_ends: Vec<(usize, ValueId)>,
-    weights: Weights,
+    recipe: Recipe,
 }
 
 impl<'a> Net<'a> {
-    pub fn new(graph: &'a mut Graph, weights: Weights) -> Self {
-        Self { program: ProgramBuilder::new(graph), sources: Vec::new(), layer_ends: Vec::new(), weights }
+    pub fn new(graph: &'a mut Graph, recipe: Recipe) -> Self {
+        Self { program: ProgramBuilder::new(graph), sources: Vec::new(), layer_ends: Vec::new(), recipe }
     }
 
     pub fn graph(&mut self) -> &mut Graph {
@@ -32,17 +39,18 @@ impl<'a> Net<'a> {
     }
 
     /// A matrix with a row for each token: the embeddings, or the head.
-    pub fn vocabulary(&mut self, source: MatrixSource) -> MatrixId {
-        // Errors here go straight into the logits, so four bits are too few.
-        let format = match self.format(&source) {
-            Format::Q4_0 => Format::Q8_0,
-            format => format,
-        };
-        self.add(Matrix::new(source.rows, source.cols, format), source)
+    pub fn vocabulary(&mut self, source: Tensor) -> MatrixId {
+        self.add(self.holding(&source, false), source, |matrix| matrix)
     }
 
-    pub fn add_positions(&mut self, value: ValueId, table: MatrixSource, pair_offset: usize) {
-        let table = self.add(Matrix::new(table.rows, table.cols, table.stored_format()), table);
+    /// Says that such a matrix gives the logits.
+    pub fn make_head(&mut self, id: MatrixId) {
+        let matrix = &mut self.program.graph.matrices[id.index()];
+        matrix.format = self.recipe.head_format(matrix.cols).unwrap_or(matrix.format);
+    }
+
+    pub fn add_positions(&mut self, value: ValueId, table: Tensor, pair_offset: usize) {
+        let table = self.add(table.holding(false), table, |matrix| matrix);
         self.program.add_positions(value, table, pair_offset);
     }
 
@@ -62,15 +70,28 @@ impl<'a> Net<'a> {
         self.program.norm(input, norm)
     }
 
+    /// Stacked modules become one op for each run of them that is held alike.
     pub fn linear(&mut self, input: ValueId, norm: Option<Norm>, module: Module, epilogue: Epilogue) -> ValueId {
-        let projection = self.projection(module, matches!(epilogue, Epilogue::Gate(_)));
-        self.program.linear(input, norm, projection, epilogue)
+        if let Some(norm @ Norm { kind: NormKind::Layer { .. }, .. }) = norm {
+            let normed = self.program.norm(input, norm);
+            return self.linear(normed, None, module, epilogue);
+        }
+        let layers = module.weights.layers().into_iter().map(|layer| (self.module_holding(&module, &layer), layer));
+        let (layers, mut parts, mut first) = (layers.collect::<Vec<_>>(), Vec::new(), 0);
+        for run in layers.chunk_by(|left, right| left.0 == right.0) {
+            let weights = Tensor::stacked(run.iter().map(|(_, layer)| layer.clone()));
+            let bias = module.bias.as_ref().map(|bias| bias[first..][..weights.rows].to_vec());
+            first += weights.rows;
+            parts.push(self.product(input, norm, run[0].0.clone(), Module { weights, bias, ..module }, epilogue));
+        }
+        self.program.linears(&parts)
     }
 
     /// residual += module(input)
     pub fn add_linear(&mut self, residual: ValueId, input: ValueId, module: Module) {
-        let projection = self.projection(module, false);
-        self.program.add_linear(residual, input, projection);
+        let holding = self.module_holding(&module, &module.weights);
+        let (input, linear) = self.product(input, None, holding, module, Epilogue::Accumulate);
+        self.program.add_linear(residual, input, linear.projection);
     }
 
     pub fn convolve(
@@ -89,42 +110,57 @@ impl<'a> Net<'a> {
         &mut self,
         input: ValueId,
         norm: Option<Norm>,
-        source: MatrixSource,
+        source: Tensor,
         epilogue: Epilogue,
         experts: Experts,
     ) -> ValueId {
         let (count, gated) = (experts.routing.experts, matches!(epilogue, Epilogue::Gate(_)));
-        let matrix =
-            Matrix { gated, experts: count, ..Matrix::new(source.rows / count, source.cols, self.format(&source)) };
-        let (rows, stride) = (matrix.rows, matrix.expert_stride());
+        let (rows, holding) = (source.rows / count, self.holding(&source, false));
+        let shape = Matrix { gated, experts: count, ..Matrix::new(rows, source.cols, holding.format) };
+        let stride = shape.expert_stride();
         let padded = source
-            .mapped(matrix.stored_rows(), move |row| (row % stride < rows).then(|| row / stride * rows + row % stride));
-        let matrix = self.add(matrix, padded);
+            .mapped(shape.stored_rows(), move |row| (row % stride < rows).then(|| row / stride * rows + row % stride));
+        let matrix = self.add(holding, padded, |_| shape);
         self.program.expert_linear(input, norm, matrix, epilogue, experts)
     }
 
-    fn projection(&mut self, Module { weights, bias, stays_float }: Module, gated: bool) -> Projection {
-        let format = match self.format(&weights) {
-            format if stays_float && format.is_quantized() => weights.stored_format(),
-            format => format,
-        };
-        let matrix = self.add(Matrix { gated, ..Matrix::new(weights.rows, weights.cols, format) }, weights);
-        Projection { matrix, bias: bias.map(|bias| self.graph().add(bias)) }
+    /// The op for a module, and its input, which is reordered if the module's columns are.
+    fn product(
+        &mut self,
+        mut input: ValueId,
+        mut norm: Option<Norm>,
+        holding: Holding,
+        module: Module,
+        epilogue: Epilogue,
+    ) -> (ValueId, Linear) {
+        if let Some(order) = &holding.columns {
+            input = self.program.reorder(input, order);
+            if let Some(Norm { gain, .. }) = &mut norm {
+                let reordered: Vec<f32> = order.iter().map(|&col| self.program.graph[*gain][col as usize]).collect();
+                *gain = self.graph().add(reordered);
+            }
+        }
+        let gated = matches!(epilogue, Epilogue::Gate(_));
+        let matrix = self.add(holding, module.weights, |matrix| Matrix { gated, ..matrix });
+        let bias = module.bias.map(|bias| self.graph().add(bias));
+        (input, Linear::new(norm, Projection { matrix, bias }, epilogue))
     }
 
-    fn format(&self, source: &MatrixSource) -> Format {
-        match self.weights {
-            Weights::Stored => source.stored_format(),
-            Weights::F32 => Format::F32,
-            Weights::F16 => Format::F16,
-            Weights::Bf16 => Format::Bf16,
-            Weights::Q8_0 => Format::Q8_0,
-            Weights::Q4_0 => Format::Q4_0,
+    fn module_holding(&self, module: &Module, part: &Tensor) -> Holding {
+        match self.holding(part, true) {
+            holding if module.stays_float && holding.format.is_quantized() => part.holding(true),
+            holding => holding,
         }
     }
 
-    fn add(&mut self, matrix: Matrix, source: MatrixSource) -> MatrixId {
-        self.sources.push(source);
+    fn holding(&self, tensor: &Tensor, keeps_order: bool) -> Holding {
+        let name = tensor.module_row(0).map_or("", |(name, _)| name);
+        self.recipe.format(name, tensor.cols).map_or_else(|| tensor.holding(keeps_order), Holding::from)
+    }
+
+    fn add(&mut self, holding: Holding, tensor: Tensor, shape: impl FnOnce(Matrix) -> Matrix) -> MatrixId {
+        let matrix = shape(Matrix::new(tensor.rows, tensor.cols, holding.format));
+        self.sources.push(MatrixSource { tensor, columns: holding.columns });
         self.graph().add(matrix)
     }
 }

@@ -128,11 +128,13 @@ pub fn finish(net: &mut Net<'_>, body: Body, scope: &Scope<'_>, embedder: &Embed
             // An embedding model's head, if it has one at all, was not trained with it.
             if is_saved || !embedder.is_declared {
                 let mut is_copy = is_tied;
-                net.sources[embeddings.index()].for_each_tensor(&mut |table| {
-                    is_copy &= !is_saved || scope.checkpoint.is_copy(&scope.full_name("lm_head.weight"), &table.name);
-                });
+                for (table, _) in net.sources[embeddings.index()].tensor.modules() {
+                    is_copy = is_copy
+                        && (!is_saved || scope.checkpoint.is_copy(&scope.full_name("lm_head.weight"), &table)?);
+                }
                 let matrix =
                     if is_copy { embeddings } else { net.vocabulary(scope.table("lm_head", table.rows, table.cols)?) };
+                net.make_head(matrix);
                 let epilogue = cap.map_or(Epilogue::Store, |cap| Epilogue::Activate(Activation::Tanh { cap }));
                 let decoder =
                     DecoderHead { output, final_norm, projection: Projection { matrix, bias: None }, epilogue };
@@ -201,7 +203,7 @@ fn dense_stages(modules: &[Dense], mut width: usize) -> Result<Vec<Stage>> {
             Some(_) => return Err(config.unsupported("activation_function", "Identity, Tanh, ReLU, GELU, SiLU")),
         };
         let (rows, has_bias) = (config.size("out_features")?, config.get("bias")?.unwrap_or(true));
-        let module = Scope::new(&Checkpoint::open(folder)?).linear(
+        let module = Scope::new(&Checkpoint::open(folder, config)?).linear(
             "linear",
             rows,
             std::mem::replace(&mut width, rows),

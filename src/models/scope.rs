@@ -1,6 +1,5 @@
 //! Finding a model's modules in its checkpoint, by the names that transformers gives them.
 
-use super::MatrixSource;
 use crate::error::Result;
 use crate::load::{Checkpoint, Config, Tensor};
 
@@ -15,7 +14,7 @@ pub struct Scope<'a> {
 /// A linear module, or several fused into one.
 #[derive(Clone)]
 pub struct Module {
-    pub weights: MatrixSource,
+    pub weights: Tensor,
     pub bias: Option<Vec<f32>>,
     /// Rounding would cost more than its few bytes save.
     pub stays_float: bool,
@@ -67,8 +66,8 @@ impl<'a> Scope<'a> {
         self.tensor(name, shape)?.values()
     }
 
-    pub fn table(&self, name: &str, rows: usize, cols: usize) -> Result<MatrixSource> {
-        Ok(MatrixSource::tensor(self.at(name).tensor("weight", &[rows, cols])?))
+    pub fn table(&self, name: &str, rows: usize, cols: usize) -> Result<Tensor> {
+        self.at(name).tensor("weight", &[rows, cols])
     }
 
     pub fn linear(&self, name: &str, rows: usize, cols: usize, has_bias: bool) -> Result<Module> {
@@ -112,8 +111,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-impl From<MatrixSource> for Module {
-    fn from(weights: MatrixSource) -> Self {
+impl From<Tensor> for Module {
+    fn from(weights: Tensor) -> Self {
         Self { weights, bias: None, stays_float: false }
     }
 }
@@ -124,7 +123,7 @@ impl Module {
         let (weights, biases): (Vec<_>, Vec<_>) =
             modules.into_iter().map(|module| (module.weights, module.bias)).unzip();
         let bias = biases.into_iter().collect::<Option<Vec<_>>>().map(|biases| biases.concat());
-        Self { bias, ..MatrixSource::stacked(weights).into() }
+        Self { bias, ..Tensor::stacked(weights).into() }
     }
 
     /// Row `i` of the result is row `map(i)` of this one.

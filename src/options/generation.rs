@@ -104,6 +104,7 @@ impl GenerateOptions {
             Value::Float(number) => number.into(),
             Value::Text(text) | Value::Json(text) => text.into(),
             Value::List(texts) => texts.into(),
+            Value::Handle(_) => serde_json::Value::Null,
         };
         self.entries().into_iter().map(|(key, value)| (key, plain(value))).collect()
     }
@@ -117,7 +118,7 @@ impl GenerateOptions {
                 Some(Kind::Text | Kind::Choice(_)) => saved.as_str().map(|text| Value::Text(text.into())),
                 Some(Kind::Json) => saved.as_str().map(|text| Value::Json(text.into())),
                 Some(Kind::List) => serde_json::from_value(saved.clone()).ok().map(Value::List),
-                None => None,
+                Some(Kind::Handle) | None => None,
             };
             let unreadable =
                 || error!(BadSnapshot, "the saved option `{name}` is not valid: is it of a later version?");
@@ -136,6 +137,7 @@ mod tests {
         let mut options = GenerateOptions::default();
         for key in GenerateOptions::keys() {
             let value = match key.kind {
+                Kind::Handle => unreachable!("a save can't hold an object"),
                 Kind::Int | Kind::Flag => Value::Int(1),
                 Kind::Float => Value::Float(0.1 + 0.2),
                 Kind::Text => Value::Text("\"é\n".into()),

@@ -6,7 +6,7 @@ mod schema;
 
 pub use generation::*;
 pub use kv::Kv;
-pub use schema::{Json, Key, Kind, OptionSet, Value};
+pub use schema::{Handle, Json, Key, Kind, OptionSet, Value};
 use schema::{choices, option_set};
 
 use crate::error::Result;
@@ -65,7 +65,13 @@ choices! {
         Bf16 = "bf16",
         /// 8.5 bits a weight.
         Q8_0 = "q8_0",
-        /// 4.5 bits a weight. The vocabulary's matrices stay at `q8_0`.
+        /// 6.6 bits a weight.
+        Q6K = "q6_k",
+        /// About 5.7 bits a weight, with more where errors cost most.
+        Q5KM = "q5_k_m",
+        /// About 4.9 bits a weight, likewise.
+        Q4KM = "q4_k_m",
+        /// 4.5 bits a weight, and more for the matrix that gives the logits.
         Q4_0 = "q4_0",
     }
 }
@@ -145,6 +151,8 @@ option_set! {
         kv: Kv,
         /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
         guards: bool,
+        /// The [`Source`](crate::Source) whose files the path names. Default: the file system.
+        source: Handle,
         /// Jobs with a higher one go first. Default: 0.
         priority: i64 = PRIORITIES,
     }

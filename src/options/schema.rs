@@ -1,7 +1,9 @@
 //! What an option is, and the macros that define each one once for Rust, C and the command.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use crate::error::{Error, Result, ensure, error};
 
@@ -19,6 +21,8 @@ pub enum Value {
     Json(String),
     /// A list of texts.
     List(Vec<String>),
+    /// An object of this library.
+    Handle(Handle),
 }
 
 /// What an option holds.
@@ -39,6 +43,8 @@ pub enum Kind {
     Json,
     /// A list of texts.
     List,
+    /// An object of this library.
+    Handle,
 }
 
 /// The description of one option.
@@ -105,6 +111,39 @@ impl Json {
     }
 }
 
+/// An object as the value of an option. It is made from a reference to the object, and its default is "none".
+#[derive(Clone, Default)]
+pub struct Handle(Option<Arc<dyn Any + Send + Sync>>);
+
+impl Handle {
+    pub(crate) fn new(object: impl Any + Send + Sync) -> Self {
+        Self::shared(Arc::new(object))
+    }
+
+    pub(crate) fn shared(object: Arc<dyn Any + Send + Sync>) -> Self {
+        Self(Some(object))
+    }
+
+    /// The object of the option `key`, which is named after its type.
+    pub(crate) fn get<'a, T: Any>(option: Option<&'a Self>, key: &str) -> Result<Option<&'a T>> {
+        let wrong = || error!(InvalidArgument, "option `{key}` takes a {key} handle, not one of another kind");
+        option.and_then(|handle| handle.0.as_ref()).map(|object| object.downcast_ref().ok_or_else(wrong)).transpose()
+    }
+}
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        let address = |handle: &Self| handle.0.as_ref().map(|object| Arc::as_ptr(object).addr());
+        address(self) == address(other)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if self.0.is_some() { "Handle" } else { "None" })
+    }
+}
+
 /// A type that an option can have.
 pub(super) trait Field: Sized {
     const KIND: Kind;
@@ -138,6 +177,7 @@ field!(bool, Flag, |flag: bool| Value::Int(flag.into()), Value::Int(flag @ (0 | 
 field!(f64, Float, Value::Float, Value::Float(number) => *number, Value::Int(number) => *number as f64);
 field!(String, Text, Value::Text, Value::Text(text) => text.clone());
 field!(Json, Json, |json: Json| Value::Json(json.0), Value::Json(text) => text.into());
+field!(Handle, Handle, Value::Handle, Value::Handle(handle) => handle.clone());
 field!(Vec<String>, List, Value::List, Value::List(texts) => texts.clone(), Value::Text(text) => vec![text.clone()]);
 
 pub(super) fn convert<T: Field>(key: &str, value: &Value) -> Result<T> {
@@ -150,6 +190,7 @@ pub(super) fn convert<T: Field>(key: &str, value: &Value) -> Result<T> {
             Kind::Choice(names) => format!("one of the texts {}", names.join(", ")),
             Kind::Json => "JSON".into(),
             Kind::List => "a list of texts".into(),
+            Kind::Handle => "a handle".into(),
         };
         let given = match value {
             Value::Int(number) => format!("the integer {number}"),
@@ -157,6 +198,7 @@ pub(super) fn convert<T: Field>(key: &str, value: &Value) -> Result<T> {
             Value::Text(text) => format!("the text {text:?}"),
             Value::Json(_) => "JSON".into(),
             Value::List(_) => "a list".into(),
+            Value::Handle(_) => "a handle".into(),
         };
         error!(InvalidArgument, "option `{key}` takes {expected}, not {given}")
     })

@@ -1,12 +1,24 @@
 //! The formats that weights are held in, and conversion of a row to and from f32.
 //!
-//! Bytes are little-endian, at any alignment. The block formats are those of GGUF.
+//! Bytes are little-endian, at any alignment.
 
-mod blocks;
+mod fields;
+mod file_type;
+mod fit;
+mod layout;
+mod recipe;
+#[cfg(test)]
+mod tests;
+mod unit;
 
-pub use blocks::{BLOCK, BlockQ4, BlockQ8};
+pub use file_type::FileType;
+pub use fit::reciprocal;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+pub(crate) use layout::for_layout;
+pub use layout::{BLOCK, Layout};
+pub use recipe::Recipe;
+pub use unit::{Unit, WIDE_UNIT};
 
 const _: () = assert!(cfg!(target_endian = "little"), "model files are read as little-endian");
 
@@ -15,22 +27,27 @@ pub enum Format {
     F32,
     F16,
     Bf16,
-    Q8_0,
-    Q4_0,
+    Blocks(Layout),
 }
 
 impl Format {
-    pub fn is_quantized(self) -> bool {
-        matches!(self, Self::Q8_0 | Self::Q4_0)
+    pub const Q8_0: Self = Self::Blocks(Layout::Q8_0);
+
+    #[inline(always)]
+    pub fn layout(self) -> Option<Layout> {
+        if let Self::Blocks(layout) = self { Some(layout) } else { None }
     }
 
-    /// The bytes of `len` values. A last, partial block is padded with zeros.
+    pub fn is_quantized(self) -> bool {
+        self.layout().is_some()
+    }
+
+    /// The bytes of `len` values. A last, partial unit is padded with zeros.
     pub fn row_bytes(self, len: usize) -> usize {
         match self {
             Self::F32 => len * 4,
             Self::F16 | Self::Bf16 => len * 2,
-            Self::Q8_0 => len.div_ceil(BLOCK) * size_of::<BlockQ8>(),
-            Self::Q4_0 => len.div_ceil(BLOCK) * size_of::<BlockQ4>(),
+            Self::Blocks(layout) => len.div_ceil(layout.unit_len()) * layout.unit_bytes(),
         }
     }
 
@@ -50,8 +67,7 @@ impl Format {
                     *bytes = bf16::from_f32(*value).to_le_bytes();
                 }
             }
-            Self::Q8_0 => blocks::encode_row(values, bytes, BlockQ8::quantize),
-            Self::Q4_0 => blocks::encode_row(values, bytes, BlockQ4::quantize),
+            Self::Blocks(layout) => for_layout!(layout, LAYOUT => encode_units::<LAYOUT>(values, bytes)),
         }
     }
 
@@ -71,14 +87,19 @@ impl Format {
                     *value = f32::from_bits(u32::from(u16::from_le_bytes(*bytes)) << 16);
                 }
             }
-            Self::Q8_0 => blocks::decode_row(bytes, values, BlockQ8::dequantize),
-            Self::Q4_0 => blocks::decode_row(bytes, values, BlockQ4::dequantize),
+            Self::Blocks(layout) => {
+                let mut unit = Unit::default();
+                for (bytes, values) in bytes.chunks(layout.unit_bytes()).zip(values.chunks_mut(layout.unit_len())) {
+                    layout.unpack(bytes, &mut unit);
+                    unit.decode(layout, values);
+                }
+            }
         }
     }
 
     /// Rewrites a row of `len` values from this format into `target`.
     pub fn convert(self, bytes: &[u8], len: usize, target: Self, output: &mut [u8]) {
-        const PIECE: usize = 8 * BLOCK;
+        const PIECE: usize = WIDE_UNIT;
         if self == target {
             return output.copy_from_slice(bytes);
         }
@@ -92,35 +113,15 @@ impl Format {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn blocks_equal_those_of_the_gguf_package() {
-        let gold: serde_json::Value = serde_json::from_str(include_str!("../../tests/data/blocks.json")).unwrap();
-        let floats = |json: &serde_json::Value| serde_json::from_value::<Vec<f32>>(json.clone()).unwrap();
-        let values = floats(&gold["values"]);
-        for (format, name) in [(Format::Q8_0, "q8_0"), (Format::Q4_0, "q4_0")] {
-            let mut bytes = vec![0; format.row_bytes(values.len())];
-            format.encode(&values, &mut bytes);
-            assert_eq!(serde_json::json!(bytes), gold[name]["bytes"], "{name}");
-            let mut decoded = vec![0.0; values.len()];
-            format.decode(&bytes, &mut decoded);
-            assert_eq!(decoded, floats(&gold[name]["decoded"]), "{name}");
+fn encode_units<const LAYOUT: usize>(values: &[f32], bytes: &mut [u8]) {
+    let (layout, mut unit) = (const { Layout::ALL[LAYOUT] }, Unit::default());
+    for (values, bytes) in values.chunks(layout.unit_len()).zip(bytes.chunks_exact_mut(layout.unit_bytes())) {
+        if values.len() == layout.unit_len() {
+            layout.quantize(values, &mut unit);
+        } else {
+            let padded: [f32; WIDE_UNIT] = std::array::from_fn(|col| values.get(col).copied().unwrap_or(0.0));
+            layout.quantize(&padded[..layout.unit_len()], &mut unit);
         }
-    }
-
-    #[test]
-    fn float_formats_keep_small_integers_at_any_length() {
-        for len in [1, 31, 33, 300] {
-            let values: Vec<f32> = (0..len).map(|index| index as f32 - 150.0).collect();
-            for format in [Format::F32, Format::F16, Format::Bf16] {
-                let (mut bytes, mut decoded) = (vec![0; format.row_bytes(len)], vec![0.0; len]);
-                Format::F32.convert(bytemuck::cast_slice(&values), len, format, &mut bytes);
-                format.decode(&bytes, &mut decoded);
-                assert_eq!(decoded, values);
-            }
-        }
+        layout.pack(&unit, bytes);
     }
 }

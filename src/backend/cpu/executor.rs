@@ -210,6 +210,10 @@ impl<S: Simd> CpuExecutor<S> {
                 math::normalize(simd, graph, norm, row_of(input, row), normed);
                 math::add_to(output, normed);
             }),
+            Op::Reorder { order, input, .. } => for_each_row!(|row, output, _| {
+                let input = row_of(input, row);
+                output.iter_mut().zip(&graph[order]).for_each(|(value, &col)| *value = input[col as usize]);
+            }),
             Op::Route { routing, logits, .. } => {
                 for_each_row!(|row, routes, _| experts::route(simd, routing, row_of(logits, row), routes))
             }
@@ -228,7 +232,9 @@ impl<S: Simd> CpuExecutor<S> {
                     self.linear.group(experts.routing, &read(experts.routes)[..rows * experts.routing.routes_width()]);
                 }
                 let (scratch, input) = (&self.linear, read(input));
-                LinearOp { simd, graph, strips, scratch, linear, input_rows: rows, input, output }.run(&mut stages)
+                let output_stride = width / linear.choices();
+                LinearOp { simd, graph, strips, scratch, linear, input_rows: rows, input, output, output_stride }
+                    .run(&mut stages)
             }
             Op::Attention { attention, qkv, .. } => {
                 if stages.is_at_start() {

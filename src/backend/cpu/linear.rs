@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
+use super::blocks::{self, InputBlock};
 use super::experts::Groups;
 use super::isa::{LANES, Line, Simd};
 use super::math::{activate, load_some, normalize, store_some};
-use super::product::{self, InputBlock, Inputs, STREAM_AHEAD, Sums};
+use super::product::{self, Inputs, STREAM_AHEAD, Sums};
 use super::stages::{Paused, Stages, even_part};
-use super::strips::{Q4_LINES, Q8_LINES, STRIP, Strip, Strips, lane_of, quant_bits, strip_lines};
+use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
 use crate::ir::{Epilogue, Graph, Linear, Matrix, Op, Routing};
 use crate::memory::{Arena, Shared};
-use crate::quant::{BLOCK, Format};
+use crate::quant::{BLOCK, Layout};
 
 /// The most input rows in a tile: a multiple of every register tile's height.
 pub const TILE_ROWS: usize = 96;
@@ -49,7 +50,7 @@ impl Sizes {
                 rows *= experts.routing.choices;
                 (most.choices, most.experts) = (most.choices.max(rows), most.experts.max(matrix.experts));
             }
-            let is_integer = integer_bits(graph, matrix).is_some();
+            let is_integer = integer_layout(graph, matrix).is_some();
             if !is_integer || linear.norm.is_some() {
                 most.floats = most.floats.max(rows * float_stride(matrix));
             }
@@ -89,14 +90,10 @@ impl LinearScratch {
     }
 }
 
-/// The weights' bits, if the product runs on integers.
+/// The weights' layout, if the product runs on integers.
 #[inline(always)]
-fn integer_bits(graph: &Graph, matrix: Matrix) -> Option<u32> {
-    match matrix.format {
-        Format::Q8_0 if !graph.exact => Some(quant_bits(Q8_LINES)),
-        Format::Q4_0 if !graph.exact => Some(quant_bits(Q4_LINES)),
-        _ => None,
-    }
+fn integer_layout(graph: &Graph, matrix: Matrix) -> Option<Layout> {
+    matrix.format.layout().filter(|_| !graph.exact)
 }
 
 /// An odd number of cache lines, so that the rows of a tile don't compete for the same cache sets.
@@ -113,6 +110,8 @@ pub struct LinearOp<'a, S> {
     pub input_rows: usize,
     pub input: &'a [f32],
     pub output: Shared<'a, f32>,
+    /// From one row of results to the next.
+    pub output_stride: usize,
 }
 
 /// A row here is a row of the scratch. With experts there is one for each choice, in the order of the groups.
@@ -160,11 +159,11 @@ impl<S: Simd> LinearOp<'_, S> {
 
     #[inline(always)]
     fn prepare(&self, rows: Range<usize>) {
-        let (matrix, bits) = (self.matrix(), integer_bits(self.graph, self.matrix()));
+        let (matrix, layout) = (self.matrix(), integer_layout(self.graph, self.matrix()));
         let (cols, blocks) = (matrix.cols, matrix.cols.div_ceil(BLOCK));
         for row in rows {
             let mut input = &self.input[self.places(row).0 * cols..][..cols];
-            if self.linear.norm.is_some() || bits.is_none() {
+            if self.linear.norm.is_some() || layout.is_none() {
                 // SAFETY: in this stage only the tile that owns a row touches that row's scratch.
                 let floats = unsafe { self.scratch.floats.part(row * float_stride(matrix), cols) };
                 match self.linear.norm {
@@ -173,9 +172,9 @@ impl<S: Simd> LinearOp<'_, S> {
                 }
                 input = floats;
             }
-            if let Some(bits) = bits {
+            if let Some(layout) = layout {
                 // SAFETY: likewise.
-                product::quantize(self.simd, input, bits, unsafe { self.scratch.blocks.part(row * blocks, blocks) });
+                blocks::quantize(self.simd, input, layout, unsafe { self.scratch.blocks.part(row * blocks, blocks) });
             }
         }
     }
@@ -184,7 +183,7 @@ impl<S: Simd> LinearOp<'_, S> {
     fn multiply(&self, expert: usize, rows: Range<usize>, strips: Range<usize>) {
         let (simd, matrix, projection) = (self.simd, self.matrix(), self.linear.projection);
         let (float_row, block_row) =
-            if integer_bits(self.graph, matrix).is_some() { (0, rows.start) } else { (rows.start, 0) };
+            if integer_layout(self.graph, matrix).is_some() { (0, rows.start) } else { (rows.start, 0) };
         let floats = Inputs { data: &self.scratch.floats, stride: float_stride(matrix) }.skip(float_row, 0);
         let blocks = Inputs { data: &self.scratch.blocks, stride: matrix.cols.div_ceil(BLOCK) }.skip(block_row, 0);
         let first_strip = expert * matrix.expert_stride() / STRIP;
@@ -199,10 +198,10 @@ impl<S: Simd> LinearOp<'_, S> {
                 (Strip::F32(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
                 (Strip::F16(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
                 (Strip::Bf16(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
-                (Strip::Q8(strip), false) => product::add_blocks(simd, strip, blocks, sums, ahead),
-                (Strip::Q4(strip), false) => product::add_blocks(simd, strip, blocks, sums, ahead),
-                (Strip::Q8(strip), true) => product::add_dequantized(simd, strip, matrix.cols, floats, sums),
-                (Strip::Q4(strip), true) => product::add_dequantized(simd, strip, matrix.cols, floats, sums),
+                (Strip::Blocks(layout, strip), false) => blocks::add_blocks(simd, layout, strip, blocks, sums, ahead),
+                (Strip::Blocks(layout, strip), true) => {
+                    blocks::add_dequantized(simd, layout, strip, matrix.cols, floats, sums)
+                }
             }
             for (row, sums) in rows.clone().zip(sums) {
                 self.finish(self.places(row).1, strip, sums);
@@ -214,9 +213,9 @@ impl<S: Simd> LinearOp<'_, S> {
     fn finish(&self, row: usize, strip: usize, sums: &Sums) {
         let (simd, matrix) = (self.simd, self.matrix());
         let (width, strip_width) = (matrix.output_width(), if matrix.gated { LANES } else { STRIP });
-        let first_col = strip * strip_width;
+        let (start, first_col) = (row * self.output_stride + self.linear.first_output, strip * strip_width);
         // SAFETY: each pair of row and strip belongs to one tile, and nothing reads the output in this stage.
-        let output = unsafe { self.output.part(row * width + first_col, strip_width.min(width - first_col)) };
+        let output = unsafe { self.output.part(start + first_col, strip_width.min(width - first_col)) };
         let halves = sums.as_chunks().0;
         for (output, half) in output.chunks_mut(LANES).zip(halves) {
             let sum = simd.load(half);

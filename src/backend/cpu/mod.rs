@@ -1,6 +1,7 @@
 //! The CPU back end: repacked weights, one set of kernels for every instruction set, and a pool of threads.
 
 mod attention;
+mod blocks;
 mod executor;
 mod experts;
 mod isa;

@@ -1,17 +1,15 @@
-//! The two inner loops: a strip times rows of floats, and a quantised strip times rows of int8 blocks.
+//! The inner loop for a strip of floats, and the register tiles that it shares with the one for quantised strips.
 //!
 //! Each sum runs over the columns in order, whatever the number of rows. That is why one token alone and the same
 //! token in any batch get the same bits.
 
 #![allow(clippy::needless_range_loop, reason = "indices keep the register tiles readable")]
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use half::{bf16, f16};
 
 use super::isa::{LANES, Line, Simd};
-use super::math::{ROUNDER, abs, load_some};
-use super::strips::{self, STRIP, quant_bits};
-use crate::quant::BLOCK;
+use super::strips::STRIP;
 
 /// One input row's results for the 32 lanes of a strip.
 pub type Sums = [f32; STRIP];
@@ -33,7 +31,7 @@ impl<'a, T> Inputs<'a, T> {
     }
 
     #[inline(always)]
-    fn rows<const ROWS: usize>(self, len: usize) -> [&'a [T]; ROWS] {
+    pub fn rows<const ROWS: usize>(self, len: usize) -> [&'a [T]; ROWS] {
         let mut rows = [&self.data[..len]; ROWS];
         for row in 0..ROWS {
             rows[row] = &self.data[row * self.stride..][..len];
@@ -73,8 +71,8 @@ macro_rules! for_each_tile {
             let ahead = if first + rows == count { $ahead } else { STREAM_AHEAD };
             let (inputs, sums) = ($inputs.skip(first, 0), &mut $sums[first..]);
             match rows {
-                $($rows if 2 * $rows <= $registers => $tile::<$isa, $format, $rows, 2>($simd, $strip, 0, inputs, sums, ahead),
-                $rows if $rows <= $registers => {
+                $($rows if const { 2 * $rows <= $registers } => $tile::<$isa, $format, $rows, 2>($simd, $strip, 0, inputs, sums, ahead),
+                $rows if const { $rows <= $registers && 2 * $rows > $registers } => {
                     for half in 0..2 {
                         $tile::<$isa, $format, $rows, 1>($simd, $strip, half, inputs, sums, ahead);
                     }
@@ -85,6 +83,8 @@ macro_rules! for_each_tile {
         }
     }};
 }
+
+pub(super) use for_each_tile;
 
 /// sums += inputs × strip. `ahead` is the distance, in bytes and wrapping, to what will be multiplied next.
 #[inline(never)]
@@ -99,44 +99,6 @@ pub fn add_floats<S: Simd, T: Element>(
         #[inline(always)]
         || for_each_tile!(float_tile::<S, T>(simd, strip, inputs, sums, ahead), S::FLOAT_SUMS, 8: 1 2 3 4 5 6 7 8),
     );
-}
-
-/// The same with int8 inputs, which were quantised for weights of this many bits.
-#[inline(never)]
-pub fn add_blocks<S: Simd, const LINES: usize>(
-    simd: S,
-    strip: &[[Line; LINES]],
-    inputs: Inputs<'_, InputBlock>,
-    sums: &mut [Sums],
-    ahead: usize,
-) {
-    simd.enter(
-        #[inline(always)]
-        || for_each_tile!(block_tile::<S, LINES>(simd, strip, inputs, sums, ahead), S::INT_SUMS, 6: 1 2 3 4 5 6),
-    );
-}
-
-/// The same with float inputs, for `precision` = exact.
-#[inline(always)]
-pub fn add_dequantized<S: Simd, const LINES: usize>(
-    simd: S,
-    strip: &[[Line; LINES]],
-    cols: usize,
-    inputs: Inputs<'_, f32>,
-    sums: &mut [Sums],
-) {
-    let mut columns = [[0.0; STRIP]; BLOCK];
-    for (index, block) in strip.iter().enumerate() {
-        let scales = strips::scales(block).as_chunks().0;
-        let scales: Sums =
-            bytemuck::cast([simd.to_array(simd.load_f16(&scales[0])), simd.to_array(simd.load_f16(&scales[1]))]);
-        for col in 0..BLOCK {
-            for lane in 0..STRIP {
-                columns[col][lane] = strips::quant(block, lane, col) * scales[lane];
-            }
-        }
-        add_floats(simd, &columns[..BLOCK.min(cols - index * BLOCK)], inputs.skip(0, index * BLOCK), sums, 0);
-    }
 }
 
 #[inline(always)]
@@ -163,52 +125,7 @@ fn float_tile<S: Simd, T: Element, const ROWS: usize, const HALVES: usize>(
 }
 
 #[inline(always)]
-fn block_tile<S: Simd, const LINES: usize, const ROWS: usize, const HALVES: usize>(
-    simd: S,
-    strip: &[[Line; LINES]],
-    first_half: usize,
-    inputs: Inputs<'_, InputBlock>,
-    sums: &mut [Sums],
-    ahead: usize,
-) {
-    let bits = quant_bits(LINES);
-    let inputs = inputs.rows::<ROWS>(strip.len());
-    let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
-    for index in 0..strip.len() {
-        let block = &strip[index];
-        let mut dots = [[simd.dot_start(bits, 0); HALVES]; ROWS];
-        for row in 0..ROWS {
-            dots[row] = [simd.dot_start(bits, inputs[row][index].offset); HALVES];
-        }
-        for word in 0..LINES / 2 {
-            for half in 0..HALVES {
-                let line = &block[2 * word + first_half + half];
-                prefetch(simd, line, ahead);
-                let bytes = simd.load_line(line);
-                let parts = if bits == 8 { [bytes; 2] } else { simd.split_nibbles(bytes) };
-                for part in 0..8 / bits as usize {
-                    for row in 0..ROWS {
-                        let quants = &inputs[row][index].quants[word + 4 * part];
-                        dots[row][half] = simd.dot(bits, dots[row][half], parts[part], quants);
-                    }
-                }
-            }
-        }
-        prefetch(simd, &block[LINES - 1], ahead);
-        for half in 0..HALVES {
-            let scales = simd.load_f16(&strips::scales(block).as_chunks().0[first_half + half]);
-            for row in 0..ROWS {
-                let input = &inputs[row][index];
-                let dot = simd.dot_finish(bits, dots[row][half], input.offset);
-                tile[row][half] = simd.mul_add(dot, simd.mul(scales, simd.splat(input.scale)), tile[row][half]);
-            }
-        }
-    }
-    store_tile(simd, tile, sums, first_half);
-}
-
-#[inline(always)]
-fn prefetch<S: Simd, T>(simd: S, current: &T, ahead: usize) {
+pub fn prefetch<S: Simd, T>(simd: S, current: &T, ahead: usize) {
     for line in 0..size_of::<T>() / size_of::<Line>() {
         simd.prefetch(
             std::ptr::from_ref(current).cast::<u8>().wrapping_add(ahead).wrapping_add(line * size_of::<Line>()),
@@ -217,7 +134,7 @@ fn prefetch<S: Simd, T>(simd: S, current: &T, ahead: usize) {
 }
 
 #[inline(always)]
-fn load_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
+pub fn load_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
     simd: S,
     sums: &[Sums],
     first_half: usize,
@@ -232,7 +149,7 @@ fn load_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
 }
 
 #[inline(always)]
-fn store_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
+pub fn store_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
     simd: S,
     tile: [[S::Floats; HALVES]; ROWS],
     sums: &mut [Sums],
@@ -242,36 +159,5 @@ fn store_tile<S: Simd, const ROWS: usize, const HALVES: usize>(
         for half in 0..HALVES {
             sums[row].as_chunks_mut().0[first_half + half] = simd.to_array(tile[row][half]);
         }
-    }
-}
-
-/// 32 inputs as int8.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct InputBlock {
-    /// Four to a word.
-    quants: [i32; BLOCK / 4],
-    scale: f32,
-    /// See [`Simd::dot_start`].
-    offset: i32,
-}
-
-/// Quantises a row for a product with weights of `bits` bits.
-#[inline(always)]
-pub fn quantize<S: Simd>(simd: S, values: &[f32], bits: u32, blocks: &mut [InputBlock]) {
-    for (values, block) in values.chunks(BLOCK).zip(blocks) {
-        let low = load_some(simd, values);
-        let high = load_some(simd, values.get(LANES..).unwrap_or_default());
-        let peak = simd.reduce_max(simd.max(abs(simd, low), abs(simd, high))).max(1e-30);
-        let (inverse, rounder) = (simd.splat(127.0 / peak), simd.splat(ROUNDER));
-        let low = simd.sub(simd.mul_add(low, inverse, rounder), rounder);
-        let high = simd.sub(simd.mul_add(high, inverse, rounder), rounder);
-        let sum = simd.reduce_sum(simd.add(low, high));
-        *block = InputBlock {
-            quants: bytemuck::cast([simd.to_i8(low), simd.to_i8(high)]),
-            // Zero, unless an input is not a number: then the product mustn't be one either.
-            scale: peak / 127.0 + sum * 0.0,
-            offset: -(sum as i32) << (bits - 1),
-        };
     }
 }

@@ -55,8 +55,24 @@ impl Shader {
         match format {
             Format::F32 => self.with(wgsl!("lib/weights_f32")),
             Format::F16 | Format::Bf16 => self.with(wgsl!("lib/weights_16")).define("BF16", format == Format::Bf16),
-            Format::Q8_0 => self.with(wgsl!("lib/weights_q8")).with(wgsl!("lib/blocks")),
-            Format::Q4_0 => self.with(wgsl!("lib/weights_q4")).with(wgsl!("lib/blocks")),
+            Format::Blocks(layout) => {
+                let [low, high] = layout.planes();
+                let [a, b, c, d]: [u32; 4] = bytemuck::cast(layout.table().copied().unwrap_or_default());
+                self.with(wgsl!("lib/weights_blocks"))
+                    .with(match low {
+                        8 => wgsl!("lib/plane_8"),
+                        4 => wgsl!("lib/plane_4"),
+                        _ => wgsl!("lib/plane_2"),
+                    })
+                    .size("LOW_BITS", low)
+                    .size("HIGH_BITS", high)
+                    .size("ZERO", layout.zero().into())
+                    .define("HAS_TABLE", layout.table().is_some())
+                    .define("TABLE", format_args!("vec4({a}u, {b}u, {c}u, {d}u)"))
+                    .define("HAS_OFFSET", layout.has_offset)
+                    .size("UNIT_TILES", layout.unit_len() / 4)
+                    .size("STEPS", layout.steps())
+            }
         }
     }
 

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use wgpu::Buffer;
 
 use super::context::Context;
 use crate::backend::{Pool, ROW_GRAIN};
 use crate::error::Result;
 use crate::ir::Matrix;
-use crate::quant::{BLOCK, BlockQ4, BlockQ8, Format};
+use crate::quant::{BLOCK, Format, Layout, Unit};
 
 /// The rows of a tile.
 const GROUP: usize = 4;
@@ -21,14 +20,16 @@ const MAX_PIECE_ROWS: usize = 65_528 * GROUP;
 pub struct Piece {
     pub rows: Range<usize>,
     pub tiles: Buffer,
+    /// All that a quantised matrix has besides its low plane.
     pub scales: Buffer,
 }
 
 /// The bytes that one group of rows takes: in tiles, and in scales.
 fn group_bytes(matrix: Matrix) -> (usize, usize) {
-    let blocks = matrix.cols.div_ceil(BLOCK);
-    let scales = if matrix.format.is_quantized() { GROUP * blocks * 2 } else { 0 };
-    (GROUP * matrix.format.row_bytes(blocks * BLOCK) - scales, scales)
+    let cols = matrix.cols.next_multiple_of(BLOCK);
+    let all = GROUP * matrix.format.row_bytes(cols);
+    let tiles = matrix.format.layout().map_or(all, |layout| GROUP * cols * layout.planes()[0] / 8);
+    (tiles, all - tiles)
 }
 
 /// The most that a piece holds, unless one expert or one run of rows is larger.
@@ -68,47 +69,61 @@ pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piec
         }
         let bytes = &bytes[(rows.start - first_row) * row_bytes..][..rows.len() * row_bytes];
         let first_group = (rows.start - piece.rows.start) / GROUP;
-        let upload = |buffer: &Buffer, group_bytes: usize, pack: fn(Format, &[u8], usize, &mut [u8])| {
-            let mut packed = vec![0; rows.len().div_ceil(GROUP) * group_bytes];
-            pool.for_each_chunk(&mut packed, group_bytes, |group, packed| {
-                for (index, row) in bytes.chunks(row_bytes).skip(group * GROUP).take(GROUP).enumerate() {
-                    pack(matrix.format, row, index, packed);
+        let groups = rows.len().div_ceil(GROUP);
+        let (mut tiles, mut scales) = (vec![0; groups * tile_bytes], vec![0; groups * scale_bytes]);
+        let no_scales = std::iter::repeat_with(Default::default);
+        let mut shares: Vec<_> =
+            tiles.chunks_mut(tile_bytes).zip(scales.chunks_mut(scale_bytes.max(1)).chain(no_scales)).collect();
+        pool.for_each_chunk(&mut shares, 1, |group, share| {
+            let (tiles, scales) = &mut share[0];
+            for (index, row) in bytes.chunks(row_bytes).skip(group * GROUP).take(GROUP).enumerate() {
+                match matrix.format {
+                    Format::F32 => interleave::<4>(row, index, tiles),
+                    Format::F16 | Format::Bf16 => interleave::<2>(row, index, tiles),
+                    Format::Blocks(layout) => pack_units(layout, row, index, tiles, scales),
                 }
-            });
-            context.queue.write_buffer(buffer, (first_group * group_bytes) as u64, &packed);
-        };
-        upload(&piece.tiles, tile_bytes, pack_tiles);
-        if scale_bytes > 0 {
-            upload(&piece.scales, scale_bytes, pack_scales);
+            }
+        });
+        for (buffer, packed) in [(&piece.tiles, tiles), (&piece.scales, scales)] {
+            context.queue.write_buffer(buffer, (first_group * (packed.len() / groups)) as u64, &packed);
         }
     }
 }
 
-/// Every format interleaves the rows of a group in runs of `N` bytes.
-fn interleave<const N: usize>(runs: impl Iterator<Item = [u8; N]>, index: usize, packed: &mut [u8]) {
-    for (place, run) in packed.as_chunks_mut().0.iter_mut().skip(index).step_by(GROUP).zip(runs) {
-        *place = run;
+/// Interleaves the rows of a group in runs of `N` bytes.
+fn interleave<const N: usize>(row: &[u8], index: usize, packed: &mut [u8]) {
+    for (places, run) in packed.as_chunks_mut::<N>().0.as_chunks_mut::<GROUP>().0.iter_mut().zip(row.as_chunks().0) {
+        places[index] = *run;
     }
 }
 
-fn pack_tiles(format: Format, row: &[u8], index: usize, packed: &mut [u8]) {
-    match format {
-        Format::F32 => interleave::<4>(row.as_chunks().0.iter().copied(), index, packed),
-        Format::F16 | Format::Bf16 => interleave::<2>(row.as_chunks().0.iter().copied(), index, packed),
-        Format::Q8_0 => {
-            let quads = cast_slice::<_, BlockQ8>(row).iter().flat_map(|block| block.quants.as_chunks::<4>().0);
-            interleave(quads.map(|quad| quad.map(|quant| quant as u8 ^ 0x80)), index, packed);
-        }
-        Format::Q4_0 => {
-            let quads = cast_slice::<_, BlockQ4>(row).iter().flat_map(|block| {
-                let quant = |col: usize| block.nibbles[col % 16] >> (col / 16 * 4) & 15;
-                (0..BLOCK).step_by(4).map(move |col| [col, col + 2].map(|col| quant(col) | quant(col + 1) << 4))
-            });
-            interleave(quads, index, packed);
+/// `shaders/lib/weights_blocks.wgsl` has the layout.
+fn pack_units(layout: Layout, row: &[u8], index: usize, tiles: &mut [u8], records: &mut [u8]) {
+    let ([low, high], units, mut unit) = (layout.planes(), row.len() / layout.unit_bytes(), Unit::default());
+    let (steps, quants) = (layout.steps_start(), layout.quants_start());
+    let places = tiles.chunks_mut(tiles.len() / units).zip(records.chunks_mut(records.len() / units));
+    for (bytes, (tiles, record)) in row.chunks(layout.unit_bytes()).zip(places) {
+        layout.unpack(bytes, &mut unit);
+        interleave::<2>(&bytes[..steps], index, record);
+        interleave::<1>(&bytes[steps..quants], index, &mut record[GROUP * steps..]);
+        for (bits, from, tiles) in [(low, 0, tiles), (high, low, &mut record[GROUP * quants..])] {
+            match bits {
+                0 => {}
+                1 => pack_plane::<1>(&unit.quants, from, index, tiles),
+                2 => pack_plane::<2>(&unit.quants, from, index, tiles),
+                4 => pack_plane::<4>(&unit.quants, from, index, tiles),
+                _ => pack_plane::<8>(&unit.quants, from, index, tiles),
+            }
         }
     }
 }
 
-fn pack_scales(format: Format, row: &[u8], index: usize, packed: &mut [u8]) {
-    interleave(row.chunks(format.row_bytes(BLOCK)).map(|block| [block[0], block[1]]), index, packed);
+fn pack_plane<const BITS: usize>(quants: &[u8], from: usize, index: usize, tiles: &mut [u8]) {
+    for (tile, quad) in tiles.chunks_exact_mut(2 * BITS).zip(quants.as_chunks::<4>().0) {
+        let bits = quad.iter().rfold(0, |bits, &quant| bits << BITS | u32::from(quant >> from) & ((1 << BITS) - 1));
+        match BITS {
+            1 => tile[index / 2] |= (bits as u8) << (index % 2 * 4),
+            _ => tile[index * BITS / 2..][..BITS / 2].copy_from_slice(&bits.to_le_bytes()[..BITS / 2]),
+        }
+    }
 }

@@ -145,7 +145,14 @@ impl ReferenceExecutor {
             }
             Op::Linear { linear, input, .. } => {
                 let products = value(input).iter().map(|row| self.linear(linear, 0, row)).collect();
-                if linear.epilogue == Epilogue::Accumulate { added(products) } else { products }
+                match (linear.epilogue, linear.first_output) {
+                    (Epilogue::Accumulate, _) => added(products),
+                    (_, 0) => products,
+                    _ => value(op.output()).iter().zip(products).map(|(old, new)| [&old[..], &new].concat()).collect(),
+                }
+            }
+            Op::Reorder { order, input, .. } => {
+                value(input).iter().map(|row| graph[order].iter().map(|&col| row[col as usize]).collect()).collect()
             }
             Op::Attention { attention, qkv, .. } => {
                 attention::attend(graph, attention, value(qkv).to_vec(), batch, &mut self.stores)

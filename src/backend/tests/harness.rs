@@ -16,7 +16,7 @@ use crate::ir::{
     Batch, EMBEDDED, Graph, Id, Matrix, MatrixId, Norm, NormKind, PerStore, ProgramId, Segment, Store, VectorId,
 };
 use crate::options::{CpuKernels, Kv};
-use crate::quant::Format;
+use crate::quant::{Format, Layout};
 
 #[path = "../../../tests/support/skip.rs"]
 mod skip;
@@ -30,7 +30,9 @@ pub const INT8_TOLERANCE: f32 = 2e-2;
 
 pub const ROWS: usize = 512;
 
-pub const FORMATS: [Format; 5] = [Format::F32, Format::F16, Format::Bf16, Format::Q8_0, Format::Q4_0];
+/// Those that take any number of columns, and differ most.
+pub const FORMATS: [Format; 6] =
+    [Format::F32, Format::F16, Format::Bf16, Format::Q8_0, Format::Blocks(Layout::Q4_0), Format::Blocks(Layout::Q5_1)];
 
 /// Every tier that this CPU has.
 pub fn cpus(threads: usize) -> Vec<Arc<dyn Device>> {

@@ -7,14 +7,15 @@ use proptest::sample::select;
 
 use super::harness::*;
 use crate::backend::Device;
-use crate::ir::{Activation, Batch, EMBEDDED, Epilogue, Experts, Matrix, ProgramBuilder, Projection, Routing};
+use crate::ir::{Activation, Batch, EMBEDDED, Epilogue, Experts, Linear, Matrix, ProgramBuilder, Projection, Routing};
 use crate::options::Kv;
-use crate::quant::Format;
+use crate::quant::{Format, Layout};
 
 on_each_device! {
     lookups_and_pooling: 100, 10;
     norms: 100, 8;
-    linear: 400, 21;
+    linear: 400, 16;
+    layouts: 8, 1;
     routing: 200, 8;
     experts: 100, 5;
 }
@@ -128,6 +129,44 @@ fn linear_shaped(devices: &[Arc<dyn Device>], cases: u32, shape: impl Strategy<V
             model.assert_matches_reference(devices, &batches, tolerance);
         },
     );
+}
+
+/// Each layout as a table, and as one of two matrices that fill an output, from a reordered input.
+fn layouts(devices: &[Arc<dyn Device>], cases: u32) {
+    for layout in Layout::ALL {
+        for_cases(cases, (any::<u64>(), 1..3usize, awkward(70), 2..9usize), |(seed, units, width, few)| {
+            let (mut model, cols) = (RandomModel::new(seed, Kv::F32, seed % 4 == 0), 256 * units);
+            let (table, plain) = (model.table(width, cols, Format::Blocks(layout)), model.table(3, cols, Format::F32));
+            let mut program = ProgramBuilder::new(&mut model.graph);
+            let rows = program.embed(table, 1.0);
+            let reordered =
+                program.reorder(rows, &(0..cols as u32).map(|col| col * 7 % cols as u32).collect::<Vec<_>>());
+            let linear = |matrix| Linear::new(None, Projection { matrix, bias: None }, Epilogue::Store);
+            let products = program.linears(&[(rows, linear(plain)), (reordered, linear(table))]);
+            let result = program.pool(products);
+            let program = program.finish("test", &[result], ROWS);
+
+            // Inputs that int8 holds exactly leave no room for a slip. The extreme ones fill the 16-bit sums.
+            let batches = [1, few, 37].map(|rows| {
+                let mut batch = given_rows(&mut model, program, rows, cols);
+                for (index, value) in batch.embedded.iter_mut().enumerate() {
+                    let is_extreme = index % cols * 439 % cols % 32 == 0 || index < cols;
+                    *value = if is_extreme { 127.0 } else { (*value * 50.0).round() } / 64.0;
+                }
+                batch
+            });
+            model.assert_matches_reference(devices, &batches, F32_TOLERANCE);
+
+            let mut batch = Batch::new(program);
+            batch.push(&(0..width as i32).collect::<Vec<_>>(), 0);
+            batch.outputs.extend((0..width).map(|row| row..row + 1));
+            model.assert_matches_reference(
+                devices,
+                &[batch],
+                if model.graph.exact { F32_TOLERANCE } else { INT8_TOLERANCE },
+            );
+        });
+    }
 }
 
 fn routings(most: usize) -> impl Strategy<Value = Routing> {

@@ -11,7 +11,7 @@ pub struct Flags<T>(pub T);
 
 impl<T: OptionSet> Args for Flags<T> {
     fn augment_args(command: Command) -> Command {
-        command.args(T::keys().into_iter().map(flag))
+        command.args(keys::<T>().map(flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -27,12 +27,17 @@ impl<T: OptionSet> FromArgMatches for Flags<T> {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        for key in T::keys() {
+        for key in keys::<T>() {
             let Some(value) = value(matches, key) else { continue };
             self.0.set(key.name, &value).map_err(|cause| clap::Error::raw(ErrorKind::InvalidValue, cause))?;
         }
         Ok(())
     }
+}
+
+/// A command line can't give an object.
+fn keys<T: OptionSet>() -> impl Iterator<Item = Key> {
+    T::keys().into_iter().filter(|key| key.kind != Kind::Handle)
 }
 
 fn flag(key: Key) -> Arg {

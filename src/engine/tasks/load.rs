@@ -4,7 +4,7 @@
 //! their own, or in the calling thread of a runtime that may start none. Matrices are then copied slice by slice.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
@@ -20,7 +20,7 @@ use crate::engine::scheduler::Offloaded;
 use crate::engine::{Model, ModelInfo};
 use crate::error::{Result, ensure, error};
 use crate::ir::{Graph, Id, Matrix};
-use crate::load::{Checkpoint, EmbedderConfig, Fingerprinter, Folder, GenerationConfig};
+use crate::load::{Checkpoint, EmbedderConfig, Fingerprinter, Folder, GenerationConfig, Holding, Loan, RowReader};
 use crate::models::{self, Blueprint, MatrixSource};
 use crate::options::{Backend, ModelOptions};
 use crate::text::{ChatTemplate, Tokenizer};
@@ -32,6 +32,7 @@ pub(in crate::engine) struct Load {
     opening: Offloaded<Upload>,
     upload: Option<Upload>,
     text: Offloaded<(Result<Tokenizer>, Result<ChatTemplate>)>,
+    _loan: Loan,
 }
 
 /// A model that lacks its tokenizer and some of its matrices.
@@ -41,6 +42,7 @@ struct Upload {
     /// The next matrix to copy, and its next row.
     matrix: usize,
     row: usize,
+    reader: RowReader,
     fingerprinter: Fingerprinter,
     bytes_done: u64,
     buffer: Vec<u8>,
@@ -49,10 +51,13 @@ struct Upload {
 impl Load {
     pub fn new(runtime: &Arc<Shared>, path: &Path, options: &ModelOptions) -> Result<Self> {
         options.check()?;
-        let folder = Folder::open(path)?;
+        let loan = Loan::new(options.source.as_ref())?;
+        // Whichever thread comes first opens it for both.
+        let folder = Arc::new(LazyLock::new(loan.opener(path)));
         let (shared, weights_folder, options) = (runtime.clone(), folder.clone(), options.clone());
-        let opening = runtime.offload(move || Upload::open(shared, &weights_folder, &options))?;
-        Ok(Self { opening, upload: None, text: runtime.offload(move || read_text_files(&folder))? })
+        let opening = runtime.offload(move || Upload::open(shared, &(**weights_folder).clone()?, &options))?;
+        let text = runtime.offload(move || read_text_files(&(**folder).clone()?))?;
+        Ok(Self { opening, upload: None, text, _loan: loan })
     }
 }
 
@@ -68,7 +73,7 @@ impl Task for Load {
             self.upload = self.opening.take()?;
         }
         let Some(upload) = &mut self.upload else { return Ok(Next::Blocked) };
-        while upload.fingerprinter.advance(&upload.model.runtime.pool) || upload.copy_rows()? {
+        while upload.fingerprinter.advance(&upload.model.runtime.pool)? || upload.copy_rows()? {
             if slice.is_over() {
                 report.update(|output| {
                     output.progress = upload.bytes_done as f32 / upload.model.info.weight_bytes as f32
@@ -95,12 +100,11 @@ impl Upload {
         let config = folder.required_config("config.json")?;
         let embedder = EmbedderConfig::read(folder)?;
         let Blueprint { graph, sources, outline, checkpoint } =
-            models::build(&config, &embedder, options, || Checkpoint::open(folder))?;
+            models::build(&config, &embedder, options, || Checkpoint::open(folder, &config))?;
         let (graph, architecture) = (Arc::new(graph), config.require::<String>("model_type")?);
         let generation = GenerationConfig::read(folder, &config)?;
         // Only sessions have snapshots.
-        let fingerprinter =
-            Fingerprinter::new(if outline.is_decoder { checkpoint.into_used() } else { Default::default() });
+        let fingerprinter = Fingerprinter::new(checkpoint.shelf.taken(), outline.is_decoder);
 
         let name = folder.root().display().to_string();
         let (executor, account, backend, device) = place(&runtime, &graph, &name)?;
@@ -139,35 +143,41 @@ impl Upload {
             generation,
             vocabulary: Default::default(),
         };
-        Ok(Self { model, sources, matrix: 0, row: 0, fingerprinter, bytes_done: 0, buffer: Vec::new() })
+        Ok(Self {
+            model,
+            sources,
+            matrix: 0,
+            row: 0,
+            reader: RowReader::default(),
+            fingerprinter,
+            bytes_done: 0,
+            buffer: Vec::new(),
+        })
     }
 
     /// Converts and stores the next run of rows. Returns whether there was one.
     fn copy_rows(&mut self) -> Result<bool> {
-        let Some(source) = self.sources.get(self.matrix) else { return Ok(false) };
+        let Some(MatrixSource { tensor: source, columns }) = self.sources.get(self.matrix) else { return Ok(false) };
         let (id, pool) = (Id::new(self.matrix), &self.model.runtime.pool);
         let matrix: Matrix = self.model.graph[id];
         let run = (pool.threads() * THREAD_RUN_WEIGHTS).div_ceil(matrix.cols).next_multiple_of(ROW_GRAIN);
         let (first, rows, row_bytes) =
             (self.row, run.min(source.rows - self.row), matrix.format.row_bytes(matrix.cols));
 
-        const TILE_ROWS: usize = 8;
+        let holding = Holding { format: matrix.format, columns: columns.clone() };
         self.buffer.resize(rows * row_bytes, 0);
-        pool.for_each_chunk(&mut self.buffer, TILE_ROWS * row_bytes, |tile, bytes| {
-            for (row, bytes) in (first + tile * TILE_ROWS..).zip(bytes.chunks_mut(row_bytes)) {
-                source.read_row(row, matrix.format, bytes);
-            }
-        });
+        self.reader.read(source, first..first + rows, &holding, Some(pool), &mut self.buffer)?;
         self.model.executor.get_mut().write_rows(id, first, &self.buffer)?;
 
         self.bytes_done += self.buffer.len() as u64;
         self.row += rows;
+        self.reader.passed.drain(..).for_each(|(stored, end)| self.fingerprinter.pass(&stored, end));
         if self.row == source.rows {
-            source.for_each_tensor(&mut |tensor| self.fingerprinter.enqueue(tensor));
+            source.for_each_stored(&mut |stored| self.fingerprinter.pass(stored, stored.blob.len()));
             (self.matrix, self.row) = (self.matrix + 1, 0);
         }
         if self.matrix == self.sources.len() {
-            self.fingerprinter.enqueue_rest();
+            self.fingerprinter.pass_rest();
         }
         Ok(true)
     }

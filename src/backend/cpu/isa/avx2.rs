@@ -169,24 +169,43 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn split_nibbles(self, bytes: Ints) -> [Ints; 2] {
-        [
-            pair!(half => _mm256_and_si256(bytes[half], _mm256_set1_epi8(15))),
-            pair!(half => _mm256_and_si256(_mm256_srli_epi16::<4>(bytes[half]), _mm256_set1_epi8(15))),
-        ]
+    fn bit_field(self, bytes: Ints, from: usize, count: usize, to: usize) -> Ints {
+        pair!(half => {
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved =
+                if from < to { _mm256_sll_epi16(bytes[half], distance) } else { _mm256_srl_epi16(bytes[half], distance) };
+            _mm256_and_si256(moved, _mm256_set1_epi8(((1 << count) - 1) << to))
+        })
     }
 
     #[inline(always)]
-    fn dot_start(self, _: u32, _: i32) -> Ints {
-        unsafe { [_mm256_setzero_si256(); 2] }
+    fn or(self, left: Ints, right: Ints) -> Ints {
+        pair!(half => _mm256_or_si256(left[half], right[half]))
     }
 
     #[inline(always)]
-    fn dot(self, bits: u32, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
+    fn look_up(self, table: &[i8; 16], bytes: Ints) -> Ints {
+        pair!(half => {
+            _mm256_xor_si256(_mm256_shuffle_epi8(cast([*table; 2]), bytes[half]), _mm256_set1_epi8(i8::MIN))
+        })
+    }
+
+    #[inline(always)]
+    fn dot_offset(self, pairs: [i32; 2]) -> i32 {
+        cast(pairs.map(|sum| sum as i16))
+    }
+
+    #[inline(always)]
+    fn dot_start(self, is_wide: bool, offset: i32) -> Ints {
+        unsafe { [_mm256_set1_epi32(if is_wide { 0 } else { offset }); 2] }
+    }
+
+    #[inline(always)]
+    fn dot(self, is_wide: bool, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
         // Volatile, or the compiler loads a whole block's inputs early, by way of integer registers.
         let inputs = unsafe { _mm256_set1_epi32(std::ptr::read_volatile(inputs)) };
-        if bits == 4 {
-            // A whole block fits 16-bit sums: 16 × 15 × 127 < 2¹⁵.
+        if !is_wide {
+            // These 16-bit sums may wrap round on the way, since they began with the offset and end in range.
             return pair!(half => in_order(_mm256_add_epi16(sums[half], _mm256_maddubs_epi16(weights[half], inputs))));
         }
         // Whole bytes would saturate `maddubs`, so multiply magnitudes and give the inputs the weights' signs.
@@ -198,12 +217,9 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn dot_finish(self, bits: u32, sums: Ints, offset: i32) -> Floats {
-        if bits == 4 {
-            return pair!(half => {
-                let sums = _mm256_madd_epi16(sums[half], _mm256_set1_epi16(1));
-                _mm256_cvtepi32_ps(_mm256_add_epi32(sums, _mm256_set1_epi32(offset)))
-            });
+    fn dot_finish(self, is_wide: bool, sums: Ints) -> Floats {
+        if !is_wide {
+            return pair!(half => _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[half], _mm256_set1_epi16(1))));
         }
         pair!(half => _mm256_cvtepi32_ps(sums[half]))
     }

@@ -127,25 +127,36 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn split_nibbles(self, bytes: __m512i) -> [__m512i; 2] {
+    fn bit_field(self, bytes: __m512i, from: usize, count: usize, to: usize) -> __m512i {
         unsafe {
-            let mask = _mm512_set1_epi8(15);
-            [_mm512_and_si512(bytes, mask), _mm512_and_si512(_mm512_srli_epi32::<4>(bytes), mask)]
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from < to { _mm512_sll_epi32(bytes, distance) } else { _mm512_srl_epi32(bytes, distance) };
+            _mm512_and_si512(moved, _mm512_set1_epi8(((1 << count) - 1) << to))
         }
     }
 
     #[inline(always)]
-    fn dot_start(self, _: u32, offset: i32) -> __m512i {
+    fn or(self, left: __m512i, right: __m512i) -> __m512i {
+        unsafe { _mm512_or_si512(left, right) }
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[i8; 16], bytes: __m512i) -> __m512i {
+        unsafe { _mm512_shuffle_epi8(_mm512_xor_si512(cast([*table; 4]), _mm512_set1_epi8(i8::MIN)), bytes) }
+    }
+
+    #[inline(always)]
+    fn dot_start(self, _: bool, offset: i32) -> __m512i {
         unsafe { _mm512_set1_epi32(offset) }
     }
 
     #[inline(always)]
-    fn dot(self, _: u32, sums: __m512i, weights: __m512i, inputs: &i32) -> __m512i {
+    fn dot(self, _: bool, sums: __m512i, weights: __m512i, inputs: &i32) -> __m512i {
         unsafe { _mm512_dpbusd_epi32(sums, weights, _mm512_set1_epi32(*inputs)) }
     }
 
     #[inline(always)]
-    fn dot_finish(self, _: u32, sums: __m512i, _: i32) -> __m512 {
+    fn dot_finish(self, _: bool, sums: __m512i) -> __m512 {
         unsafe { _mm512_cvtepi32_ps(sums) }
     }
 

@@ -55,15 +55,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn reduce_max(self, values: Self::Floats) -> f32;
 
     fn load_line(self, line: &Line) -> Self::Ints;
-    /// The low nibble of each byte, and the high one.
-    fn split_nibbles(self, bytes: Self::Ints) -> [Self::Ints; 2];
+    /// `count` bits of each byte, moved from bit `from` to bit `to`.
+    fn bit_field(self, bytes: Self::Ints, from: usize, count: usize, to: usize) -> Self::Ints;
+    fn or(self, left: Self::Ints, right: Self::Ints) -> Self::Ints;
+    /// Each byte's entry of the table, with 128 added.
+    fn look_up(self, table: &[i8; 16], bytes: Self::Ints) -> Self::Ints;
 
-    /// Begins a block of eight [`Self::dot`]s over unsigned weights of `bits` bits, whose zero is half their range.
-    /// `offset` is minus that zero times the sum of the block's inputs.
-    fn dot_start(self, bits: u32, offset: i32) -> Self::Ints;
+    /// What [`Self::dot_start`] takes. `pairs` is minus the middle of the weights' range, times the sum of the first two
+    /// inputs of every word, and times that of the last two.
+    #[inline(always)]
+    fn dot_offset(self, pairs: [i32; 2]) -> i32 {
+        pairs[0] + pairs[1]
+    }
+    /// Begins some [`Self::dot`]s over unsigned weights, less the middle of their range. Unless the weights are whole
+    /// bytes (`is_wide`), the sum over each pair of places in the words must fit 16 bits.
+    fn dot_start(self, is_wide: bool, offset: i32) -> Self::Ints;
     /// Adds to each lane the products of its four weights with the four bytes of `inputs`.
-    fn dot(self, bits: u32, sums: Self::Ints, weights: Self::Ints, inputs: &i32) -> Self::Ints;
-    fn dot_finish(self, bits: u32, sums: Self::Ints, offset: i32) -> Self::Floats;
+    fn dot(self, is_wide: bool, sums: Self::Ints, weights: Self::Ints, inputs: &i32) -> Self::Ints;
+    fn dot_finish(self, is_wide: bool, sums: Self::Ints) -> Self::Floats;
 
     /// A hint: the address needn't be valid.
     fn prefetch(self, address: *const u8);

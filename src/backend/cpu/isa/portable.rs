@@ -119,17 +119,27 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn split_nibbles(self, bytes: Ints) -> [Ints; 2] {
-        [from_fn(|lane| bytes[lane] & 0x0f0f_0f0f), from_fn(|lane| bytes[lane] >> 4 & 0x0f0f_0f0f)]
+    fn bit_field(self, bytes: Ints, from: usize, count: usize, to: usize) -> Ints {
+        from_fn(|lane| (bytes[lane] >> from & (0x0101_0101 * ((1 << count) - 1))) << to)
     }
 
     #[inline(always)]
-    fn dot_start(self, _: u32, offset: i32) -> Ints {
+    fn or(self, left: Ints, right: Ints) -> Ints {
+        from_fn(|lane| left[lane] | right[lane])
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[i8; 16], bytes: Ints) -> Ints {
+        cast(cast::<_, Line>(bytes).map(|byte| table[usize::from(byte & 15)] ^ i8::MIN))
+    }
+
+    #[inline(always)]
+    fn dot_start(self, _: bool, offset: i32) -> Ints {
         [offset; LANES]
     }
 
     #[inline(always)]
-    fn dot(self, _: u32, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
+    fn dot(self, _: bool, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
         // Each product fits 16 bits, where every architecture multiplies fastest.
         let words: [u16; 2 * LANES] = cast(weights);
         let input = |index: usize| i16::from(inputs.to_ne_bytes()[index % 4] as i8);
@@ -141,7 +151,7 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot_finish(self, _: u32, sums: Ints, _: i32) -> Floats {
+    fn dot_finish(self, _: bool, sums: Ints) -> Floats {
         from_fn(|lane| sums[lane] as f32)
     }
 

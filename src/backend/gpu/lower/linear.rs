@@ -28,8 +28,11 @@ pub fn lower(graph: &Graph, linear: Linear, pieces: &[Piece], input: ValueId, ou
         let features = if linear.experts.is_some() { 0..matrix.expert_stride() } else { piece.rows.clone() };
         let groups = features.len().div_ceil(4);
         let dispatch = |shader: Shader, last: Resource, grid: [Extent; 2], work: usize| {
-            let shader =
-                with_epilogue(graph, linear, shader).size("FIRST_FEATURE", features.start).size("GROUPS", groups);
+            let shader = with_epilogue(graph, linear, shader)
+                .size("FIRST_FEATURE", features.start)
+                .size("GROUPS", groups)
+                .size("OUTPUT_STRIDE", graph[output].width / linear.choices())
+                .size("FIRST_OUTPUT", linear.first_output);
             let (tiles, scales) = (Resource::Tiles(id, index), Resource::Scales(id, index));
             let gain = vector(linear.norm.map(|norm| norm.gain));
             Dispatch::new(shader, &[Resource::Value(output), Resource::Value(input), tiles, scales, gain, last], &grid)

@@ -62,6 +62,10 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispa
             let resources = [output, Resource::Value(input), Resource::Vector(norm.gain), vector(bias)];
             vec![Dispatch::new(shader, &resources, &[each_row])]
         }
+        Op::Reorder { order, input, .. } => {
+            let resources = [output, Resource::Value(input), Resource::Vector(order)];
+            vec![Dispatch::new(shader!("reorder").size("COLS", shape.width), &resources, &each_element)]
+        }
         Op::Pool { input, .. } => {
             let shader = shader!("pool").size("COLS", shape.width);
             vec![Dispatch::new(shader, &[output, Resource::Value(input)], &each_element)]

@@ -1,0 +1,280 @@
+//! Quantised strips: packing them, reading weights back, and the inner loop that multiplies them with int8 inputs.
+//!
+//! A strip's unit is the layout's unit for all 32 lanes at once: each factor, step or word of quants is followed by
+//! those of the other lanes. So a word of a plane fills two lines, for lanes 0–15 and 16–31. Quants of eight bits have
+//! 128 added, which makes all quants unsigned.
+
+#![allow(clippy::needless_range_loop, reason = "indices keep the register tiles readable")]
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use half::f16;
+
+use super::isa::{LANES, Line, Simd};
+use super::math::{ROUNDER, abs, load_some};
+use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, prefetch, store_tile};
+use super::strips::STRIP;
+use crate::quant::{BLOCK, Layout, for_layout};
+
+/// 32 inputs as int8.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct InputBlock {
+    /// Four to a word.
+    quants: [i32; BLOCK / 4],
+    scale: f32,
+    /// For each group of the weights: see [`Simd::dot_offset`].
+    offsets: [i32; 2],
+    /// The sum of each group's inputs, for weights that have offsets.
+    sums: [f32; 2],
+}
+
+/// The kernel multiplies whole bytes, not small quants.
+const fn is_wide(layout: Layout) -> bool {
+    layout.bits == 8 || layout.table().is_some()
+}
+
+/// The kernel takes this from each quant, which keeps its sums small.
+const fn middle(layout: Layout) -> i32 {
+    if is_wide(layout) { 128 } else { 1 << (layout.bits - 1) }
+}
+
+const fn unit_lines(layout: Layout) -> usize {
+    STRIP * layout.unit_bytes() / size_of::<Line>()
+}
+
+/// Puts a row into one lane of a strip.
+pub fn pack(layout: Layout, row: &[u8], lane: usize, strip: &mut [Line]) {
+    fn pack<const LAYOUT: usize>(row: &[u8], lane: usize, strip: &mut [Line]) {
+        let layout = const { Layout::ALL[LAYOUT] };
+        let (steps, quants) = (layout.steps_start(), layout.quants_start());
+        let flip = if layout.bits == 8 { 0x8080_8080 } else { 0 };
+        for (unit, source) in strip.chunks_exact_mut(unit_lines(layout)).zip(row.chunks_exact(layout.unit_bytes())) {
+            let unit = unit.as_flattened_mut();
+            for start in (0..steps).step_by(2) {
+                unit[STRIP * start + 2 * lane..][..2].copy_from_slice(&source[start..][..2]);
+            }
+            for start in steps..quants {
+                unit[STRIP * start + lane] = source[start];
+            }
+            let words = cast_slice_mut::<_, [u32; STRIP]>(&mut unit[STRIP * quants..]);
+            for (words, word) in words.iter_mut().zip(source[quants..].as_chunks().0) {
+                words[lane] = u32::from_le_bytes(*word) ^ flip;
+            }
+        }
+    }
+    for_layout!(layout, LAYOUT => pack::<LAYOUT>(row, lane, strip));
+}
+
+/// The weights of one block of a strip, for `N` lanes from `first` on.
+pub fn dequantize<const N: usize>(layout: Layout, strip: &[Line], block: usize, first: usize) -> [[f32; N]; BLOCK] {
+    let (blocks, [low, high], mut columns) = (layout.unit_len() / BLOCK, layout.planes(), [[0.0; N]; BLOCK]);
+    let (unit, block) = (strip[block / blocks * unit_lines(layout)..].as_flattened(), block % blocks);
+    let planes = &unit[STRIP * (layout.quants_start() + 4 * layout.bits * block)..][..STRIP * 4 * layout.bits];
+    let words = |word: usize| &cast_slice::<_, [u32; STRIP]>(planes)[word][first..][..N];
+    for (group, columns) in columns.chunks_mut(layout.group_len()).enumerate() {
+        let [scales, offsets] = [0, 1].map(|kind| -> [f32; N] {
+            let step = layout.steps_start() + kind * layout.steps() + block * BLOCK / layout.group_len() + group;
+            std::array::from_fn(|lane| match (kind == 0 || layout.has_offset, first + lane) {
+                (false, _) => 0.0,
+                (true, lane) => {
+                    let factor = cast_slice::<_, f16>(unit)[STRIP * kind + lane].to_f32();
+                    if layout.has_steps() { factor * f32::from(unit[STRIP * step + lane] as i8) } else { factor }
+                }
+            })
+        });
+        for (col, column) in (group * layout.group_len()..).zip(columns) {
+            let mut quants = [0; N];
+            for (first_word, bits, from) in [(0, low, 0), (low, high, low)].into_iter().filter(|plane| plane.1 > 0) {
+                let shift = col % 4 * 8 + col / 4 / bits * bits;
+                for (quant, word) in quants.iter_mut().zip(words(first_word + col / 4 % bits)) {
+                    *quant |= (word >> shift & ((1 << bits) - 1)) << from;
+                }
+            }
+            for lane in 0..N {
+                column[lane] = scales[lane] * layout.level(quants[lane] as u8) + offsets[lane];
+            }
+        }
+    }
+    columns
+}
+
+/// sums += inputs × strip, with float inputs, for `precision` = exact.
+pub fn add_dequantized<S: Simd>(
+    simd: S,
+    layout: Layout,
+    strip: &[Line],
+    cols: usize,
+    inputs: Inputs<'_, f32>,
+    sums: &mut [Sums],
+) {
+    for first in (0..cols).step_by(BLOCK) {
+        let columns = dequantize::<STRIP>(layout, strip, first / BLOCK, 0);
+        add_floats(simd, &columns[..BLOCK.min(cols - first)], inputs.skip(0, first), sums, 0);
+    }
+}
+
+/// The same with inputs that [`quantize`] made for this layout. `ahead` is as for [`add_floats`].
+#[inline(always)]
+pub fn add_blocks<S: Simd>(
+    simd: S,
+    layout: Layout,
+    strip: &[Line],
+    inputs: Inputs<'_, InputBlock>,
+    sums: &mut [Sums],
+    ahead: usize,
+) {
+    #[inline(never)]
+    fn add<S: Simd, const LAYOUT: usize>(
+        simd: S,
+        strip: &[Line],
+        inputs: Inputs<'_, InputBlock>,
+        sums: &mut [Sums],
+        ahead: usize,
+    ) {
+        simd.enter(
+            #[inline(always)]
+            || for_each_tile!(block_tile::<S, LAYOUT>(simd, strip, inputs, sums, ahead), S::INT_SUMS, 6: 1 2 3 4 5 6),
+        );
+    }
+    for_layout!(layout, LAYOUT => add::<S, LAYOUT>(simd, strip, inputs, sums, ahead));
+}
+
+#[inline(always)]
+fn block_tile<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usize>(
+    simd: S,
+    strip: &[Line],
+    first_half: usize,
+    inputs: Inputs<'_, InputBlock>,
+    sums: &mut [Sums],
+    ahead: usize,
+) {
+    let layout = const { Layout::ALL[LAYOUT] };
+    let (blocks, head_lines, lines) = (layout.unit_len() / BLOCK, layout.quants_start() / 2, unit_lines(layout));
+    let count = strip.len() / lines * blocks;
+    let inputs = inputs.rows::<ROWS>(count);
+    let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
+    for index in 0..count {
+        let (unit, block) = (&strip[index / blocks * lines..][..lines], index % blocks);
+        let (head, planes) = (&unit[..head_lines], &unit[head_lines + 2 * layout.bits * block..][..2 * layout.bits]);
+        // Each block fetches its share of the head.
+        let share = head_lines.div_ceil(blocks);
+        for line in 0..share {
+            prefetch(simd, &unit[block * share + line], ahead);
+        }
+        let block = Block { head, planes, block, first_half, ahead };
+        add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 0, inputs, index, &mut tile);
+        if const { Layout::ALL[LAYOUT].group_len() < BLOCK } {
+            add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 1, inputs, index, &mut tile);
+        }
+    }
+    store_tile(simd, tile, sums, first_half);
+}
+
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    /// The unit's factors and steps.
+    head: &'a [Line],
+    planes: &'a [Line],
+    /// Its place in the unit.
+    block: usize,
+    first_half: usize,
+    ahead: usize,
+}
+
+#[inline(always)]
+fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usize>(
+    simd: S,
+    Block { head, planes, block, first_half, ahead }: Block<'_>,
+    group: usize,
+    inputs: [&[InputBlock]; ROWS],
+    index: usize,
+    tile: &mut [[S::Floats; HALVES]; ROWS],
+) {
+    let (layout, is_wide) = const { (Layout::ALL[LAYOUT], is_wide(Layout::ALL[LAYOUT])) };
+    let ([low, high], quads) = const { (Layout::ALL[LAYOUT].planes(), Layout::ALL[LAYOUT].group_len() / 4) };
+    let mut dots = [[simd.dot_start(is_wide, 0); HALVES]; ROWS];
+    for row in 0..ROWS {
+        dots[row] = [simd.dot_start(is_wide, inputs[row][index].offsets[group]); HALVES];
+    }
+    // The quads that share a word of the low plane go together.
+    let sharers = quads.div_ceil(low);
+    for word in 0..quads / sharers {
+        for half in 0..HALVES {
+            for sharer in 0..sharers {
+                let quad = group * quads + sharer * low + word;
+                let line = &planes[2 * word + first_half + half];
+                if quad < low {
+                    prefetch(simd, line, ahead);
+                }
+                let mut weights = simd.load_line(line);
+                if low < 8 {
+                    weights = simd.bit_field(weights, quad / low * low, low, 0);
+                }
+                if high > 0 {
+                    let line = &planes[2 * (low + quad % high) + first_half + half];
+                    if quad < high {
+                        prefetch(simd, line, ahead);
+                    }
+                    weights = simd.or(weights, simd.bit_field(simd.load_line(line), quad / high * high, high, low));
+                }
+                if let Some(table) = layout.table() {
+                    weights = simd.look_up(table, weights);
+                }
+                for row in 0..ROWS {
+                    dots[row][half] = simd.dot(is_wide, dots[row][half], weights, &inputs[row][index].quants[quad]);
+                }
+            }
+        }
+    }
+
+    let step = block * BLOCK / layout.group_len() + group;
+    for half in 0..HALVES {
+        let scales = grid(simd, layout, head, 0, step, first_half + half);
+        let mut offsets = scales;
+        if layout.has_offset {
+            let own = grid(simd, layout, head, 1, step, first_half + half);
+            offsets = simd.mul_add(scales, simd.splat(middle(layout) as f32), own);
+        }
+        for row in 0..ROWS {
+            let (input, dot) = (&inputs[row][index], simd.dot_finish(is_wide, dots[row][half]));
+            tile[row][half] = simd.mul_add(dot, simd.mul(scales, simd.splat(input.scale)), tile[row][half]);
+            if layout.has_offset {
+                tile[row][half] = simd.mul_add(offsets, simd.splat(input.sums[group]), tile[row][half]);
+            }
+        }
+    }
+}
+
+/// One group's scales (`kind` 0) or offsets (1), for half of the lanes.
+#[inline(always)]
+fn grid<S: Simd>(simd: S, layout: Layout, head: &[Line], kind: usize, step: usize, half: usize) -> S::Floats {
+    let factors = simd.load_f16(&cast_slice::<_, [f16; LANES]>(head)[2 * kind + half]);
+    if !layout.has_steps() {
+        return factors;
+    }
+    let steps = &cast_slice::<_, [i8; LANES]>(head)[2 * (layout.steps_start() + kind * layout.steps() + step) + half];
+    simd.mul(factors, simd.load_i8(steps))
+}
+
+/// Quantises a row for a product with weights of this layout.
+#[inline(always)]
+pub fn quantize<S: Simd>(simd: S, values: &[f32], layout: Layout, blocks: &mut [InputBlock]) {
+    const FIRST_PAIRS: [f32; LANES] = [1., 1., 0., 0., 1., 1., 0., 0., 1., 1., 0., 0., 1., 1., 0., 0.];
+    for (values, block) in values.chunks(BLOCK).zip(blocks) {
+        let low = load_some(simd, values);
+        let high = load_some(simd, values.get(LANES..).unwrap_or_default());
+        let peak = simd.reduce_max(simd.max(abs(simd, low), abs(simd, high))).max(1e-30);
+        let (inverse, rounder) = (simd.splat(127.0 / peak), simd.splat(ROUNDER));
+        let low = simd.sub(simd.mul_add(low, inverse, rounder), rounder);
+        let high = simd.sub(simd.mul_add(high, inverse, rounder), rounder);
+        (block.quants, block.scale) = (bytemuck::cast([simd.to_i8(low), simd.to_i8(high)]), peak / 127.0);
+        let groups = if layout.group_len() == BLOCK { &[simd.add(low, high)][..] } else { &[low, high] };
+        for (group, &quants) in groups.iter().enumerate() {
+            let (sum, first) = (simd.reduce_sum(quants), simd.reduce_sum(simd.mul(quants, simd.load(&FIRST_PAIRS))));
+            block.offsets[group] = simd.dot_offset([first, sum - first].map(|sum| -middle(layout) * sum as i32));
+            // Zero, unless an input is not a number: then the product mustn't be one either.
+            block.scale += sum * 0.0;
+            block.sums[group] = sum * block.scale;
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The pieces that a packed unit is made of. A list of them describes a block type, for reading and for writing.
+
+use half::f16;
+
+use super::{BLOCK, Layout, Unit};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Field {
+    Factor,
+    OffsetFactor,
+    NegatedOffsetFactor,
+    /// Some bits of every quant.
+    Quants(Bits),
+    /// Some bits of every step, which has 32 added.
+    Steps(Bits),
+    ByteSteps,
+    ByteOffsetSteps,
+    /// A byte for each group, with its step below its offset's.
+    NibblePairs,
+    /// Eight steps and eight of offsets in twelve bytes. The first four of each fill the low six bits of a byte. The
+    /// others have a nibble in the last four bytes, and their top bits above those of the first four.
+    SixBitPairs,
+}
+
+/// `count` bits of each value, from bit `from` up. Each `run` values in turn fill the next bits of `run` bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Bits {
+    pub count: usize,
+    pub from: usize,
+    pub run: usize,
+}
+
+/// Calls `$function::<COUNT, RUN>`, whose loops the compiler can then unroll and vectorise.
+macro_rules! for_bits {
+    ($bits:expr, $function:ident $arguments:tt) => {
+        for_bits!($bits, $function $arguments: 1 1, 1 4, 1 32, 2 1, 2 4, 2 8, 2 32, 4 1, 4 8, 4 16, 4 32, 4 64, 8 32)
+    };
+    ($bits:expr, $function:ident $arguments:tt: $($count:literal $run:literal),+) => {
+        match ($bits.count, $bits.run) {
+            $(($count, $run) => $function::<$count, $run> $arguments,)+
+            _ => unreachable!("no block type has these bits"),
+        }
+    };
+}
+
+impl Bits {
+    /// A field that starts at bit 0 must come first: it clears the values.
+    #[inline]
+    fn read(self, bytes: &[u8], values: &mut [u8]) {
+        fn read<const COUNT: usize, const RUN: usize>(bytes: &[u8], from: usize, values: &mut [u8]) {
+            let (mask, kept) = (u8::MAX >> (8 - COUNT), if from == 0 { 0 } else { u8::MAX });
+            let flip = if COUNT == 8 { 0x80 } else { 0 };
+            for (bytes, runs) in
+                bytes.as_chunks::<RUN>().0.iter().zip(values.as_chunks_mut::<RUN>().0.chunks_exact_mut(8 / COUNT))
+            {
+                for (place, values) in runs.iter_mut().enumerate() {
+                    for (value, byte) in values.iter_mut().zip(bytes) {
+                        *value = *value & kept | ((byte >> (place * COUNT) & mask) ^ flip) << from;
+                    }
+                }
+            }
+        }
+        for_bits!(self, read(bytes, self.from, values));
+    }
+
+    #[inline]
+    fn write(self, values: &[u8], bytes: &mut [u8]) {
+        fn write<const COUNT: usize, const RUN: usize>(values: &[u8], from: usize, bytes: &mut [u8]) {
+            let (mask, flip) = (u8::MAX >> (8 - COUNT), if COUNT == 8 { 0x80 } else { 0 });
+            for (bytes, runs) in
+                bytes.as_chunks_mut::<RUN>().0.iter_mut().zip(values.as_chunks::<RUN>().0.chunks_exact(8 / COUNT))
+            {
+                *bytes = [flip; RUN];
+                for (place, values) in runs.iter().enumerate() {
+                    for (byte, value) in bytes.iter_mut().zip(values) {
+                        *byte ^= (value >> from & mask) << (place * COUNT);
+                    }
+                }
+            }
+        }
+        for_bits!(self, write(values, self.from, bytes));
+    }
+}
+
+impl Field {
+    #[inline]
+    pub fn bytes(self, layout: Layout) -> usize {
+        match self {
+            Self::Factor | Self::OffsetFactor | Self::NegatedOffsetFactor => 2,
+            Self::Quants(bits) => layout.unit_len() * bits.count / 8,
+            Self::Steps(bits) => layout.steps() * bits.count / 8,
+            Self::ByteSteps | Self::ByteOffsetSteps | Self::NibblePairs => layout.steps(),
+            Self::SixBitPairs => 12,
+        }
+    }
+
+    #[inline]
+    pub fn read_all(fields: &[Self], mut bytes: &[u8], layout: Layout, unit: &mut Unit) {
+        // Files put some high bits before the low ones.
+        let mut high = [None; 2];
+        for &field in fields {
+            let own = bytes.split_off(..field.bytes(layout)).expect("the fields fit");
+            match field {
+                Self::Quants(Bits { from: 1.., .. }) => high[0] = Some((field, own)),
+                Self::Steps(Bits { from: 1.., .. }) => high[1] = Some((field, own)),
+                _ => field.read(own, unit),
+            }
+        }
+        high.into_iter().flatten().for_each(|(field, own)| field.read(own, unit));
+    }
+
+    #[inline]
+    pub fn write_all(fields: &[Self], unit: &Unit, layout: Layout, mut bytes: &mut [u8]) {
+        for field in fields {
+            field.write(unit, bytes.split_off_mut(..field.bytes(layout)).expect("the fields fit"));
+        }
+    }
+
+    /// One block's planes, as a layout has them.
+    #[inline]
+    pub fn read_planes([low, high]: [usize; 2], bytes: &[u8], quants: &mut [u8; BLOCK]) {
+        Bits { count: low, from: 0, run: 4 * low }.read(&bytes[..4 * low], quants);
+        if high > 0 {
+            Bits { count: high, from: low, run: 4 * high }.read(&bytes[4 * low..], quants);
+        }
+    }
+
+    #[inline]
+    pub fn write_planes([low, high]: [usize; 2], quants: &[u8; BLOCK], bytes: &mut [u8]) {
+        Bits { count: low, from: 0, run: 4 * low }.write(quants, &mut bytes[..4 * low]);
+        if high > 0 {
+            Bits { count: high, from: low, run: 4 * high }.write(quants, &mut bytes[4 * low..]);
+        }
+    }
+
+    #[inline]
+    fn read(self, bytes: &[u8], unit: &mut Unit) {
+        let half = || f16::from_le_bytes([bytes[0], bytes[1]]);
+        let [steps, offset_steps] =
+            [&mut unit.steps, &mut unit.offset_steps].map(|steps| bytemuck::bytes_of_mut(steps));
+        match self {
+            Self::Factor => unit.factor = half(),
+            Self::OffsetFactor => unit.offset_factor = half(),
+            Self::NegatedOffsetFactor => unit.offset_factor = -half(),
+            Self::Quants(bits) => bits.read(bytes, &mut unit.quants),
+            Self::Steps(bits) => {
+                bits.read(bytes, steps);
+                if bits.from > 0 {
+                    steps.iter_mut().for_each(|step| *step = step.wrapping_sub(32));
+                }
+            }
+            Self::ByteSteps => steps[..bytes.len()].copy_from_slice(bytes),
+            Self::ByteOffsetSteps => offset_steps[..bytes.len()].copy_from_slice(bytes),
+            Self::NibblePairs => {
+                for (group, byte) in bytes.iter().enumerate() {
+                    (steps[group], offset_steps[group]) = (byte & 15, byte >> 4);
+                }
+            }
+            Self::SixBitPairs => {
+                for (kind, steps) in [steps, offset_steps].into_iter().enumerate() {
+                    for group in 0..4 {
+                        let (first, nibble) = (bytes[4 * kind + group], bytes[8 + group] >> (4 * kind) & 15);
+                        (steps[group], steps[4 + group]) = (first & 63, first >> 6 << 4 | nibble);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn write(self, unit: &Unit, bytes: &mut [u8]) {
+        let [steps, offset_steps] = [&unit.steps, &unit.offset_steps].map(bytemuck::bytes_of);
+        match self {
+            Self::Factor => bytes.copy_from_slice(&unit.factor.to_le_bytes()),
+            Self::OffsetFactor => bytes.copy_from_slice(&unit.offset_factor.to_le_bytes()),
+            Self::NegatedOffsetFactor => bytes.copy_from_slice(&(-unit.offset_factor).to_le_bytes()),
+            Self::Quants(bits) => bits.write(&unit.quants, bytes),
+            Self::Steps(bits) => bits.write(&unit.steps.map(|step| step.wrapping_add(32) as u8), bytes),
+            Self::ByteSteps => bytes.copy_from_slice(&steps[..bytes.len()]),
+            Self::ByteOffsetSteps => bytes.copy_from_slice(&offset_steps[..bytes.len()]),
+            Self::NibblePairs => {
+                for (group, byte) in bytes.iter_mut().enumerate() {
+                    *byte = steps[group] | offset_steps[group] << 4;
+                }
+            }
+            Self::SixBitPairs => {
+                for group in 0..4 {
+                    bytes[group] = steps[group] | steps[4 + group] >> 4 << 6;
+                    bytes[4 + group] = offset_steps[group] | offset_steps[4 + group] >> 4 << 6;
+                    bytes[8 + group] = steps[4 + group] & 15 | offset_steps[4 + group] << 4;
+                }
+            }
+        }
+    }
+}

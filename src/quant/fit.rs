@@ -1,0 +1,190 @@
+//! Choosing the scales, offsets and quants that stand for some floats.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{BLOCK, Layout, Unit};
+
+/// Adding this to a small float rounds it to a whole number, in operations that vectorise on any CPU.
+const ROUNDER: f32 = 12_582_912.0;
+
+/// Sums are kept in this many lanes, so that they vectorise.
+const LANES: usize = 8;
+
+impl Layout {
+    /// Quantises a whole unit of values, of which nothing else is known.
+    #[inline(always)]
+    pub(super) fn quantize(self, values: &[f32], unit: &mut Unit) {
+        match values.first_chunk() {
+            Some(block) if !self.has_steps() && self.table().is_none() => self.span(block, unit),
+            _ => {
+                // Errors in large weights tend to cost more.
+                let spread = (values.iter().map(|value| value * value).sum::<f32>() / values.len() as f32).sqrt();
+                let importance: [f32; super::WIDE_UNIT] = from_fn(|i| spread + values.get(i).map_or(0.0, |x| x.abs()));
+                self.fit(values, &importance, unit);
+            }
+        }
+    }
+
+    /// Spans a block's range with the levels, as GGUF's reference does, bit for bit.
+    #[inline(always)]
+    fn span(self, values: &[f32; BLOCK], unit: &mut Unit) {
+        let (quants, top) = (&mut unit.quants[..BLOCK], self.top());
+        let (scale, least) = match (self.bits, self.has_offset) {
+            (8, _) => (largest_magnitude(values) / 127.0, 0.0),
+            // The extreme value maps to the end of the range that has no opposite.
+            (_, false) => (extreme(values) / -f32::from(self.zero()), 0.0),
+            (_, true) => {
+                let [least, most] = bounds(values);
+                ((most - least) / top, least)
+            }
+        };
+        (unit.factor, unit.offset_factor) = (f16::from_f32(scale), f16::from_f32(least));
+        let (inverse, middle) = (reciprocal(scale), f32::from(self.zero()) + 0.5);
+        for (quant, value) in quants.iter_mut().zip(values) {
+            *quant = match self.bits {
+                8 => round_away(value * inverse) ^ 0x80,
+                _ => (((value - least) * inverse + middle) as u8).min(top as u8),
+            };
+        }
+    }
+
+    /// Searches for the grids with the least squared error, weighted by `importance`, and rounds the values to them.
+    pub fn fit(self, values: &[f32], importance: &[f32], unit: &mut Unit) {
+        let (len, mut grids) = (self.group_len(), [[0.0; 2]; 16]);
+        for (grid, (values, importance)) in grids.iter_mut().zip(values.chunks(len).zip(importance.chunks(len))) {
+            *grid = self.search(values, importance);
+        }
+        if self.has_steps() {
+            // Steps are unsigned where there are offsets. Otherwise the extreme takes the end without an opposite.
+            let half = (1 << (self.step_bits - 1)) as f32;
+            let (end, range) = if self.has_offset {
+                (2.0 * half - 1.0, [0.0, 2.0 * half - 1.0])
+            } else {
+                (-half, [-half, half - 1.0])
+            };
+            let kinds = [(&mut unit.factor, &mut unit.steps), (&mut unit.offset_factor, &mut unit.offset_steps)];
+            for (kind, (factor, steps)) in kinds.into_iter().enumerate() {
+                let sizes = grids.map(|grid| grid[kind]);
+                *factor = f16::from_f32(extreme(&sizes) / end);
+                let inverse = reciprocal(factor.to_f32());
+                *steps = sizes.map(|size| (size * inverse).round().clamp(range[0], range[1]) as i8);
+            }
+        } else {
+            [unit.factor, unit.offset_factor] = grids[0].map(f16::from_f32);
+        }
+        for (group, values) in values.chunks(len).enumerate() {
+            let [scale, offset] = unit.grid(self, group);
+            let inverse = reciprocal(scale);
+            for (quant, value) in unit.quants[group * len..].iter_mut().zip(values) {
+                *quant = self.nearest((value - offset) * inverse);
+            }
+        }
+    }
+
+    /// The quant whose level is nearest.
+    #[inline(always)]
+    pub fn nearest(self, level: f32) -> u8 {
+        match self.table() {
+            Some(table) => {
+                let is_past = |pair: &[i8]| u8::from(2.0 * level > f32::from(pair[0]) + f32::from(pair[1]));
+                table.windows(2).map(is_past).sum()
+            }
+            None => (self.nearest_even(level) + f32::from(self.zero()) + ROUNDER).to_bits() as u8,
+        }
+    }
+
+    #[inline(always)]
+    fn nearest_even(self, level: f32) -> f32 {
+        let (least, most) = (-f32::from(self.zero()), self.top() - f32::from(self.zero()));
+        // In this form a NaN gives the least level.
+        let above = if level > least { level } else { least };
+        (if above < most { above } else { most }) + ROUNDER - ROUNDER
+    }
+
+    #[inline(always)]
+    fn top(self) -> f32 {
+        ((1 << self.bits) - 1) as f32
+    }
+
+    /// One group's scale and offset. Each trial rounds with a slightly other scale, and then solves for the best grid
+    /// for those levels.
+    fn search(self, values: &[f32], importance: &[f32]) -> [f32; 2] {
+        let (origin, span, reach) = match self.has_offset {
+            true => {
+                let [least, most] = bounds(values);
+                let least = if self.has_steps() { least.min(0.0) } else { least };
+                (least, most - least, self.top())
+            }
+            false => (0.0, extreme(values), self.level(0)),
+        };
+        let one_level = (self.level(1) - self.level(0)).copysign(reach);
+        let (mut best, mut best_gain) = ([span / reach, origin], f32::NEG_INFINITY);
+        for trial in -8..=12 {
+            let inverse = (reach + 0.1 * trial as f32 * one_level) * reciprocal(span);
+            let [w, wx, wl, wll, wxl] = match self.table() {
+                None => sums(values, importance, |value| self.nearest_even((value - origin) * inverse)),
+                Some(_) => sums(values, importance, |value| self.level(self.nearest(value * inverse))),
+            };
+            let determinant = w * wll - wl * wl;
+            let with_offset = [(w * wxl - wx * wl) / determinant, (wll * wx - wl * wxl) / determinant];
+            let grid = match self.has_offset && (!self.has_steps() || with_offset[1] <= 0.0) {
+                true => with_offset,
+                false => [wxl / wll, 0.0],
+            };
+            // By how much the error is less than that of all zeros. A NaN never wins.
+            let gain = grid[0] * wxl + grid[1] * wx;
+            if gain > best_gain && gain.is_finite() && (!self.has_offset || grid[0] >= 0.0) {
+                (best, best_gain) = (grid, gain);
+            }
+        }
+        best
+    }
+}
+
+/// Σw, Σwx, Σwl, Σwl² and Σwxl, for weights w, values x and their levels l.
+#[inline(always)]
+fn sums(values: &[f32], importance: &[f32], level: impl Fn(f32) -> f32) -> [f32; 5] {
+    let mut sums = [[0.0; LANES]; 5];
+    for (values, importance) in values.as_chunks::<LANES>().0.iter().zip(importance.as_chunks::<LANES>().0) {
+        for lane in 0..LANES {
+            let (w, x, l) = (importance[lane], values[lane], level(values[lane]));
+            for (sums, term) in sums.iter_mut().zip([w, w * x, w * l, w * l * l, w * x * l]) {
+                sums[lane] += term;
+            }
+        }
+    }
+    sums.map(|lanes| lanes.iter().sum())
+}
+
+/// Magnitudes order as their bits do, and an integer maximum vectorises where a float one doesn't.
+#[inline(always)]
+fn largest_magnitude(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits() as i32)) as u32)
+}
+
+/// The first value of the largest magnitude.
+#[inline(always)]
+fn extreme(values: &[f32]) -> f32 {
+    let magnitude = largest_magnitude(values);
+    *values.iter().find(|value| value.abs() == magnitude).unwrap_or(&magnitude)
+}
+
+fn bounds(values: &[f32]) -> [f32; 2] {
+    values.iter().fold([f32::MAX, f32::MIN], |[least, most], &value| [least.min(value), most.max(value)])
+}
+
+#[inline(always)]
+pub fn reciprocal(scale: f32) -> f32 {
+    if scale == 0.0 { 0.0 } else { 1.0 / scale }
+}
+
+/// `f32::round` for |value| < 128, as a byte.
+#[inline(always)]
+fn round_away(value: f32) -> u8 {
+    // The rounder sends ties to even, so move them outwards.
+    let nearest = value + ROUNDER - ROUNDER;
+    let away = if (value - nearest).abs() == 0.5 { value + 0.5f32.copysign(value) } else { nearest };
+    (away + ROUNDER).to_bits() as u8
+}

@@ -1,0 +1,84 @@
+//! Block types against the `gguf` package (`tests/reference/blocks.py`), and the quantisers against their bounds.
+
+use serde_json::Value;
+
+use super::*;
+
+fn gold() -> Value {
+    serde_json::from_str(include_str!("../../tests/data/blocks.json")).unwrap()
+}
+
+fn list<T: serde::de::DeserializeOwned>(json: &Value) -> Vec<T> {
+    serde_json::from_value(json.clone()).unwrap()
+}
+
+#[test]
+fn every_file_type_decodes_as_the_gguf_package_does() {
+    let gold = gold();
+    for kind in FileType::ALL {
+        let case = &gold["decoding"][kind.name()];
+        let (bytes, expected): (Vec<u8>, Vec<f32>) = (list(&case["bytes"]), list(&case["decoded"]));
+        assert_eq!(case["id"], kind.id());
+        assert_eq!(bytes.len(), kind.row_bytes(expected.len()));
+        let (mut direct, mut by_layout) = (vec![0.0; expected.len()], vec![0.0; expected.len()]);
+        kind.decode(&bytes, &mut direct);
+        let (mut held, mut again) = (vec![0; kind.format().row_bytes(expected.len())], vec![0; bytes.len()]);
+        kind.import(&bytes, &mut held);
+        kind.format().decode(&held, &mut by_layout);
+        kind.export(&held, &mut again);
+        assert!(direct == expected && by_layout == expected && again == bytes, "{}", kind.name());
+    }
+}
+
+#[test]
+fn simple_blocks_encode_as_the_gguf_package_does() {
+    let gold = gold();
+    let values: Vec<f32> = list(&gold["values"]);
+    for (name, expected) in gold["encoding"].as_object().unwrap() {
+        let kind = FileType::ALL.into_iter().find(|kind| kind.name() == name).unwrap();
+        let mut held = vec![0; kind.format().row_bytes(values.len())];
+        let mut bytes = vec![0; kind.row_bytes(values.len())];
+        kind.format().encode(&values, &mut held);
+        kind.export(&held, &mut bytes);
+        assert_eq!(bytes, list::<u8>(expected), "{name}");
+    }
+}
+
+#[test]
+fn each_quantiser_is_about_as_good_as_its_bits_allow() {
+    let values: Vec<f32> = list(&gold()["normal"]);
+    for layout in Layout::ALL {
+        let format = Format::Blocks(layout);
+        let (mut held, mut decoded) = (vec![0; format.row_bytes(values.len())], vec![0.0; values.len()]);
+        format.encode(&values, &mut held);
+        if let Some(kind) = FileType::holding(format) {
+            // Steps must fit the bits that a file has for them.
+            let mut bytes = vec![0; kind.row_bytes(values.len())];
+            kind.export(&held, &mut bytes);
+            kind.import(&bytes, &mut held);
+        }
+        format.decode(&held, &mut decoded);
+        let squares: f32 = values.iter().zip(&decoded).map(|(value, decoded)| (value - decoded).powi(2)).sum();
+        // Even levels over ±2.8 standard deviations err by 5.6 / 2^bits / √12.
+        let (error, bound) = ((squares / values.len() as f32).sqrt(), 1.62 / (1 << layout.bits) as f32);
+        assert!(error < bound && error > bound / 2.0, "{layout:?}: {error} against {bound}");
+        for constant in [0.0, 0.37, -0.37] {
+            format.encode(&vec![constant; values.len()], &mut held);
+            format.decode(&held, &mut decoded);
+            assert!(decoded.iter().all(|value| (value - constant).abs() < 1e-3), "{layout:?} on {constant}");
+        }
+    }
+}
+
+#[test]
+fn float_formats_keep_small_integers_at_any_length() {
+    for len in [1, 31, 33, 300] {
+        let values: Vec<f32> = (0..len).map(|index| index as f32 - 150.0).collect();
+        for format in [Format::F32, Format::F16, Format::Bf16] {
+            let (mut bytes, mut decoded) = (vec![0; format.row_bytes(len)], vec![0.0; len]);
+            Format::F32.convert(bytemuck::cast_slice(&values), len, format, &mut bytes);
+            format.decode(&bytes, &mut decoded);
+            assert_eq!(decoded, values);
+        }
+    }
+}
