@@ -1,14 +1,109 @@
 //! A GGUF file, presented as the Hugging Face folder that it was made from.
 
-use super::Folder;
+pub mod families;
+mod header;
+mod metadata;
+mod reader;
+#[cfg(test)]
+mod tests;
+pub mod tokenizer;
+mod value;
+mod writer;
+
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+pub use metadata::Metadata;
+pub use value::{Decode, Value};
+pub use writer::FileLayout;
+
+use super::{Blob, Checkpoint, Files, Folder, Shelf};
 use crate::error::{Result, bail};
 
+pub const ARCHITECTURE: &str = "general.architecture";
+
+const MAGIC: &[u8; 4] = b"GGUF";
+const ALIGNMENT: &str = "general.alignment";
+const DEFAULT_ALIGNMENT: u64 = 32;
+
+const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+
 /// The model in a folder that has these files and no config.json, if it is a GGUF.
-pub fn find(_folder: &Folder, _names: &[String]) -> Result<Option<Folder>> {
-    Ok(None)
+pub fn find(folder: &Folder, names: &[String]) -> Result<Option<Folder>> {
+    match reader::models(names)[..] {
+        [] => Ok(None),
+        [name] => open(folder, name).map(Some),
+        ref several => bail!(
+            InvalidArgument,
+            "{} holds several GGUF models: pass the path of one of {}",
+            folder.root().display(),
+            several.join(", ")
+        ),
+    }
 }
 
 /// The model whose file, or one of whose parts, is `name` in `folder`.
 pub fn open(folder: &Folder, name: &str) -> Result<Folder> {
-    bail!(Unsupported, "{} is not a model folder: pass a folder with safetensors weights", folder.path(name)?.display())
+    let (metadata, shelf) = reader::read(folder, name)?;
+    Ok(Folder::within(Arc::new(Gguf { metadata, shelf: Arc::new(shelf) }), folder.path(name)?))
+}
+
+struct Gguf {
+    metadata: Metadata,
+    shelf: Arc<Shelf>,
+}
+
+impl Gguf {
+    fn text(&self, name: &str) -> Result<Option<String>> {
+        let metadata = &self.metadata;
+        match name {
+            TOKENIZER | TOKENIZER_CONFIG if !self.has_tokenizer() => Ok(None),
+            TOKENIZER => tokenizer::tokenizer_json(metadata).map(Some),
+            TOKENIZER_CONFIG => tokenizer::tokenizer_config(metadata).map(Some),
+            "config.json" => self.family_file(name)?.map(|config| self.with_end_tokens(&config)).transpose(),
+            _ => self.family_file(name),
+        }
+    }
+
+    /// Without one that we can run, the model still serves token-level calls.
+    fn has_tokenizer(&self) -> bool {
+        tokenizer::check(&self.metadata).err().is_none_or(|error| error.status() != crate::Status::Unsupported)
+    }
+
+    fn family_file(&self, name: &str) -> Result<Option<String>> {
+        families::file(&self.metadata, &self.shelf, name)
+    }
+
+    /// They don't go in generation_config.json, which would ask for greedy sampling just by being there.
+    fn with_end_tokens(&self, config: &str) -> Result<String> {
+        let mut config: serde_json::Value = serde_json::from_str(config).expect("a family writes JSON");
+        config["eos_token_id"] = tokenizer::end_tokens(&self.metadata)?.into();
+        Ok(config.to_string())
+    }
+}
+
+impl Files for Gguf {
+    fn has(&self, path: &Path) -> bool {
+        match plain_name(path).as_str() {
+            TOKENIZER | TOKENIZER_CONFIG => self.has_tokenizer(),
+            // A file that can't be made exists, so that reading it tells why.
+            name => !matches!(self.family_file(name), Ok(None)),
+        }
+    }
+
+    fn open(&self, path: &Path) -> Result<Option<Blob>> {
+        Ok(self.text(&plain_name(path))?.map(|text| text.into_bytes().into()))
+    }
+
+    fn checkpoint(&self) -> Option<Result<Checkpoint>> {
+        let catalog = families::catalog(&self.metadata, self.shelf.clone());
+        Some(catalog.map(|catalog| Checkpoint::new(self.shelf.clone(), catalog)))
+    }
+}
+
+/// With `/` between its parts on every platform.
+fn plain_name(path: &Path) -> String {
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    parts.map(|part| part.as_os_str().to_string_lossy()).collect::<Vec<_>>().join("/")
 }

@@ -1,0 +1,76 @@
+//! Between a GGUF file's `tokenizer.*` keys and Hugging Face's tokenizer files, in both directions.
+//!
+//! Where the keys leave a choice, the model's original tokenizer is followed rather than llama.cpp.
+
+mod charsmap;
+mod export;
+mod import;
+mod keys;
+mod merges;
+mod recognise;
+mod scheme;
+mod splitter;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
+
+pub use export::export;
+pub use import::{tokenizer_config, tokenizer_json};
+
+use super::Metadata;
+use crate::error::{Result, ensure};
+use scheme::Scheme;
+use vocabulary::{Kind, Vocabulary};
+
+/// Spellings that end a turn in any model that has them. Many files name only one of their end tokens.
+const ENDS: [&str; 9] = [
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "<｜end▁of▁sentence｜>",
+];
+
+/// These end a turn only as control tokens: Qwen and Gemma have `</s>` as a piece of HTML.
+const ENDS_IF_CONTROL: [&str; 6] = ["</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]", "<|eot|>"];
+
+/// Fails with the reason if the file has no tokenizer that we can run.
+pub fn check(metadata: &Metadata) -> Result<()> {
+    if metadata.has(keys::WHOLE) {
+        return Ok(());
+    }
+    ensure!(
+        !matches!(metadata.get(keys::MODEL)?, None | Some("none" | "no_vocab")),
+        Unsupported,
+        "{} holds no tokenizer: pass tokens rather than text, or convert the model again with its tokenizer",
+        metadata.origin()
+    );
+    Scheme::read(metadata).map(drop)
+}
+
+/// The tokens that end a reply, the file's EOS first.
+pub fn end_tokens(metadata: &Metadata) -> Result<Vec<u32>> {
+    let vocabulary = metadata.has(keys::TOKENS).then(|| Vocabulary::stored(metadata)).transpose()?;
+    let count = vocabulary.as_ref().map_or(i32::MAX as usize, |vocabulary| vocabulary.tokens.len());
+    let named = [keys::EOS, keys::EOT, keys::EOM].into_iter().filter_map(|key| token_id(metadata, key, count));
+    let spelled = vocabulary.iter().flat_map(Vocabulary::iter).filter_map(|(id, token, kind)| {
+        (ENDS.contains(&token) || (kind == Kind::Control && ENDS_IF_CONTROL.contains(&token))).then_some(id)
+    });
+    let mut ends = Vec::new();
+    // A damaged file could repeat a spelling without end.
+    for id in named.chain(spelled.take(ENDS.len() + ENDS_IF_CONTROL.len())) {
+        if !ends.contains(&id) {
+            ends.push(id);
+        }
+    }
+    Ok(ends)
+}
+
+/// Converters write −1 or a number past the vocabulary for a token that the model lacks.
+fn token_id(metadata: &Metadata, key: &str, count: usize) -> Option<u32> {
+    metadata.value(key)?.to().filter(|&id| (id as usize) < count)
+}
