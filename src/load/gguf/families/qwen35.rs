@@ -1,0 +1,156 @@
+//! Qwen3.5. A folder groups the value heads by their key head, and a file deals them out to the key heads in turn.
+
+use serde_json::json;
+
+use super::decoder::{self, Decoder, FEED_FORWARD, ROOTS};
+use super::layout::{Layout, Swap, Values};
+use super::reader::Reader;
+use super::rope::{self, Kind};
+use super::writer::Writer;
+use super::{Architecture, Sizes, layer_types, qwen};
+use crate::error::Result;
+use crate::load::Config;
+
+const LINEAR: &str = "linear_attention";
+const RECURRENT: &str = "attention.recurrent_layers";
+const INTERVAL: &str = "full_attention_interval";
+const SHARED: Sizes = &[("expert_shared_feed_forward_length", "shared_expert_intermediate_size")];
+const DELTA_NET: Sizes = &[
+    ("ssm.conv_kernel", "linear_conv_kernel_dim"),
+    ("ssm.state_size", "linear_key_head_dim"),
+    ("ssm.group_count", "linear_num_key_heads"),
+    ("ssm.time_step_rank", "linear_num_value_heads"),
+];
+
+pub const DENSE: Architecture = Architecture {
+    name: "qwen35",
+    model_types: &["qwen3_5_text", "qwen3_5"],
+    roots: ROOTS,
+    read: |file| {
+        read(file)?;
+        file.sizes(FEED_FORWARD)
+    },
+    write: |file| {
+        write(file)?;
+        file.sizes(FEED_FORWARD)
+    },
+    layout: |config, layout| {
+        let inner = config.size("intermediate_size")?;
+        layers(config, layout, |decoder, layout| {
+            decoder.feed_forward(layout, "", "mlp", inner);
+            Ok(())
+        })
+    },
+};
+
+pub const SPARSE: Architecture = Architecture {
+    name: "qwen35moe",
+    model_types: &["qwen3_5_moe_text", "qwen3_5_moe"],
+    roots: ROOTS,
+    read: |file| {
+        read(file)?;
+        qwen::read_experts(file)?;
+        file.sizes(SHARED)
+    },
+    write: |file| {
+        file.defaults(json!({
+            "num_key_value_heads": 2, "moe_intermediate_size": 512, "num_experts": 256, "num_experts_per_tok": 8,
+            "shared_expert_intermediate_size": 512,
+        }));
+        write(file)?;
+        qwen::write_experts(file)?;
+        file.sizes(SHARED)
+    },
+    layout: |config, layout| {
+        let shared = config.size("shared_expert_intermediate_size")?;
+        layers(config, layout, |decoder, layout| {
+            layout.weight("ffn_gate_inp_shexp", "mlp.shared_expert_gate", &[1, decoder.hidden]);
+            decoder.feed_forward(layout, "_shexp", "mlp.shared_expert", shared);
+            decoder.experts(config, layout)
+        })
+    },
+};
+
+fn read(file: &mut Reader<'_>) -> Result<()> {
+    decoder::read(file, Kind::Partial)?;
+    decoder::refuse_window(file)?;
+    file.sizes(DELTA_NET)?;
+    let (width, heads) = (file.size("ssm.inner_size")?, file.size("ssm.time_step_rank")?);
+    if !width.is_multiple_of(heads) {
+        return Err(file.invalid("ssm.time_step_rank", "must divide `ssm.inner_size`"));
+    }
+    let (layers, interval) = (file.layers()?, file.optional_size(INTERVAL)?.unwrap_or(4));
+    let by_interval = || (1..=layers).map(|number| !number.is_multiple_of(interval)).collect();
+    let recurrent = file.layer_flags(RECURRENT)?.unwrap_or_else(by_interval);
+    file.set("layer_types", layer_types(LINEAR, &recurrent));
+    file.set("linear_value_head_dim", width / heads);
+    file.set("attention_bias", decoder::has_attention_bias(file));
+    Ok(())
+}
+
+fn write(file: &mut Writer) -> Result<()> {
+    file.defaults(json!({
+        "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32_768, "partial_rotary_factor": 0.25,
+        "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+        "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+    }));
+    file.require("attention_bias", &[false.into()])?;
+    decoder::write(file, Kind::Partial)?;
+    file.sizes(DELTA_NET)?;
+    let width = file.config.count("linear_num_value_heads")? * file.config.count("linear_value_head_dim")?;
+    file.set("ssm.inner_size", width);
+    let interval = file.config.size_or(INTERVAL, 4)?;
+    let recurrent = file.layers_of(LINEAR, |index| !(index + 1).is_multiple_of(interval))?;
+    file.set(INTERVAL, interval);
+    file.set(RECURRENT, recurrent);
+
+    let sections = rope::section(&file.config)?.map(|section| section.get("mrope_section")).transpose()?.flatten();
+    let mut sections: Vec<i32> = sections.unwrap_or_else(|| vec![11, 11, 10]);
+    sections.resize(4, 0);
+    file.set("rope.dimension_sections", sections);
+    Ok(())
+}
+
+fn layers(config: &Config, layout: &mut Layout, feed: impl Fn(&Decoder, &mut Layout) -> Result<()>) -> Result<()> {
+    let gains = Values::Gain { scale: 1.0 };
+    let decoder = Decoder { gains, has_output_gate: true, ..Decoder::with_attention_bias(config)? };
+    let types: Vec<String> = config.require("layer_types")?;
+    decoder.frame(config, layout, |layout, index| {
+        if types[index] == LINEAR {
+            delta_net(config, layout, decoder.hidden)?;
+        } else {
+            decoder.attention(layout);
+            decoder.head_norms(layout);
+        }
+        decoder.norm(layout, "post_attention_norm", "post_attention_layernorm");
+        feed(&decoder, layout)
+    })
+}
+
+fn delta_net(config: &Config, layout: &mut Layout, hidden: usize) -> Result<()> {
+    let (key_heads, heads) = (config.count("linear_num_key_heads")?, config.count("linear_num_value_heads")?);
+    let (key_dim, dim) = (config.count("linear_key_head_dim")?, config.count("linear_value_head_dim")?);
+    if !heads.is_multiple_of(key_heads) {
+        return Err(config.invalid("linear_num_key_heads", "must divide `linear_num_value_heads`"));
+    }
+    let (keys, values) = (2 * key_heads * key_dim, heads * dim);
+    let is_grouped = 1 < key_heads && key_heads < heads;
+    let dealt = |start, unit| is_grouped.then_some(Swap { start, outer: key_heads, inner: heads / key_heads, unit });
+
+    layout.joinable("attn_qkv_gate", |layout| {
+        layout.matrix("attn_qkv", "linear_attn.in_proj_qkv", &[keys + values, hidden]).rows = dealt(keys, dim);
+        layout.matrix("attn_gate", "linear_attn.in_proj_z", &[values, hidden]).rows = dealt(0, dim);
+    });
+    layout.joinable("ssm_beta_alpha", |layout| {
+        layout.matrix("ssm_beta", "linear_attn.in_proj_b", &[heads, hidden]).rows = dealt(0, 1);
+        layout.matrix("ssm_alpha", "linear_attn.in_proj_a", &[heads, hidden]).rows = dealt(0, 1);
+    });
+    let taps = config.count("linear_conv_kernel_dim")?;
+    layout.filter("ssm_conv1d", "linear_attn.conv1d", keys + values, taps).rows = dealt(keys, dim);
+    layout.tensor("ssm_dt.bias", "linear_attn.dt_bias", &[heads]).rows = dealt(0, 1);
+    let decay = layout.tensor("ssm_a", "linear_attn.A_log", &[heads]);
+    (decay.rows, decay.values) = (dealt(0, 1), Values::Decay);
+    layout.weight("ssm_norm", "linear_attn.norm", &[dim]);
+    layout.matrix("ssm_out", "linear_attn.out_proj", &[hidden, values]).columns = dealt(0, dim);
+    Ok(())
+}
