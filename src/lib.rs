@@ -38,7 +38,7 @@ mod threads;
 
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{
-    Embeddings, FinishReason, Job, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary, Token,
+    Embeddings, FinishReason, Job, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary, Token,
     plan,
 };
 pub use error::{Error, Result, Status};

@@ -1,19 +1,12 @@
 // What both product kernels share: the norm before the product, and the epilogue after it.
 //
-// rows_plain.wgsl or rows_experts.wgsl says which rows a workgroup takes.
+// One of rows_*.wgsl says which rows a workgroup takes.
 //
 // Constants:
 //   COLS, FEATURES                the columns and rows of the matrix, or of one expert
 //   FIRST_FEATURE, GROUPS         the rows of it that the bound piece holds, in groups of four
 //   OUTPUT_STRIDE, FIRST_OUTPUT   where the results lie in the output
-//   RMS_NORM, EPSILON, ACTIVATION, CAP, GATED, ACCUMULATE
-
-const IDENTITY = 0u;
-const SILU = 1u;
-const GELU = 2u;
-const GELU_TANH = 3u;
-const RELU = 4u;
-const TANH = 5u;
+//   RMS_NORM, EPSILON, ACCUMULATE, and those of epilogue.wgsl
 
 // A quad is four columns.
 const QUADS = (COLS + 31u) / 32u * 8u;
@@ -33,29 +26,6 @@ fn with_gain(values: vec4<f32>, quad: u32) -> vec4<f32> {
         return values * gain[quad];
     }
     return values;
-}
-
-fn activate(x: f32) -> f32 {
-    switch ACTIVATION {
-        case SILU: {
-            return silu(x);
-        }
-        case GELU: {
-            return gelu(x);
-        }
-        case GELU_TANH: {
-            return gelu_tanh(x);
-        }
-        case RELU: {
-            return max(x, 0.0);
-        }
-        case TANH: {
-            return CAP * (2.0 * sigmoid(2.0 * x / CAP) - 1.0);
-        }
-        default: {
-            return x;
-        }
-    }
 }
 
 // Writes one group's results for one row of a share. `squares` is the sum of the squares of that row of the input.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use pool::Pool;
 
 use crate::error::Result;
-use crate::ir::{Batch, Graph, MatrixId, PageId, Part, PerStore, Store};
+use crate::ir::{Adapter, Batch, Graph, LowRank, MatrixId, PageId, Part, PerStore, Store};
 
 /// Matrices arrive in runs of a multiple of this many rows, but for their last.
 pub const ROW_GRAIN: usize = 32;
@@ -28,6 +28,9 @@ pub trait Device: Send + Sync {
 
     /// Allocates the weights and activations, and compiles what must be. This can take long.
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>>;
+
+    /// Likewise an adapter, for the steps of one executor of `graph`. It must not wait for a step.
+    fn create_adapter(&self, graph: &Graph, changes: &[LowRank]) -> Result<Adapter>;
 }
 
 /// In bytes.

@@ -64,7 +64,11 @@ impl Driver {
         }
         if let Some(mut flight) = self.flight.take() {
             match contain(|| flight.advance(slice)) {
-                Ok(Progress::Done) => self.spare_batch = Some(flight.batch),
+                Ok(Progress::Done) => {
+                    // Or it would keep adapters alive.
+                    flight.batch.reset(flight.batch.program);
+                    self.spare_batch = Some(flight.batch);
+                }
                 Ok(_) => self.flight = Some(flight),
                 Err(error) => flight.riders.iter().for_each(|(job, _)| job.fail(&error)),
             }

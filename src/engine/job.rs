@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::scheduler::Scheduler;
 use super::tasks::{Next, Task};
-use super::{Model, Snapshot, Summary, Token};
+use super::{Lora, Model, Snapshot, Summary, Token};
 use crate::backend::Slice;
 use crate::error::{Error, Result, contain, error};
 
@@ -43,6 +43,7 @@ pub(super) struct Output {
     pub tokens: VecDeque<Token>,
     pub floats: VecDeque<f32>,
     pub model: Option<Model>,
+    pub lora: Option<Lora>,
     pub snapshot: Option<Snapshot>,
     pub summary: Option<Summary>,
     pub progress: f32,
@@ -177,20 +178,23 @@ impl Job {
 
     /// The model of a load that has ended. It can be taken once.
     pub fn take_model(&self) -> Result<Model> {
-        let mut output = self.output();
-        output.result()?;
-        output
-            .model
-            .take()
-            .ok_or_else(|| error!(InvalidArgument, "the job has no model: it is not a load, or its model was taken"))
+        self.take("model", |output| output.model.take())
+    }
+
+    /// The adapter that a job has loaded. It can be taken once.
+    pub fn take_lora(&self) -> Result<Lora> {
+        self.take("adapter", |output| output.lora.take())
     }
 
     /// The snapshot that a job has read from a file. It can be taken once.
     pub fn take_snapshot(&self) -> Result<Snapshot> {
+        self.take("snapshot", |output| output.snapshot.take())
+    }
+
+    fn take<T>(&self, what: &str, take: impl FnOnce(&mut Output) -> Option<T>) -> Result<T> {
         let mut output = self.output();
         output.result()?;
-        let snapshot = output.snapshot.take();
-        snapshot.ok_or_else(|| error!(InvalidArgument, "the job has no snapshot: it read none, or that was taken"))
+        take(&mut output).ok_or_else(|| error!(InvalidArgument, "the job has no {what}: it loaded none, or that was taken"))
     }
 
     /// Holds the job where it is until [`Self::resume`]. Once this returns, it commits no more tokens.

@@ -44,10 +44,10 @@ impl Ledger {
     }
 
     /// Sessions may have to make way for the model, which [`Self::trim`] sees to.
-    pub fn admit(self: &Arc<Self>, footprint: Footprint) -> Result<Account> {
+    pub fn admit(self: &Arc<Self>, what: &str, footprint: Footprint) -> Result<Account> {
         let bytes = footprint.weights + footprint.activations;
         let fits = |fixed: u64| Some(fixed + bytes).filter(|&total| total <= self.limit);
-        self.fixed.fetch_update(Relaxed, Relaxed, fits).map_err(|_| self.refusal("the model", bytes))?;
+        self.fixed.fetch_update(Relaxed, Relaxed, fits).map_err(|_| self.refusal(what, bytes))?;
         self.used.fetch_add(bytes, Relaxed);
         Ok(Account { ledger: self.clone(), footprint, sizes: Mutex::default() })
     }

@@ -5,6 +5,7 @@ mod driver;
 mod embed;
 mod job;
 mod ledger;
+mod lora;
 mod model;
 mod plan;
 mod prompt;
@@ -20,6 +21,7 @@ mod transcript;
 
 pub use embed::Embeddings;
 pub use job::Job;
+pub use lora::Lora;
 pub use model::{Model, ModelInfo};
 pub use plan::{Memory, MemoryPlan, plan};
 pub use runtime::Runtime;

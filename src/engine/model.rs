@@ -7,15 +7,15 @@ use parking_lot::Mutex;
 
 use super::ledger::Account;
 use super::runtime::Shared;
-use super::state::SessionCore;
+use super::state::{SessionCore, SessionSettings};
 use super::tasks::{Lookup, WarmUp};
 use super::{Job, Session, Token};
-use crate::backend::Executor;
+use crate::backend::{Device, Executor};
 use crate::cache::Pools;
 use crate::error::{Error, Result, bail, ensure};
 use crate::ir::{Graph, PAGE_TOKENS, PerStore, ProgramId, Store};
 use crate::load::{EmbedderConfig, GenerationConfig};
-use crate::models::Outline;
+use crate::models::{MatrixSource, Outline};
 use crate::options::{Backend, JobOptions, SessionOptions, TokenizeOptions};
 use crate::sample::Vocabulary;
 use crate::text::{ChatTemplate, Tokenizer};
@@ -61,6 +61,9 @@ pub(super) struct LoadedModel {
     pub graph: Arc<Graph>,
     /// Of the weights as the files have them.
     pub fingerprint: u64,
+    /// What each matrix was made of, without the files, so that an adapter can find its modules.
+    pub sources: Vec<MatrixSource>,
+    pub device: Arc<dyn Device>,
     pub executor: Mutex<Box<dyn Executor>>,
     pub pools: Pools,
     pub account: Account,
@@ -82,14 +85,9 @@ impl Model {
 
     /// Starts an empty session.
     pub fn session(&self, options: &SessionOptions) -> Result<Session> {
-        let info = self.info();
-        ensure!(
-            info.is_decoder,
-            Unsupported,
-            "this {} model is an encoder, and has no sessions: embed or rerank with it",
-            info.architecture
-        );
-        Session::new(self.loaded.clone(), Default::default(), options, info.context, true)
+        self.loaded.check_sessions()?;
+        let defaults = SessionSettings { context: self.info().context, shares_prefixes: true, lora: None };
+        Session::new(self.loaded.clone(), Default::default(), options, &defaults)
     }
 
     /// Turns text into tokens.
@@ -145,6 +143,16 @@ impl Model {
 impl LoadedModel {
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_ref().map_err(Error::clone)
+    }
+
+    pub fn check_sessions(&self) -> Result<()> {
+        ensure!(
+            self.info.is_decoder,
+            Unsupported,
+            "this {} model is an encoder, and has no sessions: embed or rerank with it",
+            self.info.architecture
+        );
+        Ok(())
     }
 
     pub fn sessions(&self) -> Vec<Arc<SessionCore>> {

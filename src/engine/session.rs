@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::model::LoadedModel;
 use super::scheduler::Scheduler;
-use super::state::{Lease, SessionCore, State};
+use super::state::{Lease, SessionCore, SessionSettings, State};
 use super::tasks::Decode;
-use super::{Job, Token};
+use super::{Job, Lora, Token};
 use crate::cache::Outputs as OutputRows;
 use crate::error::{Result, bail, ensure, error};
-use crate::options::{DecodeOptions, Outputs, SessionOptions};
+use crate::options::{DecodeOptions, Handle, Outputs, SessionOptions};
 
 /// A sequence of tokens with its KV cache and chat transcript.
 ///
@@ -22,17 +22,27 @@ pub struct Session {
 impl Session {
     pub(super) fn new(
         model: Arc<LoadedModel>,
-        state: State,
+        mut state: State,
         options: &SessionOptions,
-        default_context: usize,
-        shares_by_default: bool,
+        defaults: &SessionSettings,
     ) -> Result<Self> {
         options.check()?;
-        let (context, most) = (options.context.map_or(default_context, |context| context as usize), model.info.context);
+        let (context, most) = (options.context.map_or(defaults.context, |context| context as usize), model.info.context);
         ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
-        let len = state.sequence.len();
-        let shares_prefixes = options.prefix_cache.unwrap_or(shares_by_default);
-        let session = Self { core: Arc::new(SessionCore::new(model, context, shares_prefixes, state)) };
+        let lora = match &options.lora {
+            Some(handle) => Handle::get::<Lora>(Some(handle), "lora")?,
+            None => defaults.lora.as_ref(),
+        };
+        let fits = lora.is_none_or(|lora| Arc::ptr_eq(&lora.0.model, &model));
+        ensure!(fits, WrongModel, "the adapter was loaded for another model: load it for this one too");
+        let [own, inherited] = [lora, defaults.lora.as_ref()].map(|lora| lora.map(|lora| lora.0.fingerprint));
+        if own != inherited {
+            state.sequence.evict();
+            state.sequence.outputs = None;
+        }
+        let (len, shares_prefixes) = (state.sequence.len(), options.prefix_cache.unwrap_or(defaults.shares_prefixes));
+        let settings = SessionSettings { context, shares_prefixes, lora: lora.cloned() };
+        let session = Self { core: Arc::new(SessionCore::new(model, settings, state)) };
         session.check_room(0, len)?;
         session.core.model.add_session(&session.core);
         Ok(session)
@@ -96,14 +106,10 @@ impl Session {
     }
 
     /// A new session with the same state, sharing its KV pages. Its options default to this session's.
+    ///
+    /// With another `lora` it has no logits yet, and its first job runs all its tokens again.
     pub fn fork(&self, options: &SessionOptions) -> Result<Self> {
-        Self::new(
-            self.core.model.clone(),
-            self.core.read(State::clone),
-            options,
-            self.core.context,
-            self.core.shares_prefixes,
-        )
+        Self::new(self.core.model.clone(), self.core.read(State::clone), options, &self.core.settings)
     }
 
     pub(crate) fn with_logits<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
@@ -127,7 +133,7 @@ impl Session {
     }
 
     pub(super) fn check_room(&self, held: usize, more: usize) -> Result<()> {
-        let context = self.core.context;
+        let context = self.core.settings.context;
         ensure!(
             more <= context - held,
             ContextFull,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Lora;
 use super::model::LoadedModel;
 use super::transcript::Transcript;
 use crate::cache::Sequence;
@@ -18,10 +19,15 @@ pub(super) struct State {
 
 pub(super) struct SessionCore {
     pub model: Arc<LoadedModel>,
+    pub settings: SessionSettings,
+    committed: Mutex<Committed>,
+}
+
+pub(super) struct SessionSettings {
     pub context: usize,
     /// It gives and takes the cache of common prefixes.
     pub shares_prefixes: bool,
-    committed: Mutex<Committed>,
+    pub lora: Option<Lora>,
 }
 
 struct Committed {
@@ -33,9 +39,14 @@ struct Committed {
 }
 
 impl SessionCore {
-    pub fn new(model: Arc<LoadedModel>, context: usize, shares_prefixes: bool, state: State) -> Self {
+    pub fn new(model: Arc<LoadedModel>, settings: SessionSettings, state: State) -> Self {
         let committed = Committed { state, draft: None, is_leased: false, last_used: model.runtime.ledger.tick() };
-        Self { model, context, shares_prefixes, committed: Mutex::new(committed) }
+        Self { model, settings, committed: Mutex::new(committed) }
+    }
+
+    /// The fingerprint of its adapter. Sessions with the same one work out the same cache.
+    pub fn adapter(&self) -> Option<u64> {
+        self.settings.lora.as_ref().map(|lora| lora.0.fingerprint)
     }
 
     /// Looks at the state as it was last committed. This works during a job.
@@ -91,7 +102,7 @@ impl Lease {
 
     /// Call only when no step is writing to the sequence.
     pub fn publish_draft(&self) {
-        if self.session.shares_prefixes {
+        if self.session.settings.shares_prefixes {
             self.session.committed.lock().draft = Some(self.state.sequence.clone());
         }
     }
@@ -99,10 +110,11 @@ impl Lease {
     /// Takes on as much as it can of the first `most` tokens' cache from the model's other sessions.
     pub fn share_prefix(&mut self, most: usize) {
         let sequence = &mut self.state.sequence;
-        if !self.session.shares_prefixes || !sequence.could_share(most) {
+        if !self.session.settings.shares_prefixes || !sequence.could_share(most) {
             return;
         }
-        for other in self.session.model.sessions().iter().filter(|other| other.shares_prefixes) {
+        let shares = |other: &&Arc<SessionCore>| other.settings.shares_prefixes && other.adapter() == self.session.adapter();
+        for other in self.session.model.sessions().iter().filter(shares) {
             let other = other.committed.lock();
             for other in other.draft.iter().chain([&other.state.sequence]) {
                 sequence.share_prefix(other, most);

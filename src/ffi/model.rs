@@ -8,9 +8,10 @@ use super::handles::Handle;
 use super::types::*;
 use crate::options::Backend;
 
-/// Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
+/// Loads a Hugging Face folder or a GGUF file. Its files must not change until this returns, and are not used
+/// afterwards.
 ///
-/// Options: `weights`, `precision`, `kv`, `guards`, `priority`.
+/// Options: `weights`, `precision`, `kv`, `guards`, `source`, `priority`.
 ///
 /// Ownership: release `*out` with il_model_release.
 /// Threading: blocks until it is done, and may do the work on this thread.

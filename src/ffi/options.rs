@@ -7,24 +7,37 @@ use parking_lot::Mutex;
 
 use super::arguments::{self, Out};
 use super::boundary::boundary;
-use super::handles::{Handle, NO_OWNER};
+use super::handles::{self, Handle, NO_OWNER};
 use super::types::*;
 use crate::error::{Result, bail};
 use crate::options::{OptionSet, Value};
 
-pub type Settings = Mutex<BTreeMap<String, Value>>;
+pub type Settings = Mutex<BTreeMap<String, Setting>>;
+
+pub enum Setting {
+    Value(Value),
+    /// Kept as its id, so that options keep no object alive.
+    Handle(u64),
+}
 
 impl il_options {
     pub(super) fn read<T: OptionSet>(&self) -> Result<T> {
         let mut options = T::default();
         if self.id != 0 {
-            self.get()?.lock().iter().try_for_each(|(key, value)| options.set(key, value))?;
+            self.get()?.lock().iter().try_for_each(|(key, setting)| match setting {
+                Setting::Value(value) => options.set(key, value),
+                Setting::Handle(id) => options.set(key, &Value::Handle(handles::as_option(*id, key)?)),
+            })?;
         }
         Ok(options)
     }
 
     unsafe fn set(&self, key: *const c_char, value: Value) -> Result<()> {
-        self.get()?.lock().insert(unsafe { arguments::c_text(key, "key") }?.into(), value);
+        unsafe { self.insert(key, Setting::Value(value)) }
+    }
+
+    unsafe fn insert(&self, key: *const c_char, setting: Setting) -> Result<()> {
+        self.get()?.lock().insert(unsafe { arguments::c_text(key, "key") }?.into(), setting);
         Ok(())
     }
 }
@@ -102,6 +115,20 @@ pub unsafe extern "C" fn il_options_set_json(
     unsafe { boundary(error, || options.set(key, Value::Json(arguments::text(json, n, "json")?.into()))) }
 }
 
+/// Sets an object, such as `lora` or `source`, by its handle's id. 0 is "none".
+///
+/// Threading: never blocks.
+/// Errors: only the common ones. The key and the handle are checked by the call that takes the options.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_options_set_handle(
+    options: il_options,
+    key: *const c_char,
+    id: u64,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || options.insert(key, Setting::Handle(id))) }
+}
+
 /// Appends a text to a list, such as `stop`.
 ///
 /// Threading: never blocks.
@@ -117,13 +144,13 @@ pub unsafe extern "C" fn il_options_add_text(
     unsafe {
         boundary(error, || {
             let (key, text) = (arguments::c_text(key, "key")?, arguments::text(text, n, "text")?.to_owned());
-            match options.get()?.lock().entry(key.into()).or_insert(Value::List(Vec::new())) {
-                Value::List(texts) => texts.push(text),
-                value => {
-                    let Value::Text(first) = value else {
+            match options.get()?.lock().entry(key.into()).or_insert(Setting::Value(Value::List(Vec::new()))) {
+                Setting::Value(Value::List(texts)) => texts.push(text),
+                setting => {
+                    let Setting::Value(Value::Text(first)) = setting else {
                         bail!(InvalidArgument, "option `{key}` is set, and not to a list")
                     };
-                    *value = Value::List(vec![std::mem::take(first), text]);
+                    *setting = Setting::Value(Value::List(vec![std::mem::take(first), text]));
                 }
             }
             Ok(())

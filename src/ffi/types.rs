@@ -117,6 +117,18 @@ pub struct il_snapshot {
     pub id: u64,
 }
 
+/// A set of named files that stands in for the file system.
+#[repr(C)]
+pub struct il_source {
+    pub id: u64,
+}
+
+/// A LoRA adapter for one model.
+#[repr(C)]
+pub struct il_lora {
+    pub id: u64,
+}
+
 /// Work that can outlast a frame.
 #[repr(C)]
 pub struct il_job {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Graph, Op, PAGE_TOKENS, PageId, PerStore, ProgramId, Rope, Rows, Store};
+use super::{Adapter, Graph, Op, PAGE_TOKENS, PageId, PerStore, ProgramId, Rope, Rows, Store};
 
 /// Stands in a list of tokens for a row that is given as an embedding.
 pub const EMBEDDED: i32 = -1;
@@ -22,6 +22,8 @@ pub struct Batch {
     pub copies: Vec<PageCopy>,
     /// For each output, the rows that it pools.
     pub outputs: Vec<Range<usize>>,
+    /// Those of the segments, each once.
+    pub adapters: Vec<Adapter>,
 }
 
 /// Consecutive tokens of one sequence.
@@ -39,6 +41,8 @@ pub struct Segment {
     pub is_long: bool,
     /// The position at which the second text of a pair begins.
     pub pair_start: Option<usize>,
+    /// An index into [`Batch::adapters`].
+    adapter: Option<usize>,
 }
 
 /// The page that holds the state before a segment, and another for the state after it.
@@ -85,6 +89,7 @@ impl Batch {
             pages: Vec::new(),
             copies: Vec::new(),
             outputs: Vec::new(),
+            adapters: Vec::new(),
         }
     }
 
@@ -97,6 +102,7 @@ impl Batch {
         self.pages.clear();
         self.copies.clear();
         self.outputs.clear();
+        self.adapters.clear();
     }
 
     /// Appends a segment that has no pages yet.
@@ -105,7 +111,7 @@ impl Batch {
         self.tokens.extend_from_slice(tokens);
         let (full_pages, window_pages) = (0..0, 0..0);
         let segment =
-            Segment { rows, position, full_pages, window_pages, state: None, is_long: false, pair_start: None };
+            Segment { rows, position, full_pages, window_pages, state: None, is_long: false, pair_start: None, adapter: None };
         self.segments.push(segment);
         self.segments.last_mut().expect("one was just pushed")
     }
@@ -116,6 +122,29 @@ impl Batch {
         self.pages.extend(pages);
         let table = if store == Store::Window { &mut segment.window_pages } else { &mut segment.full_pages };
         *table = start..self.pages.len();
+    }
+
+    /// Gives the last segment an adapter.
+    pub fn set_adapter(&mut self, adapter: &Adapter) {
+        let index = self.adapters.iter().position(|known| known == adapter).unwrap_or_else(|| {
+            self.adapters.push(adapter.clone());
+            self.adapters.len() - 1
+        });
+        self.segments.last_mut().expect("a segment was pushed").adapter = Some(index);
+    }
+
+    /// The runs among `rows` that have an adapter. An output has that of its first token.
+    pub fn adapted_rows(&self, kind: Rows, rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, &Adapter)> {
+        let adapter_of = move |row: usize| match kind {
+            Rows::Tokens => self.segment_of(row).adapter,
+            Rows::Outputs => self.segment_of(self.outputs[row].start).adapter,
+        };
+        let mut rest = if self.adapters.is_empty() { 0..0 } else { rows };
+        std::iter::from_fn(move || {
+            let (first, adapter) = rest.find_map(|row| Some((row, adapter_of(row)?)))?;
+            rest.start = rest.clone().find(|&row| adapter_of(row) != Some(adapter)).unwrap_or(rest.end);
+            Some((first..rest.start, &self.adapters[adapter]))
+        })
     }
 
     pub fn count(&self, rows: Rows) -> usize {

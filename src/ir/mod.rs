@@ -1,5 +1,6 @@
 //! A model as a few short, static programs, and the ragged batch that one step of a program runs on.
 
+mod adapter;
 mod batch;
 mod builder;
 mod id;
@@ -8,6 +9,7 @@ mod plan;
 mod rope;
 mod store;
 
+pub use adapter::{Adapter, LowRank};
 pub use batch::{Batch, EMBEDDED, PageCopy, Segment, StateMove};
 pub use builder::ProgramBuilder;
 pub use id::{CacheId, Id, MatrixId, ProgramId, RopeId, StateId, ValueId, VectorId};

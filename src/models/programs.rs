@@ -61,6 +61,7 @@ pub struct Outline {
     pub is_decoder: bool,
     /// A text can be run in several steps.
     pub is_causal: bool,
+    pub embeddings: MatrixId,
     pub vocab: usize,
     pub hidden: usize,
     pub layers: usize,
@@ -104,6 +105,7 @@ pub fn finish(net: &mut Net<'_>, body: Body, scope: &Scope<'_>, embedder: &Embed
     let mut outline = Outline {
         is_decoder: false,
         is_causal,
+        embeddings,
         vocab: table.rows,
         hidden: table.cols,
         layers: net.layer_ends.len(),

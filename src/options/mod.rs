@@ -183,6 +183,20 @@ option_set! {
         context: i64 = 1..=MAX_COUNT,
         /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
         prefix_cache: bool,
+        /// The [`Lora`](crate::Lora) that adapts the model for this session. Default: none.
+        lora: Handle,
+    }
+}
+
+option_set! {
+    /// Options of [`Model::load_lora`](crate::Model::load_lora).
+    LoraOptions {
+        /// Multiplies the adapter's effect. Default: 1.
+        scale: f64 = -100.0..=100.0,
+        /// The [`Source`](crate::Source) whose files the path names. Default: the file system.
+        source: Handle,
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
     }
 }
 

@@ -145,7 +145,7 @@ impl<S: Simd> CpuExecutor<S> {
             simd,
             pool: pool.clone(),
             graph: graph.clone(),
-            strips: Strips::new(graph)?,
+            strips: Strips::new(&graph.matrices)?,
             pages: Pages::new(graph),
             slots: Slots::new(graph)?,
             linear: LinearScratch::new(graph)?,
@@ -231,10 +231,9 @@ impl<S: Simd> CpuExecutor<S> {
                 if let Some(experts) = linear.experts.filter(|_| stages.is_at_start()) {
                     self.linear.group(experts.routing, &read(experts.routes)[..rows * experts.routing.routes_width()]);
                 }
-                let (scratch, input) = (&self.linear, read(input));
+                let (scratch, kind, input) = (&self.linear, graph[input].rows, read(input));
                 let output_stride = width / linear.choices();
-                LinearOp { simd, graph, strips, scratch, linear, input_rows: rows, input, output, output_stride }
-                    .run(&mut stages)
+                LinearOp { simd, graph, strips, scratch, linear, batch, kind, input, output, output_stride }.run(&mut stages)
             }
             Op::Attention { attention, qkv, .. } => {
                 if stages.is_at_start() {

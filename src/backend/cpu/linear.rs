@@ -5,12 +5,13 @@ use std::ops::Range;
 use super::blocks::{self, InputBlock};
 use super::experts::Groups;
 use super::isa::{LANES, Line, Simd};
+use super::low_rank::{Change, CpuAdapter};
 use super::math::{activate, load_some, normalize, store_some};
-use super::product::{self, Inputs, STREAM_AHEAD, Sums};
+use super::product::{Inputs, STREAM_AHEAD, Sums};
 use super::stages::{Paused, Stages, even_part};
 use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
-use crate::ir::{Epilogue, Graph, Linear, Matrix, Op, Routing};
+use crate::ir::{Batch, Rows, Epilogue, Graph, Linear, Matrix, Op, Routing};
 use crate::memory::{Arena, Shared};
 use crate::quant::{BLOCK, Layout};
 
@@ -107,7 +108,9 @@ pub struct LinearOp<'a, S> {
     pub strips: &'a Strips,
     pub scratch: &'a LinearScratch,
     pub linear: Linear,
-    pub input_rows: usize,
+    pub batch: &'a Batch,
+    /// Of the input's rows.
+    pub kind: Rows,
     pub input: &'a [f32],
     pub output: Shared<'a, f32>,
     /// From one row of results to the next.
@@ -118,12 +121,13 @@ pub struct LinearOp<'a, S> {
 impl<S: Simd> LinearOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
         let groups = self.linear.experts.map(|_| &self.scratch.groups);
-        let rows = groups.map_or(self.input_rows, |groups| groups.order.len());
+        let rows = groups.map_or(self.batch.count(self.kind), |groups| groups.order.len());
         stages.run_rows(rows, |rows, _| {
             self.simd.enter(
                 #[inline(always)]
-                || self.prepare(rows),
+                || self.prepare(rows.clone()),
             );
+            self.shrink(rows);
         })?;
 
         let (matrix, threads) = (self.matrix(), stages.threads());
@@ -179,6 +183,29 @@ impl<S: Simd> LinearOp<'_, S> {
         }
     }
 
+    /// The runs among `rows` whose adapters change this matrix.
+    fn changes(&self, rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, Change<'_>)> {
+        let runs = self.batch.adapted_rows(self.kind, if self.linear.experts.is_some() { 0..0 } else { rows });
+        runs.filter_map(|(rows, adapter)| Some((rows, adapter.held::<CpuAdapter>().change(self.linear.projection.matrix)?)))
+    }
+
+    /// The first half of the adapters' products, for rows that were just prepared.
+    fn shrink(&self, rows: Range<usize>) {
+        let matrix = self.matrix();
+        for (rows, change) in self.changes(rows) {
+            let inputs = match self.linear.norm {
+                None => Inputs { data: self.input, stride: matrix.cols }.skip(rows.start, 0),
+                Some(_) => {
+                    let stride = float_stride(matrix);
+                    // SAFETY: this tile owns these rows of the scratch.
+                    Inputs { data: unsafe { self.scratch.floats.part(rows.start * stride, rows.len() * stride) }, stride }
+                }
+            };
+            // SAFETY: and of the adapter.
+            unsafe { change.shrink(self.simd, inputs, rows) };
+        }
+    }
+
     #[inline(always)]
     fn multiply(&self, expert: usize, rows: Range<usize>, strips: Range<usize>) {
         let (simd, matrix, projection) = (self.simd, self.matrix(), self.linear.projection);
@@ -195,12 +222,15 @@ impl<S: Simd> LinearOp<'_, S> {
             let bias = projection.bias.map_or([0.0; STRIP], |bias| self.scratch.biases[bias.index()][strip]);
             let sums = sums.filled(rows.len(), bias);
             match (self.strips.strip(projection.matrix, first_strip + strip), self.graph.exact) {
-                (Strip::F32(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
-                (Strip::F16(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
-                (Strip::Bf16(strip), _) => product::add_floats(simd, strip, floats, sums, ahead),
                 (Strip::Blocks(layout, strip), false) => blocks::add_blocks(simd, layout, strip, blocks, sums, ahead),
                 (Strip::Blocks(layout, strip), true) => {
                     blocks::add_dequantized(simd, layout, strip, matrix.cols, floats, sums)
+                }
+                (strip, _) => strip.add(simd, floats, sums, ahead),
+            }
+            if !self.batch.adapters.is_empty() {
+                for (run, change) in self.changes(rows.clone()) {
+                    change.expand(simd, strip, run.start, &mut sums[run.start - rows.start..run.end - rows.start]);
                 }
             }
             for (row, sums) in rows.clone().zip(sums) {

@@ -6,6 +6,7 @@ mod executor;
 mod experts;
 mod isa;
 mod linear;
+mod low_rank;
 mod math;
 mod pages;
 mod product;
@@ -24,7 +25,7 @@ pub use slots::starts as slot_starts;
 use super::reference::Reference;
 use super::{Device, Executor, Footprint, Pool};
 use crate::error::{Result, error};
-use crate::ir::Graph;
+use crate::ir::{Adapter, Graph, LowRank};
 use crate::options::CpuKernels;
 
 /// The device for a tier of kernels.
@@ -65,5 +66,9 @@ impl<S: Simd> Device for Cpu<S> {
 
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>> {
         Ok(Box::new(CpuExecutor::new(self.simd, &self.pool, graph)?))
+    }
+
+    fn create_adapter(&self, graph: &Graph, changes: &[LowRank]) -> Result<Adapter> {
+        Ok(Adapter(Arc::new(low_rank::CpuAdapter::new(graph, changes)?)))
     }
 }

@@ -7,7 +7,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::blocks;
-use super::isa::{LANES, Line};
+use super::isa::{LANES, Line, Simd};
+use super::product::{Inputs, Sums, add_floats};
 use crate::backend::{Pool, ROW_GRAIN};
 use crate::error::Result;
 use crate::ir::{EXPERT_GRAIN, Graph, Matrix, MatrixId};
@@ -25,6 +26,19 @@ pub enum Strip<'a> {
     Blocks(Layout, &'a [Line]),
 }
 
+impl Strip<'_> {
+    /// sums += inputs × strip, for a strip of floats.
+    #[inline(always)]
+    pub fn add<S: Simd>(self, simd: S, inputs: Inputs<'_, f32>, sums: &mut [Sums], ahead: usize) {
+        match self {
+            Self::F32(strip) => add_floats(simd, strip, inputs, sums, ahead),
+            Self::F16(strip) => add_floats(simd, strip, inputs, sums, ahead),
+            Self::Bf16(strip) => add_floats(simd, strip, inputs, sums, ahead),
+            Self::Blocks(..) => unreachable!("the strip is quantised"),
+        }
+    }
+}
+
 /// All of a model's matrices, in one arena.
 pub struct Strips {
     lines: Arena<Line>,
@@ -37,10 +51,10 @@ impl Strips {
         Arena::<Line>::footprint(graph.matrices.iter().map(|&matrix| matrix_lines(matrix)).sum())
     }
 
-    pub fn new(graph: &Graph) -> Result<Self> {
+    pub fn new(all: &[Matrix]) -> Result<Self> {
         let mut lines = 0usize;
         let mut matrices = Vec::new();
-        for &matrix in &graph.matrices {
+        for &matrix in all {
             matrices.push((matrix, lines));
             lines = lines.saturating_add(matrix_lines(matrix));
         }

@@ -85,10 +85,20 @@ impl Buffers {
                 Resource::Scales(matrix, piece) => &self.matrices[matrix.index()][piece].scales,
                 Resource::Store(part) => self.stores.buffer(part),
                 Resource::Scratch => &self.scratch,
+                Resource::Own(index) => &dispatch.own[index],
                 Resource::Unused => &self.unused,
             };
         }
         context.bind_group(buffers, dispatch.writes_state())
+    }
+
+    /// Adapters may need more than the model does. Returns the same as [`Self::reserve_step`].
+    pub fn reserve_scratch(&mut self, context: &Context, bytes: usize) -> Result<bool> {
+        let grows = bytes as u64 > self.scratch.size();
+        if grows {
+            self.scratch = context.scoped(|| context.storage("scratch", bytes))?;
+        }
+        Ok(grows)
     }
 
     /// Returns whether the buffer was replaced, which outdates the bind groups.

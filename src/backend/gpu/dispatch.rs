@@ -1,7 +1,9 @@
 //! One run of a shader: on which buffers, over what grid, and in which steps.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use super::context::Context;
 use super::shader::Shader;
 use super::step::{AttentionMode, StepShape};
 use crate::ir::{MatrixId, Part, Routing, Rows, ValueId, VectorId};
@@ -20,6 +22,8 @@ pub enum Resource {
     Store(Part),
     /// What one dispatch of an op leaves for the next.
     Scratch,
+    /// One of [`Dispatch::own`].
+    Own(usize),
     Unused,
 }
 
@@ -57,9 +61,27 @@ pub struct Dispatch {
     pub shader: Shader,
     /// From binding 1 on: the output, then the inputs.
     pub resources: Vec<Resource>,
+    /// Buffers that aren't the model's.
+    pub own: Vec<wgpu::Buffer>,
     grid: Vec<Extent>,
     when: When,
     work: Work,
+}
+
+/// A dispatch that is ready to be encoded.
+#[derive(Clone)]
+pub struct Kernel {
+    pub dispatch: Arc<Dispatch>,
+    pub pipeline: wgpu::ComputePipeline,
+    /// Built when first needed, and again after a buffer was replaced.
+    pub bind_group: Option<wgpu::BindGroup>,
+}
+
+impl Kernel {
+    pub fn new(context: &Context, dispatch: Dispatch) -> Self {
+        let pipeline = context.pipeline(&dispatch.shader, dispatch.writes_state());
+        Self { dispatch: Arc::new(dispatch), pipeline, bind_group: None }
+    }
 }
 
 /// The most tiles that the choices of `rows` tokens can fall into.
@@ -70,11 +92,15 @@ pub fn expert_tiles(routing: Routing, rows: usize) -> usize {
 
 impl Dispatch {
     pub fn new(shader: Shader, resources: &[Resource], grid: &[Extent]) -> Self {
-        Self { shader, resources: resources.to_vec(), grid: grid.to_vec(), when: When::Always, work: Work::Fixed(1024) }
+        Self { shader, resources: resources.to_vec(), own: Vec::new(), grid: grid.to_vec(), when: When::Always, work: Work::Fixed(1024) }
     }
 
     pub fn when(self, when: When) -> Self {
         Self { when, ..self }
+    }
+
+    pub fn owning<const N: usize>(self, buffers: [&wgpu::Buffer; N]) -> Self {
+        Self { own: buffers.map(Clone::clone).into(), ..self }
     }
 
     pub fn costing(self, work: Work) -> Self {

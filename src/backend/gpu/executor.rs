@@ -6,28 +6,22 @@ use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
 use super::context::Context;
-use super::dispatch::Dispatch;
+use super::dispatch::Kernel;
+use super::low_rank::{GpuAdapter, Woven};
 use super::pacer::Pacer;
 use super::readback::Readback;
 use super::step::{Step, StepShape};
 use super::{Gpu, lower, tiles};
 use crate::backend::{Executor, PageReader, Pool, Progress, Slice};
 use crate::error::Result;
-use crate::ir::{Batch, Graph, MatrixId, PageId, Part, Rows, Store};
-
-struct Kernel {
-    dispatch: Dispatch,
-    pipeline: wgpu::ComputePipeline,
-    /// Built when first needed, and again after a buffer was replaced.
-    bind_group: Option<wgpu::BindGroup>,
-}
+use crate::ir::{Batch, Graph, MatrixId, PageId, Part, ProgramId, Rows, Store};
 
 pub struct GpuExecutor {
     context: Arc<Context>,
     pool: Arc<Pool>,
     graph: Arc<Graph>,
     buffers: Buffers,
-    programs: Vec<Vec<Kernel>>,
+    programs: Programs,
     step: Step,
     /// Of the latest step.
     shape: Option<StepShape>,
@@ -39,6 +33,37 @@ pub struct GpuExecutor {
     in_flight: Option<(Instant, bool)>,
     pacer: Option<Pacer>,
     readback: Readback,
+}
+
+struct Programs {
+    /// Each program's kernels, and how many of them each op has.
+    plain: Vec<(Vec<Kernel>, Vec<usize>)>,
+    woven: Option<Woven>,
+    /// The latest step had adapters.
+    is_woven: bool,
+}
+
+impl Programs {
+    /// Returns whether the batch takes the same kernels as the step before, if it has the same program.
+    fn choose(&mut self, graph: &Graph, batch: &Batch) -> bool {
+        let was_woven = std::mem::replace(&mut self.is_woven, !batch.adapters.is_empty());
+        self.woven.take_if(|woven| woven.is_stale() || self.is_woven && !woven.serves(batch));
+        if self.is_woven && self.woven.is_none() {
+            let (kernels, counts) = &self.plain[batch.program.index()];
+            let mut rest = &kernels[..];
+            let own = counts.iter().map(|&count| rest.split_off(..count).expect("the counts add up"));
+            self.woven = Some(Woven::new(graph, batch, own));
+            return false;
+        }
+        was_woven == self.is_woven
+    }
+
+    fn kernels(&mut self, program: ProgramId) -> &mut [Kernel] {
+        match &mut self.woven {
+            Some(woven) if self.is_woven => &mut woven.kernels,
+            _ => &mut self.plain[program.index()].0,
+        }
+    }
 }
 
 impl Executor for GpuExecutor {
@@ -77,10 +102,15 @@ impl Executor for GpuExecutor {
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.buffers.stores.sizes);
         let shape = self.step.write(&self.graph, batch);
+        let scratch = batch.adapters.iter().map(|adapter| adapter.held::<GpuAdapter>().scratch_bytes).max();
         if self.buffers.reserve_step(&self.context, size_of_val(self.step.words.as_slice()))? {
             self.drop_bind_groups();
         }
-        let (kernels, is_repeat) = (&self.programs[shape.program.index()], self.shape.replace(shape) == Some(shape));
+        if self.buffers.reserve_scratch(&self.context, scratch.unwrap_or(0))? {
+            self.drop_bind_groups();
+        }
+        let is_repeat = self.programs.choose(&self.graph, batch) & (self.shape.replace(shape) == Some(shape));
+        let kernels = self.programs.kernels(shape.program);
         self.kernels_left = 0..kernels.len();
         if let Some(pacer) = &mut self.pacer {
             pacer.begin(batch.tokens.len(), kernels.iter().map(|kernel| kernel.dispatch.work(&shape, self.step.depth)));
@@ -88,6 +118,7 @@ impl Executor for GpuExecutor {
         self.encoded_ahead.take_if(|_| !is_repeat);
         self.context.clone().scoped(|| {
             self.context.queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
+            batch.adapters.iter().for_each(|each| GpuAdapter::write_rows(each, &self.context.queue, &self.graph, batch));
             let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
             self.submit(shape, copies);
             // Encoding takes nearly as long as a small model's step, so do the next one's while this one runs.
@@ -135,16 +166,15 @@ impl GpuExecutor {
         // A failed allocation must be seen before anything uses its buffer.
         let buffers = context.scoped(|| Buffers::new(context, graph, gpu.piece_limit()))?;
         context.scoped(|| {
-            let mut programs = Vec::new();
+            let mut programs = Programs { plain: Vec::new(), woven: None, is_woven: false };
             for program in &graph.programs {
-                let mut kernels = Vec::new();
+                let (mut kernels, mut counts) = (Vec::new(), Vec::new());
                 for &op in &program.ops {
-                    kernels.extend(lower::lower(graph, &buffers.matrices, op)?.into_iter().map(|dispatch| {
-                        let pipeline = context.pipeline(&dispatch.shader, dispatch.writes_state());
-                        Kernel { dispatch, pipeline, bind_group: None }
-                    }));
+                    let dispatches = lower::lower(graph, &buffers.matrices, op)?;
+                    counts.push(dispatches.len());
+                    kernels.extend(dispatches.into_iter().map(|dispatch| Kernel::new(context, dispatch)));
                 }
-                programs.push(kernels);
+                programs.plain.push((kernels, counts));
             }
             Ok(Self {
                 context: context.clone(),
@@ -165,14 +195,15 @@ impl GpuExecutor {
 
     fn drop_bind_groups(&mut self) {
         self.encoded_ahead = None;
-        for kernel in self.programs.iter_mut().flatten() {
+        self.programs.woven = None;
+        for kernel in self.programs.plain.iter_mut().flat_map(|(kernels, _)| kernels) {
             kernel.bind_group = None;
         }
     }
 
     /// Submits the rest of the step, or as much of it as the pacer allows.
     fn submit(&mut self, shape: StepShape, first: Option<wgpu::CommandBuffer>) {
-        let left = &self.programs[shape.program.index()][self.kernels_left.clone()];
+        let left = &self.programs.kernels(shape.program)[self.kernels_left.clone()];
         let works = left.iter().map(|kernel| kernel.dispatch.work(&shape, self.step.depth));
         let count = self.pacer.as_mut().map_or(left.len(), |pacer| pacer.take(works));
         let kernels = self.kernels_left.start..self.kernels_left.start + count;
@@ -192,8 +223,8 @@ impl GpuExecutor {
         });
         let mut encoder = context.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-        let is_last = kernels.end == self.programs[program.index()].len();
-        for Kernel { dispatch, pipeline, bind_group } in &mut self.programs[program.index()][kernels] {
+        let is_last = kernels.end == self.programs.kernels(program).len();
+        for Kernel { dispatch, pipeline, bind_group } in &mut self.programs.kernels(program)[kernels] {
             let Some([x, y, z]) = dispatch.grid(&shape) else { continue };
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, &*bind_group.get_or_insert_with(|| buffers.bind(context, program, dispatch)), &[]);

@@ -6,6 +6,7 @@ mod buffers;
 mod context;
 mod dispatch;
 mod executor;
+mod low_rank;
 mod lower;
 mod pacer;
 mod readback;
@@ -26,7 +27,7 @@ use tiles::PieceLimit;
 
 use super::{Device, Executor, Footprint, Pool};
 use crate::error::{Result, ensure};
-use crate::ir::Graph;
+use crate::ir::{self, Graph, LowRank};
 
 pub struct Gpu {
     context: Arc<Context>,
@@ -62,5 +63,9 @@ impl Device for Gpu {
 
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>> {
         Ok(Box::new(GpuExecutor::new(self, graph)?))
+    }
+
+    fn create_adapter(&self, graph: &Graph, changes: &[LowRank]) -> Result<ir::Adapter> {
+        Ok(ir::Adapter(Arc::new(low_rank::GpuAdapter::new(self, graph, changes)?)))
     }
 }

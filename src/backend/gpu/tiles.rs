@@ -44,19 +44,23 @@ pub fn bytes(matrix: Matrix) -> u64 {
     matrix.stored_rows().div_ceil(GROUP) as u64 * (tile_bytes + scale_bytes) as u64
 }
 
-pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<Vec<Piece>> {
-    let (tile_bytes, scale_bytes) = group_bytes(matrix);
+/// The rows of each piece.
+pub fn piece_rows(matrix: Matrix, limit: PieceLimit) -> Vec<Range<usize>> {
     let (grain, most) =
         if matrix.experts > 1 { (matrix.expert_stride(), usize::MAX) } else { (ROW_GRAIN, MAX_PIECE_ROWS) };
-    let piece_rows =
-        ((limit.bytes / tile_bytes * GROUP).min(limit.weights / matrix.cols).min(most) / grain * grain).max(grain);
-    let piece = |first: usize| {
-        let rows = first..matrix.stored_rows().min(first + piece_rows);
+    let fitting = (limit.bytes / group_bytes(matrix).0 * GROUP).min(limit.weights / matrix.cols).min(most);
+    let (rows, all) = ((fitting / grain * grain).max(grain), matrix.stored_rows());
+    (0..all).step_by(rows).map(|first| first..all.min(first + rows)).collect()
+}
+
+pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<Vec<Piece>> {
+    let (tile_bytes, scale_bytes) = group_bytes(matrix);
+    let piece = |rows: Range<usize>| {
         let groups = rows.len().div_ceil(GROUP);
         let tiles = context.storage("matrix", groups * tile_bytes)?;
         Ok(Piece { rows, tiles, scales: context.storage("matrix", groups * scale_bytes)? })
     };
-    (0..matrix.stored_rows()).step_by(piece_rows).map(piece).collect()
+    piece_rows(matrix, limit).into_iter().map(piece).collect()
 }
 
 pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piece], first_row: usize, bytes: &[u8]) {

@@ -6,6 +6,7 @@ mod math;
 mod recurrent;
 mod stores;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use math::{Row, activate, add, dot, mean, norm};
@@ -13,7 +14,7 @@ use stores::Stores;
 
 use super::{Device, Executor, Footprint, PageReader, Progress, Slice};
 use crate::error::Result;
-use crate::ir::{Batch, EMBEDDED, Epilogue, Graph, Linear, MatrixId, Op, PageId, Part, PerStore, Store, ValueId};
+use crate::ir::{Adapter, LowRank, Batch, EMBEDDED, Epilogue, Graph, Linear, MatrixId, Op, PageId, Part, PerStore, Store, ValueId};
 use crate::memory::Arena;
 
 pub struct Reference;
@@ -43,7 +44,21 @@ impl Device for Reference {
             graph: graph.clone(),
         }))
     }
+
+    fn create_adapter(&self, _: &Graph, changes: &[LowRank]) -> Result<Adapter> {
+        let factors = |change: &LowRank| {
+            change.factors.each_ref().map(|(matrix, bytes)| {
+                let mut values = vec![0.0; matrix.rows * matrix.cols];
+                matrix.format.decode(bytes, &mut values);
+                values
+            })
+        };
+        Ok(Adapter(Arc::new(changes.iter().map(|change| (change.matrix.index(), factors(change))).collect::<Changes>())))
+    }
 }
+
+/// An adapter's down and up factors, by the index of the matrix.
+type Changes = HashMap<usize, [Vec<f32>; 2]>;
 
 struct ReferenceExecutor {
     graph: Arc<Graph>,
@@ -139,12 +154,17 @@ impl ReferenceExecutor {
                 let cols = graph[linear.projection.matrix].cols;
                 let for_token = |(row, routes): (&Row, &Row)| {
                     let choices = routes[..experts.routing.choices].iter().zip(row.chunks(cols).cycle());
-                    choices.flat_map(|(&expert, input)| self.linear(linear, expert as usize, input)).collect()
+                    choices.flat_map(|(&expert, input)| self.linear(linear, expert as usize, input, None)).collect()
                 };
                 value(input).iter().zip(value(experts.routes)).map(for_token).collect()
             }
             Op::Linear { linear, input, .. } => {
-                let products = value(input).iter().map(|row| self.linear(linear, 0, row)).collect();
+                let product = |(index, row): (usize, &Row)| {
+                    let adapter = batch.adapted_rows(graph[input].rows, index..index + 1).next();
+                    let changes = adapter.map(|(_, adapter)| adapter.held::<Changes>());
+                    self.linear(linear, 0, row, changes.and_then(|changes| changes.get(&linear.projection.matrix.index())))
+                };
+                let products = value(input).iter().enumerate().map(product).collect();
                 match (linear.epilogue, linear.first_output) {
                     (Epilogue::Accumulate, _) => added(products),
                     (_, 0) => products,
@@ -179,14 +199,18 @@ impl ReferenceExecutor {
         }
     }
 
-    fn linear(&self, linear: Linear, expert: usize, row: &[f32]) -> Row {
+    fn linear(&self, linear: Linear, expert: usize, row: &[f32], change: Option<&[Vec<f32>; 2]>) -> Row {
         let (graph, id) = (&*self.graph, linear.projection.matrix);
         let input = linear.norm.map_or_else(|| row.to_vec(), |which| norm(graph, which, row));
         let bias = |feature: usize| linear.projection.bias.map_or(0.0, |bias| f64::from(graph[bias][feature]));
         let first_row = expert * graph[id].expert_stride();
-        let sums: Vec<f64> = (0..graph[id].rows)
+        let mut sums: Vec<f64> = (0..graph[id].rows)
             .map(|feature| dot(self.matrix_row(id, first_row + feature), &input) + bias(feature))
             .collect();
+        if let Some([down, up]) = change {
+            let shrunk: Row = down.chunks(input.len()).map(|down| dot(down, &input) as f32).collect();
+            sums.iter_mut().zip(up.chunks(shrunk.len())).for_each(|(sum, up)| *sum += dot(up, &shrunk));
+        }
         match linear.epilogue {
             Epilogue::Store | Epilogue::Accumulate => sums.iter().map(|&sum| sum as f32).collect(),
             Epilogue::Activate(function) => sums.iter().map(|&sum| activate(function, sum) as f32).collect(),

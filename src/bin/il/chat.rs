@@ -16,6 +16,7 @@ use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
 use crate::output::write_whole;
+use crate::speaker::Speaker;
 use crate::setup::{self, CHAT_MODEL, Setup};
 use crate::{Result, answer};
 
@@ -42,7 +43,7 @@ pub struct Arguments {
     #[command(flatten)]
     opening: Opening,
     #[command(flatten)]
-    session: Flags<SessionOptions>,
+    speaker: Speaker,
     #[command(flatten)]
     generation: Flags<GenerateOptions>,
     #[command(flatten)]
@@ -67,7 +68,7 @@ struct Chat<'a> {
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let messages = arguments.opening.read()?;
     let (_runtime, model) = arguments.setup.load(&arguments.model)?;
-    let session = model.session(&arguments.session.0)?;
+    let session = arguments.speaker.session(&model)?;
     let mut chat = Chat { model, session, options: &arguments.generation.0, json, messages, dropped: 0 };
     let mut keyboard = Keyboard::open()?;
     let is_interactive = matches!(keyboard, Keyboard::Terminal(_));

@@ -14,6 +14,7 @@ mod plan;
 mod rerank;
 mod run;
 mod setup;
+mod speaker;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -6,13 +6,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use clap::Args;
-use inlay::options::{GenerateOptions, SessionOptions, TokenizeOptions};
+use inlay::options::{GenerateOptions, TokenizeOptions};
 use inlay::{Job, Model};
 use serde_json::{Value, json};
 
 use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
+use crate::speaker::Speaker;
 use crate::setup::{self, CHAT_MODEL, Setup};
 use crate::{Result, answer};
 
@@ -35,7 +36,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["system", "messages"])]
     raw: bool,
     #[command(flatten)]
-    session: Flags<SessionOptions>,
+    speaker: Speaker,
     #[command(flatten)]
     generation: Flags<GenerateOptions>,
     #[command(flatten)]
@@ -58,7 +59,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     messages.extend((!prompt.is_empty()).then(|| json!({"role": "user", "content": prompt})));
 
     let (_runtime, model) = arguments.setup.load(&arguments.model)?;
-    let session = model.session(&arguments.session.0)?;
+    let session = arguments.speaker.session(&model)?;
     let started = std::time::Instant::now();
     let job = if arguments.raw {
         session.decode(&model.tokenize(&prompt, &arguments.tokenizing.0)?, &Default::default())?;

@@ -93,6 +93,9 @@ impl Task for Decode {
             return Ok(());
         }
         let rows = step.add(|batch, pins| sequence.run(count, pools, batch, pins));
+        if let Some(lora) = &self.lease.session.settings.lora {
+            step.batch.set_adapter(&lora.0.adapter);
+        }
         let wanted = (start + count).saturating_sub(self.next_output);
         step.want_each(rows.end - wanted..rows.end);
         self.next_output += wanted;

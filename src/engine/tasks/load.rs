@@ -108,7 +108,7 @@ impl Upload {
 
         let name = folder.root().display().to_string();
         let (executor, account, backend, device) = place(&runtime, &graph, &name)?;
-        runtime.log(&format!("{name} runs on the {} ({device})", backend.name().to_uppercase()));
+        runtime.log(&format!("{name} runs on the {} ({})", backend.name().to_uppercase(), device.name()));
         for key in &generation.not_applied {
             runtime.log(&format!("warning: `{key}` in the generation_config.json of {name} is not applied"));
         }
@@ -124,7 +124,7 @@ impl Upload {
             labels: outline.classifier.map_or(0, |(_, program)| graph[graph[program].results[0]].width),
             weight_bytes: graph.matrices.iter().map(|matrix| matrix.stored_bytes()).sum(),
             backend,
-            device,
+            device: device.name(),
         };
         let unread = error!(Internal, "the tokenizer has not been read");
         let model = LoadedModel {
@@ -132,6 +132,8 @@ impl Upload {
             info,
             outline,
             fingerprint: 0,
+            sources: sources.iter().map(|source| MatrixSource { tensor: source.tensor.outline(), ..source.clone() }).collect(),
+            device,
             pools: Pools::new(&graph),
             graph,
             executor: Mutex::new(executor),
@@ -183,11 +185,13 @@ impl Upload {
     }
 }
 
+type Placed = (Box<dyn Executor>, Account, Backend, Arc<dyn Device>);
+
 /// On the GPU if there is one and the model fits it, else on the CPU if that is allowed.
-fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<(Box<dyn Executor>, Account, Backend, String)> {
-    let create = |device: &dyn Device, backend: Backend| {
-        let account = runtime.ledger.admit(with_engine(device.footprint(graph), graph))?;
-        Ok((device.create(graph)?, account, backend, device.name()))
+fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<Placed> {
+    let create = |device: &Arc<dyn Device>, backend: Backend| {
+        let account = runtime.ledger.admit("the model", with_engine(device.footprint(graph), graph))?;
+        Ok((device.create(graph)?, account, backend, device.clone()))
     };
     // A GPU's slots are separate buffers, with no room for guards.
     ensure!(
@@ -196,10 +200,10 @@ fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<(Box<dyn Ex
         "`guards` work on the CPU alone: set `backend` to cpu"
     );
     if let Some(gpu) = runtime.gpu.as_ref().filter(|_| !graph.has_guards) {
-        match create(&**gpu, Backend::Gpu) {
+        match create(gpu, Backend::Gpu) {
             Err(cause) if runtime.cpu.is_some() => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
             outcome => return outcome,
         }
     }
-    create(runtime.cpu.as_deref().expect("a runtime has a device"), Backend::Cpu)
+    create(runtime.cpu.as_ref().expect("a runtime has a device"), Backend::Cpu)
 }

@@ -113,7 +113,7 @@ impl Score {
             // An open choice's last token predicts nothing that counts.
             let tokens = &choice.tokens[..choice.tokens.len() - usize::from(self.endings.is_empty())];
             let mut lease =
-                Arc::new(SessionCore::new(session.model.clone(), session.context, false, state.clone())).lease()?;
+                Arc::new(SessionCore::new(session.model.clone(), session.settings.context, false, state.clone())).lease()?;
             lease.state.sequence.append(tokens);
             rows += tokens.len();
             self.forks.push_back(Fork { decode: Decode::new(lease, Outputs::All)?, outputs: 0..0 });
@@ -150,7 +150,7 @@ impl Choice {
             InvalidArgument,
             "choice {index} is empty or too long: each must have 1 to {MAX_CHOICE_TOKENS} tokens"
         );
-        let (needed, context) = (state.sequence.len() + tokens.len(), session.context);
+        let (needed, context) = (state.sequence.len() + tokens.len(), session.settings.context);
         ensure!(
             needed <= context,
             ContextFull,

@@ -1,5 +1,6 @@
 //! From ops to dispatches.
 
+pub mod adapted;
 mod attention;
 mod linear;
 mod recurrent;
@@ -95,7 +96,8 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispa
             )]
         }
         Op::Linear { linear, input, output } => {
-            linear::lower(graph, linear, &matrices[linear.projection.matrix.index()], input, output)
+            let pieces: Vec<_> = matrices[linear.projection.matrix.index()].iter().map(|piece| piece.rows.clone()).collect();
+            linear::lower_product(linear::Product::of(graph, linear, input, output), linear, shape.rows, &pieces)
         }
         Op::Attention { attention, qkv, output } => attention::lower(graph, attention, qkv, output)?,
         Op::Convolve { convolution, input, output } => recurrent::convolve(graph, convolution, input, output),

@@ -102,7 +102,7 @@ impl Generate {
     /// The most tokens that may still be picked.
     fn room(&self) -> usize {
         let Lease { session, state } = &self.decode.lease;
-        self.rules.max_tokens.saturating_sub(self.committed.len()).min(session.context - state.sequence.len())
+        self.rules.max_tokens.saturating_sub(self.committed.len()).min(session.settings.context - state.sequence.len())
     }
 
     fn reason_to_finish(&self) -> Option<FinishReason> {

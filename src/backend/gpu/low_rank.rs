@@ -1,0 +1,116 @@
+//! An adapter on the device: its factors, and the kernels that it adds to each linear op that it changes.
+//!
+//! The model's own kernels stay as they are. Two more products add the change to their results, for the rows in the
+//! adapter's list. Where an activation comes first, the op is taken apart, and its sums wait in the scratch buffer.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use wgpu::Buffer;
+
+use super::dispatch::{Dispatch, Kernel};
+use super::lower::adapted;
+use super::{Gpu, tiles};
+use crate::backend::Pool;
+use crate::error::Result;
+use crate::ir::{Adapter, Batch, Graph, LowRank, Op, ProgramId, Rows};
+
+pub struct GpuAdapter {
+    /// By the index of the matrix.
+    changes: HashMap<usize, Change>,
+    /// The token rows that have this adapter, after their count. Then likewise the outputs.
+    rows: Buffer,
+    /// What it needs of the model's scratch buffer.
+    pub scratch_bytes: usize,
+}
+
+struct Change {
+    additions: Vec<Kernel>,
+    /// What stands for the op's own kernels, before the additions and after them.
+    apart: Option<[Vec<Kernel>; 2]>,
+}
+
+impl GpuAdapter {
+    pub fn new(gpu: &Gpu, graph: &Graph, changes: &[LowRank]) -> Result<Self> {
+        let (context, limit, pool) = (&gpu.context, gpu.piece_limit(), Pool::new(1)?);
+        let rank = changes.iter().map(LowRank::rank).max().unwrap_or(0);
+        let (rows, shrunk, factors) = context.scoped(|| {
+            let factors = changes.iter().flat_map(|change| &change.factors);
+            let factors: Vec<_> =
+                factors.map(|&(matrix, _)| tiles::allocate(context, matrix, limit)).collect::<Result<_>>()?;
+            let rows = context.storage("adapter", 4 * 2 * (1 + graph.max_rows))?;
+            Ok((rows, context.storage("adapter", 4 * graph.max_rows * rank)?, factors))
+        })?;
+        let mut adapter = Self { changes: HashMap::new(), rows, scratch_bytes: 0 };
+        let kernels = |dispatches: Vec<Dispatch>| dispatches.into_iter().map(|each| Kernel::new(context, each)).collect();
+        context.scoped(|| {
+            for (change, pieces) in changes.iter().zip(factors.as_chunks::<2>().0) {
+                for ((matrix, bytes), pieces) in change.factors.iter().zip(pieces) {
+                    tiles::write_rows(context, &pool, *matrix, pieces, 0, bytes);
+                }
+                for (program, op) in graph.programs.iter().flat_map(|each| each.ops.iter().map(move |op| (each, op))) {
+                    let Op::Linear { linear, input, output } = *op else { continue };
+                    if linear.projection.matrix != change.matrix {
+                        continue;
+                    }
+                    let op = adapted::Op { graph, linear, input, output };
+                    if op.is_taken_apart() {
+                        let floats = graph.most(graph[input].rows, program) * graph[change.matrix].rows;
+                        adapter.scratch_bytes = adapter.scratch_bytes.max(4 * floats);
+                    }
+                    adapter.changes.entry(change.matrix.index()).or_insert_with(|| Change {
+                        additions: kernels(op.additions(change, pieces, &shrunk, &adapter.rows)),
+                        apart: op.is_taken_apart().then(|| op.apart(limit).map(kernels)),
+                    });
+                }
+            }
+            Ok(adapter)
+        })
+    }
+
+    /// Tells its kernels which rows of this step are theirs.
+    pub fn write_rows(adapter: &Adapter, queue: &wgpu::Queue, graph: &Graph, batch: &Batch) {
+        for (index, kind) in [Rows::Tokens, Rows::Outputs].into_iter().enumerate() {
+            let runs = batch.adapted_rows(kind, 0..batch.count(kind)).filter(|(_, other)| *other == adapter);
+            let mut words: Vec<u32> = [0].into_iter().chain(runs.flat_map(|(rows, _)| rows)).map(|row| row as u32).collect();
+            words[0] = words.len() as u32 - 1;
+            let offset = 4 * index * (1 + graph.max_rows);
+            queue.write_buffer(&adapter.held::<Self>().rows, offset as u64, bytemuck::cast_slice(&words));
+        }
+    }
+}
+
+/// A program's kernels, with those of some adapters among them.
+pub struct Woven {
+    program: ProgramId,
+    adapters: Vec<Weak<dyn Any + Send + Sync>>,
+    pub kernels: Vec<Kernel>,
+}
+
+impl Woven {
+    /// `own` has each op's kernels.
+    pub fn new<'a>(graph: &Graph, batch: &Batch, own: impl Iterator<Item = &'a [Kernel]>) -> Self {
+        let mut kernels = Vec::new();
+        for (op, own) in graph[batch.program].ops.iter().zip(own) {
+            let matrix = if let Op::Linear { linear, .. } = op { Some(linear.projection.matrix.index()) } else { None };
+            let adapters = batch.adapters.iter().map(Adapter::held::<GpuAdapter>);
+            let changes: Vec<_> = adapters.filter_map(|adapter| adapter.changes.get(&matrix?)).collect();
+            let apart = changes.first().and_then(|change| change.apart.as_ref());
+            let [before, after] = apart.map_or([own, &[]], |[before, after]| [before, after]);
+            kernels.extend(before.iter().chain(changes.iter().flat_map(|change| &change.additions)).chain(after).cloned());
+        }
+        let adapters = batch.adapters.iter().map(|adapter| Arc::downgrade(&adapter.0)).collect();
+        Self { program: batch.program, adapters, kernels }
+    }
+
+    pub fn serves(&self, batch: &Batch) -> bool {
+        let is_woven_in = |adapter: &Adapter| self.adapters.iter().any(|own| own.ptr_eq(&Arc::downgrade(&adapter.0)));
+        self.program == batch.program && self.adapters.len() == batch.adapters.len() && batch.adapters.iter().all(is_woven_in)
+    }
+
+    /// It holds the buffers of an adapter that was released.
+    pub fn is_stale(&self) -> bool {
+        self.adapters.iter().any(|adapter| adapter.strong_count() == 0)
+    }
+}

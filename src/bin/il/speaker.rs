@@ -1,0 +1,30 @@
+//! The session that a command talks in.
+
+use clap::Args;
+use inlay::options::{LoraOptions, SessionOptions};
+use inlay::{Model, Session};
+
+use crate::Result;
+use crate::flags::Flags;
+
+#[derive(Args)]
+pub struct Speaker {
+    #[command(flatten)]
+    session: Flags<SessionOptions>,
+    /// The folder of a LoRA adapter that PEFT saved for the model.
+    #[arg(long, value_name = "FOLDER")]
+    lora: Option<std::path::PathBuf>,
+    /// Multiplies the adapter's effect.
+    #[arg(long, value_name = "X", requires = "lora", default_value_t = 1.0, allow_negative_numbers = true)]
+    lora_scale: f64,
+}
+
+impl Speaker {
+    pub fn session(&self, model: &Model) -> Result<Session> {
+        let mut options = self.session.0.clone();
+        if let Some(folder) = &self.lora {
+            options = options.lora(&model.load_lora(folder, &LoraOptions::default().scale(self.lora_scale))?);
+        }
+        Ok(model.session(&options)?)
+    }
+}
