@@ -32,14 +32,16 @@ mod memory;
 mod models;
 pub mod options;
 mod quant;
+mod quantize;
 mod sample;
 mod text;
 mod threads;
 
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{
-    Embeddings, FinishReason, Job, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary, Token,
-    plan,
+    Embeddings, FinishReason, Job, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary,
+    Token, plan,
 };
 pub use error::{Error, Result, Status};
 pub use load::Source;
+pub use quantize::quantize;

@@ -29,3 +29,8 @@ pub fn spawn<T: Send + 'static>(role: &str, work: impl FnOnce() -> T + Send + 's
         .spawn(|| inside_library(work))
         .map_err(|cause| error!(OutOfMemory, "can't start a thread ({cause}): lower the option `threads`"))
 }
+
+/// A core's second hardware thread adds nothing to kernels that already fill it.
+pub fn default_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(num_cpus::get_physical()).max(1)
+}

@@ -194,7 +194,8 @@ impl Job {
     fn take<T>(&self, what: &str, take: impl FnOnce(&mut Output) -> Option<T>) -> Result<T> {
         let mut output = self.output();
         output.result()?;
-        take(&mut output).ok_or_else(|| error!(InvalidArgument, "the job has no {what}: it loaded none, or that was taken"))
+        take(&mut output)
+            .ok_or_else(|| error!(InvalidArgument, "the job has no {what}: it loaded none, or that was taken"))
     }
 
     /// Holds the job where it is until [`Self::resume`]. Once this returns, it commits no more tokens.

@@ -101,9 +101,14 @@ fn load(model: Arc<LoadedModel>, folder: &Folder, scale: f64) -> Result<Lora> {
 
     let factors = changes.iter().flat_map(|change| &change.factors);
     let rank = changes.iter().map(LowRank::rank).max().unwrap_or(0).next_multiple_of(32);
-    let weights = factors.map(|(matrix, _)| matrix.rows.next_multiple_of(32) * matrix.format.row_bytes(matrix.cols)).sum::<usize>();
-    let footprint =
-        Footprint { weights: weights as u64, activations: (4 * graph.max_rows * rank) as u64, page: Default::default() };
+    let weights = factors
+        .map(|(matrix, _)| matrix.rows.next_multiple_of(32) * matrix.format.row_bytes(matrix.cols))
+        .sum::<usize>();
+    let footprint = Footprint {
+        weights: weights as u64,
+        activations: (4 * graph.max_rows * rank) as u64,
+        page: Default::default(),
+    };
     let account = model.runtime.ledger.admit("the adapter", footprint)?;
     let adapter = model.device.create_adapter(graph, &changes)?;
     Ok(Lora(Arc::new(LoadedLora { model, adapter, fingerprint: peft.fingerprint, _account: account })))

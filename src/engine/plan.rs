@@ -3,7 +3,6 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::runtime::default_threads;
 use crate::backend::{Footprint, cpu, gpu};
 use crate::cache::Pools;
 use crate::error::{Result, ensure};
@@ -61,7 +60,7 @@ pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan>
     let most = if outline.is_decoder { outline.positions } else { outline.max_text };
     let context = options.context.map_or(most, |context| context as usize);
     ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
-    let threads = options.threads.map_or_else(default_threads, |threads| threads as usize);
+    let threads = options.threads.map_or_else(crate::threads::default_count, |threads| threads as usize);
     Ok(MemoryPlan {
         context,
         window: graph.window().unwrap_or(0),

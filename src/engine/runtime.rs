@@ -49,7 +49,9 @@ impl Runtime {
             "`adapter` needs `backend` = gpu or auto"
         );
 
-        let pool = Arc::new(Pool::new(options.threads.map_or_else(default_threads, |threads| threads as usize))?);
+        let pool = Arc::new(Pool::new(
+            options.threads.map_or_else(crate::threads::default_count, |threads| threads as usize),
+        )?);
         let cpu = cpu::open(options.cpu_kernels.unwrap_or(CpuKernels::Auto), &pool)?;
         let slice = options.gpu_slice_us.map(|micros| Duration::from_micros(micros as u64));
         let ledger = Ledger::new(options.memory_limit.map(|bytes| bytes as u64));
@@ -157,9 +159,4 @@ impl Shared {
             log.drain(..first_line);
         }
     }
-}
-
-/// A core's second hardware thread adds nothing to kernels that already fill it.
-pub(super) fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(num_cpus::get_physical()).max(1)
 }

@@ -27,7 +27,8 @@ impl Session {
         defaults: &SessionSettings,
     ) -> Result<Self> {
         options.check()?;
-        let (context, most) = (options.context.map_or(defaults.context, |context| context as usize), model.info.context);
+        let (context, most) =
+            (options.context.map_or(defaults.context, |context| context as usize), model.info.context);
         ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
         let lora = match &options.lora {
             Some(handle) => Handle::get::<Lora>(Some(handle), "lora")?,

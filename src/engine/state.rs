@@ -23,6 +23,7 @@ pub(super) struct SessionCore {
     committed: Mutex<Committed>,
 }
 
+#[derive(Clone)]
 pub(super) struct SessionSettings {
     pub context: usize,
     /// It gives and takes the cache of common prefixes.
@@ -113,7 +114,8 @@ impl Lease {
         if !self.session.settings.shares_prefixes || !sequence.could_share(most) {
             return;
         }
-        let shares = |other: &&Arc<SessionCore>| other.settings.shares_prefixes && other.adapter() == self.session.adapter();
+        let shares =
+            |other: &&Arc<SessionCore>| other.settings.shares_prefixes && other.adapter() == self.session.adapter();
         for other in self.session.model.sessions().iter().filter(shares) {
             let other = other.committed.lock();
             for other in other.draft.iter().chain([&other.state.sequence]) {

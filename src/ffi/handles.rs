@@ -11,9 +11,9 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::options::Settings;
-use super::types::{il_job, il_lora, il_source, il_model, il_options, il_runtime, il_session, il_snapshot};
+use super::types::{il_job, il_lora, il_model, il_options, il_runtime, il_session, il_snapshot, il_source};
 use crate::error::{Error, Result, ensure, error};
-use crate::{Job, Lora, Source, options, Model, Runtime, Session, Snapshot};
+use crate::{Job, Lora, Model, Runtime, Session, Snapshot, Source, options};
 
 const KIND_SHIFT: u32 = 56;
 
@@ -132,7 +132,11 @@ handles! {
 /// The object of a handle of any kind, as the value of the option `key`.
 pub fn as_option(id: u64, key: &str) -> Result<options::Handle> {
     let object = TABLE.read().entries.get(&id).map(|entry| entry.object.clone());
-    ensure!(id == 0 || object.is_some(), InvalidHandle, "option `{key}` has the handle {id:#x}, which was released or never given out");
+    ensure!(
+        id == 0 || object.is_some(),
+        InvalidHandle,
+        "option `{key}` has the handle {id:#x}, which was released or never given out"
+    );
     Ok(object.map(options::Handle::shared).unwrap_or_default())
 }
 

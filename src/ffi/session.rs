@@ -9,7 +9,7 @@ use super::types::*;
 
 /// Starts an empty session. It takes memory only as it fills.
 ///
-/// Options: `context`, `prefix_cache`.
+/// Options: `context`, `prefix_cache`, `lora`.
 ///
 /// Ownership: release `*out` with il_session_release.
 /// Threading: never blocks.
@@ -269,7 +269,8 @@ pub unsafe extern "C" fn il_session_rewind_async(
 
 /// Makes a new session with the same state. The two share their KV pages, and neither affects the other.
 ///
-/// Options: `context`, `prefix_cache`. They default to this session's.
+/// Options: `context`, `prefix_cache`, `lora`. They default to this session's. With another `lora` the fork has no
+/// logits yet, and its first job runs all its tokens again.
 ///
 /// Ownership: release `*out` with il_session_release.
 /// Threading: never blocks. During a job it sees the last committed token.

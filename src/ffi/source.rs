@@ -14,7 +14,8 @@ use crate::error::error;
 ///
 /// It is called on any thread, but only while a call or a job that was given the source runs, and never at the same
 /// time as another reader of that source. It must not call this library, throw or unwind.
-pub type il_reader = Option<unsafe extern "C" fn(user: *mut c_void, offset: u64, buffer: *mut c_void, size: usize) -> i64>;
+pub type il_reader =
+    Option<unsafe extern "C" fn(user: *mut c_void, offset: u64, buffer: *mut c_void, size: usize) -> i64>;
 
 /// A host's pointer, which the host has promised may be used on any thread.
 struct Lent(*mut c_void);
@@ -109,7 +110,8 @@ pub unsafe extern "C" fn il_source_add_reader(
 ) -> il_status {
     unsafe {
         boundary(error, || {
-            let (reader, user) = (reader.ok_or_else(|| error!(InvalidArgument, "`reader` is NULL: pass a function"))?, Lent(user));
+            let (reader, user) =
+                (reader.ok_or_else(|| error!(InvalidArgument, "`reader` is NULL: pass a function"))?, Lent(user));
             source.get()?.add_reader(arguments::c_text(name, "name")?, size, move |offset, buffer| {
                 let count = reader(user.get(), offset, buffer.as_mut_ptr().cast(), buffer.len());
                 count.try_into().map_err(|_| io::Error::other(format!("it returned {count}")))

@@ -110,8 +110,16 @@ impl Batch {
         let rows = self.tokens.len()..self.tokens.len() + tokens.len();
         self.tokens.extend_from_slice(tokens);
         let (full_pages, window_pages) = (0..0, 0..0);
-        let segment =
-            Segment { rows, position, full_pages, window_pages, state: None, is_long: false, pair_start: None, adapter: None };
+        let segment = Segment {
+            rows,
+            position,
+            full_pages,
+            window_pages,
+            state: None,
+            is_long: false,
+            pair_start: None,
+            adapter: None,
+        };
         self.segments.push(segment);
         self.segments.last_mut().expect("one was just pushed")
     }

@@ -88,16 +88,25 @@ impl Peft {
         for name in shelf.names().filter(|name| !name.split('.').any(|part| OTHER_TOWERS.contains(&part))) {
             // PEFT saves a copy of the base's head beside an adapter of it.
             let is_partner = |prefix: &str| shelf.has(&format!("{prefix}.lora_A.weight"));
-            if [".lora_B.weight", ".base_layer.weight"].iter().any(|end| name.strip_suffix(end).is_some_and(is_partner)) {
+            if [".lora_B.weight", ".base_layer.weight"].iter().any(|end| name.strip_suffix(end).is_some_and(is_partner))
+            {
                 continue;
             }
             let Some(prefix) = name.strip_suffix(".lora_A.weight") else {
-                bail!(Unsupported, "{root} has the tensor {name}, but inlay adapts only linear modules: merge the adapter")
+                bail!(
+                    Unsupported,
+                    "{root} has the tensor {name}, but inlay adapts only linear modules: merge the adapter"
+                )
             };
             let rank = shelf.peek(name).and_then(|stored| stored.shape.first().copied()).unwrap_or(0);
-            ensure!((1..=MAX_RANK).contains(&rank), Unsupported, "{name} in {root} has rank {rank}, not 1 to {MAX_RANK}");
+            ensure!(
+                (1..=MAX_RANK).contains(&rank),
+                Unsupported,
+                "{name} in {root} has rank {rank}, not 1 to {MAX_RANK}"
+            );
             let own_name = prefix.strip_prefix("base_model.model.").unwrap_or(prefix);
-            let alpha = alphas.iter().find(|(pattern, _)| pattern.is_match(own_name)).map_or(alpha, |&(_, alpha)| alpha);
+            let alpha =
+                alphas.iter().find(|(pattern, _)| pattern.is_match(own_name)).map_or(alpha, |&(_, alpha)| alpha);
             let scale = (strength * alpha / if is_stabilized { (rank as f64).sqrt() } else { rank as f64 }) as f32;
             let other = modules.insert(module_key(prefix).to_owned(), Module { prefix: prefix.into(), rank, scale });
             ensure!(other.is_none(), BadModel, "{root} adapts {} twice: save it again", module_key(prefix));
@@ -115,10 +124,17 @@ impl Peft {
             let name = format!("{prefix}.{factor}.weight");
             if let Some(stored) = self.shelf.peek(&name).filter(|stored| stored.shape != shape) {
                 let own = &stored.shape;
-                bail!(WrongModel, "{name} in {origin} is {own:?}, but this model needs {shape:?}: load the adapter's own base");
+                bail!(
+                    WrongModel,
+                    "{name} in {origin} is {own:?}, but this model needs {shape:?}: load the adapter's own base"
+                );
             }
             let values = self.shelf.tensor(&name, &shape)?.values()?;
-            ensure!(values.iter().all(|value| value.is_finite()), BadModel, "{name} in {origin} is not finite: train it again");
+            ensure!(
+                values.iter().all(|value| value.is_finite()),
+                BadModel,
+                "{name} in {origin} is not finite: train it again"
+            );
             Ok(values)
         };
         let (mut down, up) = (read("lora_A", [rank, cols])?, read("lora_B", [rows, rank])?);
@@ -150,7 +166,9 @@ fn refuse_variants(config: &Config) -> Result<()> {
         plain.push((key, is_off(&value(key)?)));
     }
     match plain.into_iter().find(|(_, is_plain)| !is_plain) {
-        Some((key, _)) => Err(config.unsupported(key, "plain LoRA on unchanged weights: merge this adapter into its base")),
+        Some((key, _)) => {
+            Err(config.unsupported(key, "plain LoRA on unchanged weights: merge this adapter into its base"))
+        }
         None => Ok(()),
     }
 }
@@ -162,7 +180,8 @@ fn alpha_patterns(config: &Config) -> Result<Vec<(Regex, f64)>> {
     let compile = |(pattern, alpha): (&String, &Value)| {
         let mut builder = regex::RegexBuilder::new(&format!(r"^(.*\.)?({pattern})$"));
         let regex = builder.size_limit(1 << 18).build();
-        let regex = regex.map_err(|_| config.unsupported(KEY, "small patterns without look-around or back-references"))?;
+        let regex =
+            regex.map_err(|_| config.unsupported(KEY, "small patterns without look-around or back-references"))?;
         Ok((regex, alpha.as_f64().ok_or_else(|| config.invalid(KEY, "must hold numbers"))?))
     };
     ensure!(patterns.len() <= 4096, Unsupported, "`{KEY}` has {} patterns; the limit is 4096", patterns.len());

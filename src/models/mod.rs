@@ -25,7 +25,7 @@ pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_ROWS};
 use scope::Scope;
 
 use crate::error::Result;
-use crate::ir::{Activation, Graph};
+use crate::ir::{Activation, Graph, ValueId};
 use crate::load::{Checkpoint, Config, EmbedderConfig};
 use crate::options::{Kv, ModelOptions, Precision, Weights};
 use crate::quant::Recipe;
@@ -68,6 +68,8 @@ pub struct Blueprint {
     /// One for each of the graph's matrices.
     pub sources: Vec<MatrixSource>,
     pub outline: Outline,
+    /// For each layer: the number of ops up to its end, and its output.
+    pub layer_ends: Vec<(usize, ValueId)>,
     pub checkpoint: Checkpoint,
 }
 
@@ -101,8 +103,8 @@ pub fn build(
         }
     }
     let outline = programs::finish(&mut net, body, &scope, embedder)?;
-    let sources = net.sources;
-    Ok(Blueprint { graph, sources, outline, checkpoint })
+    let Net { sources, layer_ends, .. } = net;
+    Ok(Blueprint { graph, sources, outline, layer_ends, checkpoint })
 }
 
 pub fn recipe(config: &Config, weights: Weights) -> Result<Recipe> {

@@ -169,6 +169,18 @@ option_set! {
 }
 
 option_set! {
+    /// Options of [`quantize`](crate::quantize()).
+    QuantizeOptions {
+        /// The format of the file's weights. Default: q4_k_m.
+        weights: Weights,
+        /// The most tokens of the calibration text to run, taken evenly from all of it. Default: 32768.
+        calibration_tokens: i64 = 2048..=1 << 22,
+        /// CPU threads. Default: the physical cores that the process may use.
+        threads: i64 = 1..=1024,
+    }
+}
+
+option_set! {
     /// Options of a job that has no others.
     JobOptions {
         /// Jobs with a higher one go first. Default: 0.

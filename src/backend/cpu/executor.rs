@@ -233,7 +233,8 @@ impl<S: Simd> CpuExecutor<S> {
                 }
                 let (scratch, kind, input) = (&self.linear, graph[input].rows, read(input));
                 let output_stride = width / linear.choices();
-                LinearOp { simd, graph, strips, scratch, linear, batch, kind, input, output, output_stride }.run(&mut stages)
+                LinearOp { simd, graph, strips, scratch, linear, batch, kind, input, output, output_stride }
+                    .run(&mut stages)
             }
             Op::Attention { attention, qkv, .. } => {
                 if stages.is_at_start() {

@@ -11,7 +11,7 @@ use super::product::{Inputs, STREAM_AHEAD, Sums};
 use super::stages::{Paused, Stages, even_part};
 use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
-use crate::ir::{Batch, Rows, Epilogue, Graph, Linear, Matrix, Op, Routing};
+use crate::ir::{Batch, Epilogue, Graph, Linear, Matrix, Op, Routing, Rows};
 use crate::memory::{Arena, Shared};
 use crate::quant::{BLOCK, Layout};
 
@@ -186,7 +186,9 @@ impl<S: Simd> LinearOp<'_, S> {
     /// The runs among `rows` whose adapters change this matrix.
     fn changes(&self, rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, Change<'_>)> {
         let runs = self.batch.adapted_rows(self.kind, if self.linear.experts.is_some() { 0..0 } else { rows });
-        runs.filter_map(|(rows, adapter)| Some((rows, adapter.held::<CpuAdapter>().change(self.linear.projection.matrix)?)))
+        runs.filter_map(|(rows, adapter)| {
+            Some((rows, adapter.held::<CpuAdapter>().change(self.linear.projection.matrix)?))
+        })
     }
 
     /// The first half of the adapters' products, for rows that were just prepared.
@@ -198,7 +200,10 @@ impl<S: Simd> LinearOp<'_, S> {
                 Some(_) => {
                     let stride = float_stride(matrix);
                     // SAFETY: this tile owns these rows of the scratch.
-                    Inputs { data: unsafe { self.scratch.floats.part(rows.start * stride, rows.len() * stride) }, stride }
+                    Inputs {
+                        data: unsafe { self.scratch.floats.part(rows.start * stride, rows.len() * stride) },
+                        stride,
+                    }
                 }
             };
             // SAFETY: and of the adapter.

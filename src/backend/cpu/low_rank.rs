@@ -62,7 +62,12 @@ impl Change<'_> {
         for first in rows.clone().step_by(SHRUNK_ROWS) {
             for strip in 0..self.rank.div_ceil(STRIP) {
                 let sums = &mut [[0.0; STRIP]; SHRUNK_ROWS][..SHRUNK_ROWS.min(rows.end - first)];
-                strips.strip(Id::new(2 * self.index), strip).add(simd, inputs.skip(first - rows.start, 0), sums, STREAM_AHEAD);
+                strips.strip(Id::new(2 * self.index), strip).add(
+                    simd,
+                    inputs.skip(first - rows.start, 0),
+                    sums,
+                    STREAM_AHEAD,
+                );
                 for (row, sums) in (first..).zip(sums) {
                     // SAFETY: the caller has the row to itself.
                     unsafe { shrunk.part(row * stride + strip * STRIP, STRIP) }.copy_from_slice(sums);

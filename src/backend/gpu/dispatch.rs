@@ -92,7 +92,14 @@ pub fn expert_tiles(routing: Routing, rows: usize) -> usize {
 
 impl Dispatch {
     pub fn new(shader: Shader, resources: &[Resource], grid: &[Extent]) -> Self {
-        Self { shader, resources: resources.to_vec(), own: Vec::new(), grid: grid.to_vec(), when: When::Always, work: Work::Fixed(1024) }
+        Self {
+            shader,
+            resources: resources.to_vec(),
+            own: Vec::new(),
+            grid: grid.to_vec(),
+            when: When::Always,
+            work: Work::Fixed(1024),
+        }
     }
 
     pub fn when(self, when: When) -> Self {

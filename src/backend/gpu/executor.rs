@@ -118,7 +118,10 @@ impl Executor for GpuExecutor {
         self.encoded_ahead.take_if(|_| !is_repeat);
         self.context.clone().scoped(|| {
             self.context.queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
-            batch.adapters.iter().for_each(|each| GpuAdapter::write_rows(each, &self.context.queue, &self.graph, batch));
+            batch
+                .adapters
+                .iter()
+                .for_each(|each| GpuAdapter::write_rows(each, &self.context.queue, &self.graph, batch));
             let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
             self.submit(shape, copies);
             // Encoding takes nearly as long as a small model's step, so do the next one's while this one runs.

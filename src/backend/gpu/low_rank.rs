@@ -43,7 +43,8 @@ impl GpuAdapter {
             Ok((rows, context.storage("adapter", 4 * graph.max_rows * rank)?, factors))
         })?;
         let mut adapter = Self { changes: HashMap::new(), rows, scratch_bytes: 0 };
-        let kernels = |dispatches: Vec<Dispatch>| dispatches.into_iter().map(|each| Kernel::new(context, each)).collect();
+        let kernels =
+            |dispatches: Vec<Dispatch>| dispatches.into_iter().map(|each| Kernel::new(context, each)).collect();
         context.scoped(|| {
             for (change, pieces) in changes.iter().zip(factors.as_chunks::<2>().0) {
                 for ((matrix, bytes), pieces) in change.factors.iter().zip(pieces) {
@@ -73,7 +74,8 @@ impl GpuAdapter {
     pub fn write_rows(adapter: &Adapter, queue: &wgpu::Queue, graph: &Graph, batch: &Batch) {
         for (index, kind) in [Rows::Tokens, Rows::Outputs].into_iter().enumerate() {
             let runs = batch.adapted_rows(kind, 0..batch.count(kind)).filter(|(_, other)| *other == adapter);
-            let mut words: Vec<u32> = [0].into_iter().chain(runs.flat_map(|(rows, _)| rows)).map(|row| row as u32).collect();
+            let mut words: Vec<u32> =
+                [0].into_iter().chain(runs.flat_map(|(rows, _)| rows)).map(|row| row as u32).collect();
             words[0] = words.len() as u32 - 1;
             let offset = 4 * index * (1 + graph.max_rows);
             queue.write_buffer(&adapter.held::<Self>().rows, offset as u64, bytemuck::cast_slice(&words));
@@ -98,7 +100,8 @@ impl Woven {
             let changes: Vec<_> = adapters.filter_map(|adapter| adapter.changes.get(&matrix?)).collect();
             let apart = changes.first().and_then(|change| change.apart.as_ref());
             let [before, after] = apart.map_or([own, &[]], |[before, after]| [before, after]);
-            kernels.extend(before.iter().chain(changes.iter().flat_map(|change| &change.additions)).chain(after).cloned());
+            kernels
+                .extend(before.iter().chain(changes.iter().flat_map(|change| &change.additions)).chain(after).cloned());
         }
         let adapters = batch.adapters.iter().map(|adapter| Arc::downgrade(&adapter.0)).collect();
         Self { program: batch.program, adapters, kernels }
@@ -106,7 +109,9 @@ impl Woven {
 
     pub fn serves(&self, batch: &Batch) -> bool {
         let is_woven_in = |adapter: &Adapter| self.adapters.iter().any(|own| own.ptr_eq(&Arc::downgrade(&adapter.0)));
-        self.program == batch.program && self.adapters.len() == batch.adapters.len() && batch.adapters.iter().all(is_woven_in)
+        self.program == batch.program
+            && self.adapters.len() == batch.adapters.len()
+            && batch.adapters.iter().all(is_woven_in)
     }
 
     /// It holds the buffers of an adapter that was released.

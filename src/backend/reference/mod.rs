@@ -14,7 +14,9 @@ use stores::Stores;
 
 use super::{Device, Executor, Footprint, PageReader, Progress, Slice};
 use crate::error::Result;
-use crate::ir::{Adapter, LowRank, Batch, EMBEDDED, Epilogue, Graph, Linear, MatrixId, Op, PageId, Part, PerStore, Store, ValueId};
+use crate::ir::{
+    Adapter, Batch, EMBEDDED, Epilogue, Graph, Linear, LowRank, MatrixId, Op, PageId, Part, PerStore, Store, ValueId,
+};
 use crate::memory::Arena;
 
 pub struct Reference;
@@ -53,7 +55,9 @@ impl Device for Reference {
                 values
             })
         };
-        Ok(Adapter(Arc::new(changes.iter().map(|change| (change.matrix.index(), factors(change))).collect::<Changes>())))
+        Ok(Adapter(Arc::new(
+            changes.iter().map(|change| (change.matrix.index(), factors(change))).collect::<Changes>(),
+        )))
     }
 }
 
@@ -162,7 +166,12 @@ impl ReferenceExecutor {
                 let product = |(index, row): (usize, &Row)| {
                     let adapter = batch.adapted_rows(graph[input].rows, index..index + 1).next();
                     let changes = adapter.map(|(_, adapter)| adapter.held::<Changes>());
-                    self.linear(linear, 0, row, changes.and_then(|changes| changes.get(&linear.projection.matrix.index())))
+                    self.linear(
+                        linear,
+                        0,
+                        row,
+                        changes.and_then(|changes| changes.get(&linear.projection.matrix.index())),
+                    )
                 };
                 let products = value(input).iter().enumerate().map(product).collect();
                 match (linear.epilogue, linear.first_output) {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use clap::Args;
-use inlay::options::{GenerateOptions, SessionOptions};
+use inlay::options::GenerateOptions;
 use inlay::{Model, Session};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
@@ -16,8 +16,8 @@ use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
 use crate::output::write_whole;
-use crate::speaker::Speaker;
 use crate::setup::{self, CHAT_MODEL, Setup};
+use crate::speaker::Speaker;
 use crate::{Result, answer};
 
 const HELP: &str = "\

@@ -11,6 +11,7 @@ mod opening;
 mod output;
 mod parity;
 mod plan;
+mod quantize;
 mod rerank;
 mod run;
 mod setup;
@@ -51,6 +52,8 @@ enum Command {
     Embed(embed::Arguments),
     /// Scores documents against a query with a cross-encoder, best first.
     Rerank(rerank::Arguments),
+    /// Writes a model as one quantised GGUF file, and prints its path.
+    Quantize(quantize::Arguments),
     /// Says how much memory a model would take, without loading it.
     Plan(plan::Arguments),
     /// Checks a model against transformers, or a quantised one against its original.
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Chat(arguments) => chat::run(&arguments, json),
         Command::Embed(arguments) => embed::run(&arguments),
         Command::Rerank(arguments) => rerank::run(&arguments, json),
+        Command::Quantize(arguments) => quantize::run(&arguments, json),
         Command::Plan(arguments) => plan::run(&arguments, json),
         Command::Parity(arguments) => parity::run(&arguments, json),
         Command::Pull { id } => pull(&id, json),

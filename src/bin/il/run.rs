@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
-use crate::speaker::Speaker;
 use crate::setup::{self, CHAT_MODEL, Setup};
+use crate::speaker::Speaker;
 use crate::{Result, answer};
 
 /// How long a pipe may stay silent when there is a prompt without it. Many programs leave their children one open.

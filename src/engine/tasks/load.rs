@@ -99,7 +99,7 @@ impl Upload {
     fn open(runtime: Arc<Shared>, folder: &Folder, options: &ModelOptions) -> Result<Self> {
         let config = folder.required_config("config.json")?;
         let embedder = EmbedderConfig::read(folder)?;
-        let Blueprint { graph, sources, outline, checkpoint } =
+        let Blueprint { graph, sources, outline, checkpoint, .. } =
             models::build(&config, &embedder, options, || Checkpoint::open(folder, &config))?;
         let (graph, architecture) = (Arc::new(graph), config.require::<String>("model_type")?);
         let generation = GenerationConfig::read(folder, &config)?;
@@ -132,7 +132,10 @@ impl Upload {
             info,
             outline,
             fingerprint: 0,
-            sources: sources.iter().map(|source| MatrixSource { tensor: source.tensor.outline(), ..source.clone() }).collect(),
+            sources: sources
+                .iter()
+                .map(|source| MatrixSource { tensor: source.tensor.outline(), ..source.clone() })
+                .collect(),
             device,
             pools: Pools::new(&graph),
             graph,

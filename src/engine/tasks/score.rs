@@ -12,7 +12,7 @@ use crate::backend::Slice;
 use crate::engine::Token;
 use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
-use crate::engine::state::{Lease, SessionCore};
+use crate::engine::state::{Lease, SessionCore, SessionSettings};
 use crate::error::{Result, ensure};
 use crate::ir::Store;
 use crate::options::{GenerateOptions, Outputs};
@@ -112,8 +112,12 @@ impl Score {
             }
             // An open choice's last token predicts nothing that counts.
             let tokens = &choice.tokens[..choice.tokens.len() - usize::from(self.endings.is_empty())];
-            let mut lease =
-                Arc::new(SessionCore::new(session.model.clone(), session.settings.context, false, state.clone())).lease()?;
+            let mut lease = Arc::new(SessionCore::new(
+                session.model.clone(),
+                SessionSettings { shares_prefixes: false, ..session.settings.clone() },
+                state.clone(),
+            ))
+            .lease()?;
             lease.state.sequence.append(tokens);
             rows += tokens.len();
             self.forks.push_back(Fork { decode: Decode::new(lease, Outputs::All)?, outputs: 0..0 });

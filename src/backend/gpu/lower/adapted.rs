@@ -27,7 +27,8 @@ impl Op<'_> {
     fn sums(&self) -> Product {
         let whole = Product::of(self.graph, self.linear, self.input, self.output);
         let (matrix, epilogue) = (Matrix { gated: false, ..whole.matrix }, Epilogue::Store);
-        let sums = Product { matrix, epilogue, output: Resource::Scratch, stride: matrix.rows, first_output: 0, ..whole };
+        let sums =
+            Product { matrix, epilogue, output: Resource::Scratch, stride: matrix.rows, first_output: 0, ..whole };
         if self.is_taken_apart() { sums } else { whole }
     }
 
@@ -46,15 +47,30 @@ impl Op<'_> {
     }
 
     /// The two products that add a change, for the rows in `list`.
-    pub fn additions(&self, change: &LowRank, pieces: &[Vec<Piece>; 2], shrunk: &Buffer, list: &Buffer) -> Vec<Dispatch> {
+    pub fn additions(
+        &self,
+        change: &LowRank,
+        pieces: &[Vec<Piece>; 2],
+        shrunk: &Buffer,
+        list: &Buffer,
+    ) -> Vec<Dispatch> {
         let [down, up] = change.factors.each_ref().map(|(matrix, _)| Matrix { gated: false, ..*matrix });
         let (sums, rows, between) = (self.sums(), self.graph[self.input].rows, Resource::Own(0));
         let products = [
-            Product { matrix: down, epilogue: Epilogue::Store, output: between, stride: down.rows, first_output: 0, ..sums },
+            Product {
+                matrix: down,
+                epilogue: Epilogue::Store,
+                output: between,
+                stride: down.rows,
+                first_output: 0,
+                ..sums
+            },
             Product { matrix: up, epilogue: Epilogue::Accumulate, input: between, norm: None, ..sums },
         ];
         let mut dispatches = Vec::new();
-        for (product, piece) in products.iter().zip(pieces).flat_map(|(each, pieces)| pieces.iter().map(move |piece| (each, piece))) {
+        for (product, piece) in
+            products.iter().zip(pieces).flat_map(|(each, pieces)| pieces.iter().map(move |piece| (each, piece)))
+        {
             let shader = shader!("matvec")
                 .with(wgsl!("lib/rows_listed"))
                 .size("LIST", if rows == Rows::Outputs { 1 + self.graph.max_rows } else { 0 });

@@ -67,7 +67,8 @@ pub fn lower_product(product: Product, linear: Linear, rows: Rows, pieces: &[Ran
             // A narrow matrix takes shorter tiles, to have enough of them.
             let tile_rows = if piece.len().div_ceil(4) >= 512 { 64 } else { 32 };
             let biased = weights(vector(linear.projection.bias));
-            let matvec = |batch| product.matvec(plain(shader!("matvec")), piece, biased, batch, Extent::Rows(rows, batch), 1);
+            let matvec =
+                |batch| product.matvec(plain(shader!("matvec")), piece, biased, batch, Extent::Rows(rows, batch), 1);
             dispatches.extend([
                 matvec(1).when(When::Rows(rows, 1..=1)),
                 matvec(4).when(When::Rows(rows, 2..=FEW_ROWS)),
@@ -100,7 +101,8 @@ impl Product {
         products: usize,
     ) -> Dispatch {
         let groups = features.len().div_ceil(4);
-        let team = BUSY_THREADS.div_ceil(groups * products).min(self.matrix.cols / 8).next_power_of_two().clamp(16, 128);
+        let team =
+            BUSY_THREADS.div_ceil(groups * products).min(self.matrix.cols / 8).next_power_of_two().clamp(16, 128);
         let (shader, teams) = (shader.size("TEAM", team).size("BATCH", batch), 128 / team);
         let grid = [Extent::Fixed(groups.div_ceil(teams)), each];
         self.dispatch(shader, features, weights, grid, 4 * teams * batch.div_ceil(2))
@@ -129,7 +131,11 @@ impl Product {
         let (matrix, norm) = (self.matrix, self.norm);
         let shader = activation(shader, self.epilogue)
             .with(wgsl!("lib/linear"))
-            .with(if matrix.cols.is_multiple_of(BLOCK) { wgsl!("lib/input_aligned") } else { wgsl!("lib/input_ragged") })
+            .with(if matrix.cols.is_multiple_of(BLOCK) {
+                wgsl!("lib/input_aligned")
+            } else {
+                wgsl!("lib/input_ragged")
+            })
             .weights(matrix.format)
             .size("COLS", matrix.cols)
             .size("FEATURES", matrix.rows)

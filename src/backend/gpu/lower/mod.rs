@@ -96,7 +96,8 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispa
             )]
         }
         Op::Linear { linear, input, output } => {
-            let pieces: Vec<_> = matrices[linear.projection.matrix.index()].iter().map(|piece| piece.rows.clone()).collect();
+            let pieces: Vec<_> =
+                matrices[linear.projection.matrix.index()].iter().map(|piece| piece.rows.clone()).collect();
             linear::lower_product(linear::Product::of(graph, linear, input, output), linear, shape.rows, &pieces)
         }
         Op::Attention { attention, qkv, output } => attention::lower(graph, attention, qkv, output)?,

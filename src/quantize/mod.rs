@@ -1,0 +1,179 @@
+//! Writing a model as one quantised GGUF file, perhaps with its rounding fitted to a text.
+
+mod activations;
+mod algebra;
+mod feedback;
+mod output;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use activations::Calibration;
+use feedback::Feedback;
+use output::Output;
+
+use crate::backend::Pool;
+use crate::error::{Result, ensure};
+use crate::load::gguf::families::{self, Export, Exported};
+use crate::load::gguf::{FileLayout, tokenizer};
+use crate::load::{Checkpoint, Holding, Loan, RowReader};
+use crate::models;
+use crate::options::{QuantizeOptions, Weights};
+use crate::quant::{FileType, Format, Recipe};
+
+/// The rows that one thread quantises at a time: enough for error feedback to run as products of matrices.
+const TILE_ROWS: usize = 64;
+
+const DEFAULT_CALIBRATION_TOKENS: i64 = 32_768;
+
+/// Writes the model at `path` as one GGUF file, which llama.cpp runs too. A file at `output` is replaced once the new
+/// one is whole.
+///
+/// With a `calibration` text, the model is run on it, and each weight's rounding error is made up for by those that
+/// are rounded after it. `progress` is told the share that is done, and cancels by returning false.
+pub fn quantize(
+    path: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    calibration: Option<&str>,
+    options: &QuantizeOptions,
+    mut progress: impl FnMut(f32) -> bool,
+) -> Result<()> {
+    crate::error::contain(|| run(path.as_ref(), output.as_ref(), calibration, options, &mut progress))
+}
+
+fn run(
+    path: &Path,
+    output: &Path,
+    text: Option<&str>,
+    options: &QuantizeOptions,
+    progress: &mut dyn FnMut(f32) -> bool,
+) -> Result<()> {
+    options.check()?;
+    let weights = options.weights.unwrap_or(Weights::Q4KM);
+    let rounds = Recipe { weights, layers: 1 }.head_format(1).is_some_and(Format::is_quantized);
+    ensure!(rounds || text.is_none(), InvalidArgument, "`weights` = {} rounds nothing to calibrate", weights.name());
+    ensure!(
+        text.is_some() || options.calibration_tokens.is_none(),
+        InvalidArgument,
+        "`calibration_tokens` needs a text to calibrate on"
+    );
+    let loan = Loan::new(None)?;
+    let folder = loan.opener(path)()?;
+    let config = folder.required_config("config.json")?;
+    // This refuses whatever loading would.
+    let blueprint = activations::blueprint(&folder, &config)?;
+    let Export { mut metadata, vocab_size, tensors } =
+        families::export(&folder, &config, &Checkpoint::open(&folder, &config)?)?;
+    tokenizer::export(&folder, vocab_size, &mut metadata)?;
+    metadata.set("general.quantization_version", 2u32);
+    if let Some(number) = file_type_number(weights) {
+        metadata.set("general.file_type", number);
+    }
+
+    let has = |name: &str| tensors.iter().any(|tensor| tensor.name == name);
+    let head =
+        ["output.weight", "token_embd.weight"].into_iter().find(|name| has(name) && blueprint.outline.is_decoder);
+    let recipe = models::recipe(&config, weights)?;
+    let listed: Vec<_> = tensors
+        .iter()
+        .map(|each| (each.name.clone(), each.shape.clone(), file_type(each, recipe, head == Some(&each.name))))
+        .collect();
+    let layout = FileLayout::new(&metadata, &listed)?;
+    let pool = Arc::new(Pool::new(options.threads.map_or_else(crate::threads::default_count, |count| count as usize))?);
+    let most = options.calibration_tokens.unwrap_or(DEFAULT_CALIBRATION_TOKENS) as usize;
+    let calibration = text.map(|text| Calibration::new(&folder, blueprint, text, most, &pool)).transpose()?;
+
+    let output = Output::create(output, folder.root(), &layout, progress)?;
+    let mut writer = Writer { output, pool: &pool };
+    let mut left: Vec<_> =
+        tensors.iter().zip(&listed).zip(layout.offsets).map(|((each, (.., kind)), at)| (each, *kind, at)).collect();
+    if let Some(mut calibration) = calibration {
+        while let Some(inputs) = calibration.next_layer(&mut || writer.output.report())? {
+            for input in inputs {
+                let mut feedback: Option<Feedback> = None;
+                let takes_it = |(each, kind, _): &mut (&Exported, FileType, u64)| {
+                    kind.format().is_quantized() && input.modules.iter().any(|name| **name == *module(each))
+                };
+                for (tensor, kind, offset) in left.extract_if(.., takes_it) {
+                    feedback.take_if(|feedback| feedback.columns != tensor.columns);
+                    if feedback.is_none() {
+                        feedback = Some(Feedback::new(&input.moments, tensor.tensor.cols, &tensor.columns, &pool)?);
+                    }
+                    writer.write(tensor, kind, offset, feedback.as_ref())?;
+                }
+            }
+        }
+    }
+    left.into_iter().try_for_each(|(tensor, kind, offset)| writer.write(tensor, kind, offset, None))?;
+    writer.output.finish()
+}
+
+/// Its name in transformers.
+fn module(exported: &Exported) -> &str {
+    exported.tensor.module_row(0).map_or("", |(name, _)| name)
+}
+
+fn file_type(exported: &Exported, recipe: Recipe, is_head: bool) -> FileType {
+    let cols = exported.tensor.cols;
+    let format = if is_head { recipe.head_format(cols) } else { recipe.format(module(exported), cols) };
+    let format = format.unwrap_or_else(|| exported.tensor.holding(false).format);
+    match FileType::holding(format).or(FileType::holding(Format::Q8_0)) {
+        _ if !exported.may_quantize => FileType::F32,
+        kind => kind.filter(|kind| cols.is_multiple_of(kind.block_len())).unwrap_or(FileType::F16),
+    }
+}
+
+/// What GGUF calls a whole file of such weights.
+fn file_type_number(weights: Weights) -> Option<u32> {
+    Some(match weights {
+        Weights::Stored => return None,
+        Weights::F32 => 0,
+        Weights::F16 => 1,
+        Weights::Q4_0 => 2,
+        Weights::Q8_0 => 7,
+        Weights::Q4KM => 15,
+        Weights::Q5KM => 17,
+        Weights::Q6K => 18,
+        Weights::Bf16 => 32,
+    })
+}
+
+struct Writer<'a> {
+    output: Output<'a>,
+    pool: &'a Pool,
+}
+
+impl Writer<'_> {
+    fn write(&mut self, exported: &Exported, kind: FileType, offset: u64, feedback: Option<&Feedback>) -> Result<()> {
+        let (tensor, format, run) = (&exported.tensor, kind.format(), 2 * TILE_ROWS * self.pool.threads());
+        let (cols, row_bytes) = (tensor.cols, kind.row_bytes(tensor.cols));
+        let floats = Holding { format: Format::F32, columns: exported.columns.clone() };
+        // The factors of blocks are f16 too.
+        let limit = if matches!(format, Format::F32 | Format::Bf16) { f32::MAX } else { half::f16::MAX.to_f32() };
+        for first in (0..tensor.rows).step_by(run) {
+            let rows = first..tensor.rows.min(first + run);
+            let (mut values, mut bytes) = (vec![0.0f32; rows.len() * cols], vec![0; rows.len() * row_bytes]);
+            RowReader::default().read(tensor, rows, &floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
+            ensure!(
+                values.iter().all(|value| value.abs() <= limit),
+                BadModel,
+                "{} has a weight that is not a number, or too large for {}: mend the model, or write it as bf16",
+                exported.name,
+                kind.name()
+            );
+            self.pool.for_each_chunk(&mut bytes, TILE_ROWS * row_bytes, |tile, bytes| {
+                let (rows, held_bytes) = (bytes.len() / row_bytes, format.row_bytes(cols));
+                let (values, mut held) =
+                    (&values[tile * TILE_ROWS * cols..][..rows * cols], vec![0; rows * held_bytes]);
+                match (feedback, format.layout()) {
+                    (Some(feedback), Some(layout)) => feedback.quantize(layout, values, &mut held),
+                    _ => format.encode(values, &mut held),
+                }
+                kind.export(&held, bytes);
+            });
+            self.output.write(offset + (first * row_bytes) as u64, &bytes)?;
+        }
+        tensor.for_each_stored(&mut |stored| stored.blob.drop_pages());
+        Ok(())
+    }
+}
