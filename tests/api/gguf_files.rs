@@ -1,1 +1,1 @@
-//! GGUF files and their tokenizers.
+//! GGUF as a container: finding the file, its tokenizer, and its end tokens.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::merges::{self, Merge};
 use super::scheme::{Prefix, SPACE, Scheme};
-use super::splitter::{DIGIT, GPT2, WITH_BOS, WITH_NFC};
+use super::splitter::{DIGIT, GPT2, WITH_BOS};
 use super::vocabulary::{CONTINUES, Kind, Vocabulary, per_token};
 use super::{charsmap, keys};
 use crate::error::Result;
@@ -161,7 +161,7 @@ impl<'a> Import<'a> {
 
     fn normalizers(&self) -> Result<Vec<Value>> {
         let mut steps = Vec::new();
-        if self.metadata.get(keys::NFC)?.unwrap_or(WITH_NFC.contains(&self.pre)) {
+        if self.metadata.get(keys::NFC)? == Some(true) {
             steps.push(json!({"type": "NFC"}));
         }
         match &self.scheme {
@@ -177,13 +177,9 @@ impl<'a> Import<'a> {
                     "lowercase": lowercase, "strip_accents": strip_accents,
                 }));
             }
-            Scheme::Unigram { has_prefix, squeezes_spaces, charsmap } => {
+            Scheme::Unigram { charsmap, .. } => {
                 if !charsmap.is_empty() {
                     steps.push(json!({"type": "Precompiled", "precompiled_charsmap": charsmap::to_base64(charsmap)}));
-                }
-                if *squeezes_spaces && !has_prefix {
-                    steps.push(json!({"type": "Strip", "strip_left": true, "strip_right": true}));
-                    steps.push(json!({"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}));
                 }
             }
         }
@@ -210,7 +206,7 @@ impl<'a> Import<'a> {
             Scheme::SentencePiece(Prefix::Missing(prepend_scheme)) => vec![metaspace(prepend_scheme, false)],
             Scheme::SentencePiece(_) => Vec::new(),
             Scheme::WordPiece { .. } => vec![json!({"type": "BertPreTokenizer"})],
-            Scheme::Unigram { has_prefix: true, squeezes_spaces: true, .. } => {
+            Scheme::Unigram { squeezes_spaces: true, .. } => {
                 vec![json!({"type": "WhitespaceSplit"}), metaspace("always", true)]
             }
             Scheme::Unigram { has_prefix, .. } => vec![metaspace(if has_prefix { "always" } else { "never" }, true)],

@@ -117,7 +117,8 @@ fn unigram(normalizers: &[Value], splits: &[Value]) -> Option<Scheme> {
             _ => return None,
         }
     }
-    Some(Scheme::Unigram { has_prefix: prefix != Prefix::None, squeezes_spaces, charsmap })
+    let has_prefix = prefix != Prefix::None;
+    (has_prefix || !squeezes_spaces).then_some(Scheme::Unigram { has_prefix, squeezes_spaces, charsmap })
 }
 
 fn metaspace(step: &Value) -> Option<Prefix> {

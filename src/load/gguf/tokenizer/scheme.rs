@@ -17,6 +17,7 @@ pub enum Scheme {
         strip_accents: Option<bool>,
     },
     Unigram {
+        /// Always so where spaces are squeezed, as in llama.cpp.
         has_prefix: bool,
         squeezes_spaces: bool,
         charsmap: Vec<u8>,
@@ -58,11 +59,11 @@ impl Scheme {
                 lowercase: metadata.get(keys::LOWERCASE)?,
                 strip_accents: metadata.get(keys::STRIP_ACCENTS)?,
             },
-            "t5" => Self::Unigram {
-                has_prefix: metadata.get(keys::SPACE_PREFIX)?.unwrap_or(false),
-                squeezes_spaces: metadata.get(keys::SQUEEZE_SPACES)?.unwrap_or(false),
-                charsmap: charsmap::read(metadata)?,
-            },
+            "t5" => {
+                let squeezes_spaces = metadata.get(keys::SQUEEZE_SPACES)?.unwrap_or(false);
+                let has_prefix = squeezes_spaces || metadata.get(keys::SPACE_PREFIX)?.unwrap_or(false);
+                Self::Unigram { has_prefix, squeezes_spaces, charsmap: charsmap::read(metadata)? }
+            }
             _ => return Err(metadata.unsupported(keys::MODEL, "gpt2, llama, bert and t5, or token-level calls")),
         })
     }

@@ -83,9 +83,6 @@ pub static SPLITTERS: [Splitter; 11] = [
 pub const WITH_BOS: [&str; 10] =
     ["llama-bpe", "llama3", "llama-v3", "lfm2", "falcon3", "falcon-h1", "midm-2.0", "tekken", "pixtral", "roberta-bpe"];
 
-/// The names of tokenizers that compose accents first, which older files don't record.
-pub const WITH_NFC: [&str; 6] = ["qwen2", "qwen35", "deepseek-r1-qwen", "modern-bert", "mpt", "olmo"];
-
 impl Splitter {
     pub fn named(name: &str) -> Option<&'static Self> {
         SPLITTERS.iter().find(|splitter| splitter.names.contains(&name))
