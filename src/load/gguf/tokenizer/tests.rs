@@ -65,7 +65,8 @@ fn json_of(metadata: &Metadata) -> Value {
 /// Calls `test` with each variant of each sample, the texts, and what llama.cpp made of them.
 fn for_each_case(mut test: impl FnMut(&Metadata, &[&str], &Value)) {
     for kind in KINDS {
-        let file: Value = serde_json::from_slice(&fs::read(fixture(&format!("gguf-text/{kind}.json"))).unwrap()).unwrap();
+        let file: Value =
+            serde_json::from_slice(&fs::read(fixture(&format!("gguf-text/{kind}.json"))).unwrap()).unwrap();
         let texts: Vec<_> = file["texts"].as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect();
         for case in file["cases"].as_array().unwrap() {
             for value in case["values"].as_array().unwrap() {
@@ -154,7 +155,8 @@ fn folders_that_transformers_saved_keep_their_ids() {
 
 #[test]
 fn templates_and_end_tokens_go_both_ways() {
-    let templates = json!([{"name": "default", "template": "plain{{ eos_token }}"}, {"name": "tool_use", "template": "tools"}]);
+    let templates =
+        json!([{"name": "default", "template": "plain{{ eos_token }}"}, {"name": "tool_use", "template": "tools"}]);
     let folder = |ends: Value| {
         folder_of([
             ("tokenizer.json", json_of(&sample("sentence-piece"))),
