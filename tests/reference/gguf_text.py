@@ -102,7 +102,7 @@ def _save(folder: Path, name: str, keys: Keys, markup: str, variants: list[Keys]
 def _byte_level(folder: Path) -> None:
     # Merges that cross words, digits and spaces make the ids depend on how text is split first.
     pieces, merges = byte_pieces("".join(TEXTS), 330, split_words=False)
-    seams = [("l", "C"), ("n", "'"), ("2", "2"), ("Ġ", "1"), ("¸", "à"), ("/", "Ċ"), (".", "g")]
+    seams = [("l", "C"), ("n", "'"), ("2", "2"), ("Ġ", "1"), ("\xb8", "à"), ("/", "Ċ"), (".", "g")]
     merges = list(dict.fromkeys([*seams, *merges]))
     # No merges make the last, so only a tokenizer that looks up whole words finds it.
     pieces = list(dict.fromkeys([*pieces, *("".join(pair) for pair in seams), "Ġferry"]))
@@ -184,8 +184,8 @@ def _word_piece(folder: Path) -> None:
 
 
 def _unigram(folder: Path) -> None:
-    # The usual rules take 240 kB.
-    rules = {"\t": " ", "\n": " ", "\r": " ", "½": "1/2", "è": "e", "ß": "ss"}
+    # The usual rules take 240 kB. CR LF has one rule, because transformers replaces it as a whole.
+    rules = {"\t": " ", "\n": " ", "\r\n": " ", "½": "1/2", "è": "e", "ß": "ss"}
     with TemporaryDirectory() as scratch:
         table = Path(scratch) / "rules.tsv"
         codes = [[" ".join(f"{ord(c):X}" for c in side) for side in rule] for rule in rules.items()]
