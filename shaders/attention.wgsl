@@ -5,7 +5,8 @@
 //
 // With SPLIT, several workgroups take turns at the spans, and each leaves a partial for attention_merge.wgsl.
 //
-// Constants: those of lib/heads.wgsl; TILE_ROWS, at most 8; SCALE; CAUSAL; WINDOW; HAS_BIAS and BIAS_REACH; SPLIT.
+// Constants: those of lib/cache.wgsl; TILE_ROWS, at most 8; SCALE; CAUSAL; WINDOW; HAS_BIAS and BIAS_REACH; SPLIT;
+// MIXED, for a quantised cache, whose blocks stay mixed: the queries and the sums are unmixed instead.
 // Grid: (tiles, HEADS, splits).
 
 const THREADS = 128u;
@@ -15,9 +16,10 @@ const PEAK_FINDERS = 16u;
 const HIDDEN = -1e30;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
-@group(0) @binding(4) var<storage, read> cache: array<CacheQuad>;
+@group(0) @binding(4) var<storage, read> cache: array<CacheUnit>;
 @group(0) @binding(5) var<storage, read> bias: array<f32>;
 
+// At the end, the sums that are to be unmixed.
 var<workgroup> queries: array<array<vec4<f32>, HEAD_QUADS>, TILE_ROWS>;
 // Scores, then weights.
 var<workgroup> span_weights: array<array<f32, SPAN>, TILE_ROWS>;
@@ -40,6 +42,10 @@ fn distance_bias(head: u32, query: u32, key: u32) -> f32 {
         return bias[head * (2u * BIAS_REACH + 1u) + min(max(key + BIAS_REACH, query) - query, 2u * BIAS_REACH)];
     }
     return 0.0;
+}
+
+fn quad_to_mix(index: u32) -> vec4<f32> {
+    return queries[index / HEAD_QUADS][index % HEAD_QUADS];
 }
 
 fn write_quad(start: u32, quad: u32, values: vec4<f32>) {
@@ -65,6 +71,17 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         queries[i / HEAD_QUADS][i % HEAD_QUADS] = head_quad(row, head, i % HEAD_QUADS) * SCALE;
     }
     workgroupBarrier();
+    if MIXED {
+        for (var done = 0u; done < TILE_ROWS * HEAD_QUADS; done += THREADS) {
+            let i = done + thread;
+            let query = unmixed_quad(min(i, TILE_ROWS * HEAD_QUADS - 1u));
+            workgroupBarrier();
+            if i < TILE_ROWS * HEAD_QUADS {
+                queries[i / HEAD_QUADS][i % HEAD_QUADS] = query;
+            }
+        }
+        workgroupBarrier();
+    }
 
     var peaks: array<f32, TILE_ROWS>;
     var totals: array<f32, TILE_ROWS>;
@@ -77,10 +94,12 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         var scores = array<f32, TILE_ROWS>();
         let position = min(span + thread, end - 1u);
         let keys = cached_head(first, kv_head, position);
-        for (var i = 0u; i < HEAD_QUADS; i++) {
-            let key = from_cache(cache[key_index(keys, position, i)]);
-            for (var row = 0u; row < TILE_ROWS; row++) {
-                scores[row] += dot(key, queries[row][i]);
+        for (var block = 0u; block < HEAD_BLOCKS; block++) {
+            for (var i = 0u; i < BLOCK_QUADS; i++) {
+                let key = cached_key(keys, position, block, i);
+                for (var row = 0u; row < TILE_ROWS; row++) {
+                    scores[row] += dot(key, queries[row][block * BLOCK_QUADS + i]);
+                }
             }
         }
         for (var row = 0u; row < TILE_ROWS; row++) {
@@ -118,7 +137,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         for (var turn = 0u; turn < (SPAN + PARTS - 1u) / PARTS; turn++) {
             let i = turn * PARTS + part;
             let position = min(span + i, end - 1u);
-            let value = from_cache(cache[value_index(cached_head(first, kv_head, position), position, quad)]);
+            let values = cached_head(first, kv_head, position);
+            let value = cached_value(values, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS);
             for (var row = 0u; row < TILE_ROWS; row++) {
                 let weight = select(0.0, span_weights[row][i % SPAN], i < SPAN);
                 totals[row] += weight;
@@ -132,13 +152,22 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         part_sums[thread] = sums[row];
         part_totals[thread] = totals[row];
         workgroupBarrier();
-        if part == 0u && row < tile.count {
-            var sum = vec4(0.0);
-            var total = 0.0;
+        var sum = vec4(0.0);
+        var total = 0.0;
+        if part == 0u {
             for (var i = 0u; i < PARTS; i++) {
                 sum += part_sums[i * HEAD_QUADS + quad];
                 total += part_totals[i * HEAD_QUADS + quad];
             }
+        }
+        if MIXED {
+            if part == 0u {
+                queries[0][quad] = sum;
+            }
+            workgroupBarrier();
+            sum = unmixed_quad(quad);
+        }
+        if part == 0u && row < tile.count {
             let index = (tile.first + row) * HEADS + head;
             if SPLIT {
                 let partial = (index * batch.splits + workgroup.z) * (DIM + 2u);

@@ -1,11 +1,11 @@
-// Turns this step's keys, and stores them and the values in the cache.
+// Turns this step's keys, and stores them and the values in a cache of floats.
 //
-// Constants: those of lib/heads.wgsl.
+// Constants: those of lib/cache.wgsl.
 // Grid: (KV_HEADS * HEAD_QUADS / THREADS rounded up, token rows).
 
 const THREADS = 64u;
 
-@group(0) @binding(1) var<storage, read_write> cache: array<CacheQuad>;
+@group(0) @binding(1) var<storage, read_write> cache: array<CacheUnit>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3<u32>) {

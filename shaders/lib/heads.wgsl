@@ -1,12 +1,8 @@
-// Reading heads from the fused projection, and finding them in the cache.
-//
-// A page holds, for each KV head, its keys as [quad][token] and then its values as [token][quad]: both are read in
-// order by neighbouring threads.
+// Reading heads from the fused projection.
 //
 // Constants: HEADS, KV_HEADS, DIM; TURNS, the frequencies of the RoPE (0 for none); TURNS_BEFORE, those of the
-// model's earlier RoPEs; HEAD_NORM and EPSILON; GATED; WINDOW_PAGES, which page table the cache follows.
+// model's earlier RoPEs; HEAD_NORM and EPSILON; GATED.
 
-const HEAD_QUADS = (DIM + 3u) / 4u;
 const INPUT_HEADS = HEADS * (1u + u32(GATED)) + 2u * KV_HEADS;
 
 @group(0) @binding(2) var<storage, read> qkv: array<f32>;
@@ -63,17 +59,4 @@ fn output_gate(row: u32, head: u32, index: u32) -> f32 {
         return sigmoid(qkv[((row + 1u) * INPUT_HEADS - HEADS + head) * DIM + index]);
     }
     return 1.0;
-}
-
-fn cached_head(row: Row, kv_head: u32, position: u32) -> u32 {
-    let page = word(batch.pages + select(row.full_pages, row.window_pages, WINDOW_PAGES) + position / PAGE_TOKENS);
-    return (page * KV_HEADS + kv_head) * 2u * PAGE_TOKENS * HEAD_QUADS;
-}
-
-fn key_index(head: u32, position: u32, quad: u32) -> u32 {
-    return head + quad * PAGE_TOKENS + position % PAGE_TOKENS;
-}
-
-fn value_index(head: u32, position: u32, quad: u32) -> u32 {
-    return head + (PAGE_TOKENS + position % PAGE_TOKENS) * HEAD_QUADS + quad;
 }

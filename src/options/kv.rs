@@ -10,5 +10,9 @@ choices! {
         F16 = "f16",
         /// 32-bit floats.
         F32 = "f32",
+        /// 8.5 bits an element.
+        Q8 = "q8",
+        /// 4.5 bits an element.
+        Q4 = "q4",
     }
 }

@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
 use super::isa::{LANES, Simd};
 use super::math::{exp, load_some, rms_normalize, sigmoid, store_some};
-use super::pages::{CacheElement, Pages};
-use super::product::{Inputs, Sums, add_floats};
+use super::pages::Pages;
+use super::product::{Inputs, Sums};
 use super::stages::{Paused, Stages, even_part};
 use super::strips::STRIP;
 use crate::error::Result;
@@ -191,7 +191,7 @@ impl Geometry {
 
 /// One thread's memory for one tile.
 struct Workspace<'a> {
-    /// `[query][strips × 32]`, turned and scaled.
+    /// `[query][strips × 32]`, turned and scaled, and unmixed for a quantised cache.
     queries: &'a mut [f32],
     /// `[page of the span][query]`: scores, then weights.
     weights: &'a mut [Sums],
@@ -217,24 +217,17 @@ pub struct AttentionOp<'a, S> {
 
 impl<S: Simd> AttentionOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
-        match self.graph.kv {
-            Kv::F16 => self.run_on::<half::f16>(stages),
-            Kv::F32 => self.run_on::<f32>(stages),
-        }
-    }
-
-    fn run_on<T: CacheElement>(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
         let (scratch, geometry) = (self.scratch, Geometry::of(self.graph, &self.attention));
         stages.run(scratch.page_runs.len(), |run, thread| {
             self.simd.enter(
                 #[inline(always)]
-                || self.write_cache::<T>(geometry, scratch.page_runs[run].clone(), thread),
+                || self.write_cache(geometry, scratch.page_runs[run].clone(), thread),
             );
         })?;
         stages.run(scratch.tiles.len(), |tile, thread| {
             self.simd.enter(
                 #[inline(always)]
-                || self.attend::<T>(geometry, &scratch.tiles[tile], thread),
+                || self.attend(geometry, &scratch.tiles[tile], thread),
             );
         })?;
         stages.run(scratch.merges.len(), |merge, thread| {
@@ -287,7 +280,7 @@ impl<S: Simd> AttentionOp<'_, S> {
     }
 
     #[inline(always)]
-    fn write_cache<T: CacheElement>(&self, geometry: Geometry, rows: Range<usize>, thread: usize) {
+    fn write_cache(&self, geometry: Geometry, rows: Range<usize>, thread: usize) {
         let segment = self.batch.segment_of(rows.start);
         let page = self.batch.page_table(segment, geometry.store)[segment.position_of(rows.start) / PAGE_TOKENS];
         let key = &mut self.workspace(geometry, 1, thread).queries[..geometry.dim];
@@ -295,15 +288,15 @@ impl<S: Simd> AttentionOp<'_, S> {
             for row in rows.clone() {
                 self.turned_head(geometry, row, self.attention.heads + head, key);
                 let value = self.input_head(geometry, row, self.attention.heads + geometry.kv_heads + head);
-                let slot = segment.position_of(row) % PAGE_TOKENS;
                 // SAFETY: in one step only one run of rows writes to a page, and this stage reads none.
-                unsafe { self.pages.write::<S, T>(self.simd, (self.attention.cache, page, head), slot, key, value) };
+                let mut cached = unsafe { self.pages.head_mut(self.attention.cache, page, head) };
+                cached.write(self.simd, segment.position_of(row) % PAGE_TOKENS, key, value);
             }
         }
     }
 
     #[inline(always)]
-    fn attend<T: CacheElement>(&self, geometry: Geometry, tile: &Tile, thread: usize) {
+    fn attend(&self, geometry: Geometry, tile: &Tile, thread: usize) {
         let Geometry { group, dim, strips, .. } = geometry;
         let segment = self.batch.segment_of(tile.rows.start);
         let mut space = self.workspace(geometry, tile.rows.len() * group, thread);
@@ -313,11 +306,13 @@ impl<S: Simd> AttentionOp<'_, S> {
             for element in &mut query[..dim] {
                 *element *= self.attention.scale;
             }
+            query[dim..].fill(0.0);
+            self.unmix(query);
         }
 
         let len = geometry.partial_len();
         for span in tile.spans.clone() {
-            self.attend_span::<T>(geometry, tile, segment, span, &mut space);
+            self.attend_span(geometry, tile, segment, span, &mut space);
             if let Some(start) = tile.partials {
                 let spans = spans_of(&self.attention.visible(segment, tile.rows.start));
                 let index = tile.kv_head * spans.len() + span - spans.start;
@@ -334,7 +329,7 @@ impl<S: Simd> AttentionOp<'_, S> {
             }
         }
         if tile.partials.is_none() {
-            for (index, merged) in space.merged.chunks(len).enumerate() {
+            for (index, merged) in space.merged.chunks_mut(len).enumerate() {
                 self.write_output(
                     geometry,
                     tile.rows.start + index / group,
@@ -347,14 +342,7 @@ impl<S: Simd> AttentionOp<'_, S> {
 
     /// Leaves one partial for each query in `space.span`.
     #[inline(always)]
-    fn attend_span<T: CacheElement>(
-        &self,
-        geometry: Geometry,
-        tile: &Tile,
-        segment: &Segment,
-        span: usize,
-        space: &mut Workspace<'_>,
-    ) {
+    fn attend_span(&self, geometry: Geometry, tile: &Tile, segment: &Segment, span: usize, space: &mut Workspace<'_>) {
         let (simd, queries) = (self.simd, tile.rows.len() * geometry.group);
         // Pages that a window has passed are gone.
         let seen = visible_to_any(&self.attention, segment, &tile.rows);
@@ -363,8 +351,7 @@ impl<S: Simd> AttentionOp<'_, S> {
         let tokens = seen.end.min((span + 1) * SPAN) - start;
         let (pages, table) =
             (tokens.div_ceil(PAGE_TOKENS), &self.batch.page_table(segment, geometry.store)[first_page..]);
-        let head =
-            |page: usize| self.pages.head::<T>(self.attention.cache, table[page.min(table.len() - 1)], tile.kv_head);
+        let head = |page: usize| self.pages.head(self.attention.cache, table[page.min(table.len() - 1)], tile.kv_head);
 
         // The keys' pass fetches the values, and the values' pass fetches the next span's keys.
         let weights = &mut space.weights[..pages * queries];
@@ -381,8 +368,7 @@ impl<S: Simd> AttentionOp<'_, S> {
         }
         let inputs = Inputs { data: space.queries, stride: geometry.strips * STRIP };
         for (page, scores) in weights.chunks_mut(queries).enumerate() {
-            let keys = head(page).keys;
-            add_floats(simd, keys, inputs, scores, size_of_val(keys));
+            head(page).add_scores(simd, inputs, scores);
         }
 
         for (query, partial) in space.span.chunks_mut(geometry.partial_len()).enumerate() {
@@ -393,12 +379,8 @@ impl<S: Simd> AttentionOp<'_, S> {
 
         space.values.fill([0.0; STRIP]);
         for (page, weights) in weights.chunks(queries).enumerate() {
-            let (values, next_keys) = (head(page).values, head(page + SPAN_PAGES).keys);
-            let ahead = next_keys.as_ptr().addr().wrapping_sub(values.as_ptr().addr());
-            let inputs = Inputs { data: cast_slice(weights), stride: STRIP };
-            for (strip, sums) in values.iter().zip(space.values.chunks_mut(queries)) {
-                add_floats(simd, &strip[..PAGE_TOKENS.min(tokens - page * PAGE_TOKENS)], inputs, sums, ahead);
-            }
+            let tokens = PAGE_TOKENS.min(tokens - page * PAGE_TOKENS);
+            head(page).add_values(simd, tokens, weights, space.values, head(page + SPAN_PAGES));
         }
         for (query, partial) in space.span.chunks_mut(geometry.partial_len()).enumerate() {
             for (strip, sums) in partial[LANES..].as_chunks_mut().0.iter_mut().enumerate() {
@@ -422,7 +404,17 @@ impl<S: Simd> AttentionOp<'_, S> {
     }
 
     #[inline(always)]
-    fn write_output(&self, geometry: Geometry, row: usize, head: usize, merged: &[f32]) {
+    fn unmix(&self, strips: &mut [f32]) {
+        if self.graph.kv.is_quantized() {
+            for block in strips.as_chunks_mut().0 {
+                Kv::unmix(block);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_output(&self, geometry: Geometry, row: usize, head: usize, merged: &mut [f32]) {
+        self.unmix(&mut merged[LANES..]);
         // SAFETY: each head of each row is finished by one tile, and nothing reads the output in this op.
         let output = unsafe { self.output.part((row * self.attention.heads + head) * geometry.dim, geometry.dim) };
         let inverse = merged[1].recip();

@@ -1,6 +1,7 @@
 //! The stores on the device: a buffer for each cache and each state, which holds its share of every page.
 //!
-//! A state lies in its plain form. `shaders/lib/heads.wgsl` has the layout of a cache.
+//! A state lies in its plain form. `cache_floats.wgsl` and `cache_blocks.wgsl` in `shaders/lib` have the layouts of
+//! a cache.
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use super::readback::Staging;
 use crate::backend::{PageReader, Progress, Slice};
 use crate::error::Result;
 use crate::ir::{Cache, Graph, PAGE_TOKENS, PageCopy, PageId, Part, PerStore, Store};
+use crate::options::Kv;
 
 /// Uploads wait in host memory until a submission, so one is made after this many bytes.
 const MAX_STAGED_BYTES: usize = 8 << 20;
@@ -32,7 +34,9 @@ pub fn room_for(pages: usize) -> usize {
 
 pub fn page_bytes(graph: &Graph, part: Part) -> usize {
     match part {
-        Part::Cache(id) => graph.plain_bytes(part) / graph[id].head_dim * graph[id].head_dim.next_multiple_of(4),
+        Part::Cache(id) => {
+            PAGE_TOKENS * 2 * graph[id].kv_heads * graph.kv.head_bytes(graph[id].head_dim.next_multiple_of(4))
+        }
         Part::State(_) => graph.plain_bytes(part),
     }
 }
@@ -44,8 +48,34 @@ pub fn spare_page_bytes(graph: &Graph) -> usize {
 
 /// Calls `copy(in page, in plain form, length)` with the byte offsets of each run that is the same in both.
 fn for_each_run(graph: &Graph, part: Part, mut copy: impl FnMut(usize, usize, usize)) {
-    let Part::Cache(cache) = part else { return copy(0, 0, graph.plain_bytes(part)) };
-    let (Cache { kv_heads, head_dim: dim, .. }, size) = (graph[cache], graph.kv_bytes());
+    match part {
+        Part::Cache(cache) if graph.kv.is_quantized() => for_each_block_run(graph[cache], graph.kv, copy),
+        Part::Cache(cache) => for_each_float_run(graph[cache], graph.kv.head_bytes(1), copy),
+        Part::State(_) => copy(0, 0, graph.plain_bytes(part)),
+    }
+}
+
+fn for_each_block_run(cache: Cache, kv: Kv, mut copy: impl FnMut(usize, usize, usize)) {
+    let (kv_heads, blocks, len) = (cache.kv_heads, cache.head_dim.div_ceil(Kv::BLOCK), kv.code_bytes());
+    let (head_bytes, side_bytes) = (kv.head_bytes(cache.head_dim), PAGE_TOKENS * blocks * len);
+    for (head, token) in (0..kv_heads).flat_map(|head| (0..PAGE_TOKENS).map(move |token| (head, token))) {
+        let keys = head * 2 * PAGE_TOKENS * head_bytes;
+        for block in 0..blocks {
+            let key = (token * 2 * kv_heads + head) * head_bytes + block * kv.head_bytes(Kv::BLOCK);
+            let (value, scales) =
+                (key + kv_heads * head_bytes, keys + 2 * side_bytes + (block * PAGE_TOKENS + token) * 4);
+            copy(scales, key, Kv::SCALE_BYTES);
+            copy(scales + Kv::SCALE_BYTES, value, Kv::SCALE_BYTES);
+            for word in (0..len).step_by(4) {
+                copy(keys + (block * len + word) * PAGE_TOKENS + 4 * token, key + Kv::SCALE_BYTES + word, 4);
+            }
+            copy(keys + side_bytes + (token * blocks + block) * len, value + Kv::SCALE_BYTES, len);
+        }
+    }
+}
+
+fn for_each_float_run(cache: Cache, size: usize, mut copy: impl FnMut(usize, usize, usize)) {
+    let Cache { kv_heads, head_dim: dim, .. } = cache;
     let quads = dim.div_ceil(4);
     for (head, token) in (0..kv_heads).flat_map(|head| (0..PAGE_TOKENS).map(move |token| (head, token))) {
         let (keys, key) = (head * 2 * PAGE_TOKENS * quads, (token * 2 * kv_heads + head) * dim);

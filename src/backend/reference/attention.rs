@@ -1,20 +1,19 @@
 //! The attention op.
 
-use half::f16;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::math::{Row, dot, rms_norm, sigmoid, softmax};
 use super::stores::Stores;
-use crate::ir::{Attention, Batch, Graph, PAGE_TOKENS, Part};
-use crate::options::Kv;
+use crate::ir::{Attention, Batch, Graph, PAGE_TOKENS, Part, Segment};
 
 pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Batch, stores: &mut Stores) -> Vec<Row> {
     let (cache, part) = (graph[attention.cache], Part::Cache(attention.cache));
     let (heads, kv_heads, dim) = (attention.heads, cache.kv_heads, cache.head_dim);
-    let token_len = 2 * kv_heads * dim;
-    // The page and the offset of a position in the sequence of a row.
+    let (token_len, head_bytes) = (2 * kv_heads * dim, graph.kv.head_bytes(dim));
+    // The page and the first byte of a position in the sequence of a row.
     let place = |row: usize, position: usize| {
         let table = batch.page_table(batch.segment_of(row), cache.store);
-        (table[position / PAGE_TOKENS], position % PAGE_TOKENS * token_len)
+        (table[position / PAGE_TOKENS], position % PAGE_TOKENS * 2 * kv_heads * head_bytes)
     };
 
     for (row, values) in qkv.iter_mut().enumerate() {
@@ -31,21 +30,25 @@ pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Ba
             }
         }
         let (page, offset) = place(row, batch.segment_of(row).position_of(row));
-        for (stored, &value) in
-            stores.page_mut(part, page)[offset..][..token_len].iter_mut().zip(&values[heads * dim..])
-        {
-            *stored = match graph.kv {
-                Kv::F32 => value,
-                Kv::F16 => f16::from_f32(value).clamp(f16::MIN, f16::MAX).to_f32(),
-            };
+        let stored = cast_slice_mut(stores.page_mut(part, page))[offset..].chunks_mut(head_bytes);
+        for (head, stored) in values[heads * dim..][..token_len].chunks(dim).zip(stored) {
+            graph.kv.encode(head, stored);
         }
     }
 
-    let attend_head = |row: usize, head: usize| {
-        let cached = |position: usize, head: usize| {
-            let (page, offset) = place(row, position);
-            &stores.page(part, page)[offset + head * dim..][..dim]
-        };
+    // The first position that a segment sees, and the keys and values from there on.
+    let read_back = |segment: &Segment| {
+        let first = attention.visible(segment, segment.rows.start).start;
+        let mut decoded = vec![0.0; (segment.end() - first) * token_len];
+        for (position, token) in (first..).zip(decoded.chunks_mut(token_len)) {
+            let (page, offset) = place(segment.rows.start, position);
+            let stored = cast_slice(stores.page(part, page))[offset..].chunks(head_bytes);
+            token.chunks_mut(dim).zip(stored).for_each(|(head, stored)| graph.kv.decode(stored, head));
+        }
+        (first, decoded)
+    };
+    let attend_head = |row: usize, head: usize, (first, decoded): &(usize, Vec<f32>)| {
+        let cached = |position: usize, head: usize| &decoded[(position - first) * token_len + head * dim..][..dim];
         let (segment, query, kv_head) =
             (batch.segment_of(row), &qkv[row][head * dim..][..dim], head / (heads / kv_heads));
         let score = |position: usize| {
@@ -67,5 +70,11 @@ pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Ba
         }
         output.into_iter().map(|sum| sum as f32)
     };
-    (0..qkv.len()).map(|row| (0..heads).flat_map(|head| attend_head(row, head)).collect()).collect()
+    let mut outputs = Vec::new();
+    for segment in &batch.segments {
+        let seen = read_back(segment);
+        let attend_row = |row: usize| (0..heads).flat_map(|head| attend_head(row, head, &seen)).collect();
+        outputs.extend(segment.rows.clone().map(attend_row));
+    }
+    outputs
 }

@@ -1,27 +1,23 @@
-//! Pages as floats, in the order of their plain form.
+//! Pages in their plain form.
 
 use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::backend::PageReader;
 use crate::error::Result;
 use crate::ir::{Graph, PageCopy, PageId, Part, PerStore, Store};
-use crate::options::Kv;
-use crate::quant::Format;
 
 pub struct Stores {
     pub sizes: PerStore<usize>,
     graph: Arc<Graph>,
-    /// The caches, and then the states. Each is its pages, end to end.
+    /// The caches, and then the states. Each is its pages, end to end. Only those of a state are really floats.
     parts: Vec<Vec<f32>>,
 }
 
-/// The floats of a part of one page.
+/// The size of a part of one page, in floats.
 pub fn len(graph: &Graph, part: Part) -> usize {
-    graph.plain_bytes(part) / format(graph, part).row_bytes(1)
-}
-
-fn format(graph: &Graph, part: Part) -> Format {
-    if matches!((part, graph.kv), (Part::Cache(_), Kv::F16)) { Format::F16 } else { Format::F32 }
+    graph.plain_bytes(part) / size_of::<f32>()
 }
 
 impl Stores {
@@ -63,7 +59,7 @@ impl Stores {
     }
 
     pub fn write(&mut self, part: Part, page: PageId, plain: &[u8]) {
-        format(&self.graph, part).decode(plain, self.page_mut(part, page));
+        cast_slice_mut(self.page_mut(part, page)).copy_from_slice(plain);
     }
 
     /// Stores that hold only these pages, in this order.
@@ -78,7 +74,7 @@ impl Stores {
 
 impl PageReader for Stores {
     fn read(&self, part: Part, index: usize, plain: &mut [u8]) -> Result<()> {
-        format(&self.graph, part).encode(self.page(part, index as PageId), plain);
+        plain.copy_from_slice(cast_slice(self.page(part, index as PageId)));
         Ok(())
     }
 }

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use half::f16;
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::harness::*;
 use crate::backend::reference::Reference;
-use crate::backend::{Device, Progress, Slice};
+use crate::backend::{Device, Executor, Progress, Slice};
 use crate::ir::*;
 use crate::options::Kv;
 use crate::quant::Format;
 
 on_each_device! {
     attention: 150, 12;
+    quantized_attention: 40, 4;
     convolution: 100, 6;
     delta_rule: 60, 4;
 }
@@ -49,6 +51,32 @@ fn attach_state(batch: &mut Batch, sequence: u32, step: u32) {
     batch.segments.last_mut().unwrap().state = Some(StateMove { from: step.checked_sub(1).map(page), to: page(step) });
 }
 
+/// Each part of each of the pages, in its plain form.
+fn plain_pages(
+    graph: &Graph,
+    executor: &mut dyn Executor,
+    store: Store,
+    pages: &[PageId],
+) -> Vec<(Part, PageId, Vec<u8>)> {
+    let mut reader = executor.fetch(store, pages).unwrap();
+    while reader.poll(Slice { deadline: Instant::now(), may_wait: true }).unwrap() != Progress::Done {}
+    let read = |(part, (index, &page))| {
+        let mut plain = vec![0; graph.plain_bytes(part)];
+        reader.read(part, index, &mut plain).unwrap();
+        (part, page, plain)
+    };
+    graph.parts(store).flat_map(|part| pages.iter().enumerate().map(move |page| (part, page))).map(read).collect()
+}
+
+fn assert_same_results(graph: &Graph, executors: &[Box<dyn Executor>; 2], batch: &Batch, tolerance: f32) {
+    let len = batch.outputs.len() * graph[graph[batch.program].results[0]].width;
+    let [expected, actual] = executors.each_ref().map(|executor| &executor.result(0)[..len]);
+    let largest = expected.iter().fold(1.0, |largest, value| value.abs().max(largest));
+    for (index, (expected, actual)) in expected.iter().zip(actual).enumerate() {
+        assert!((expected - actual).abs() <= tolerance * largest, "element {index} is {actual}, not {expected}");
+    }
+}
+
 /// The last step must give the same after the pages have gone through their plain form, in either direction.
 fn assert_pages_move(model: &RandomModel, device: &dyn Device, batches: &[Batch], store: Store, tolerance: f32) {
     let (last, earlier) = batches.split_last().unwrap();
@@ -58,20 +86,11 @@ fn assert_pages_move(model: &RandomModel, device: &dyn Device, batches: &[Batch]
         let mut executors = [from, to].map(|device| model.load(device));
         executors.iter_mut().for_each(|executor| executor.resize(store, pages.len()).unwrap());
         earlier.iter().for_each(|batch| step(&mut *executors[0], batch, Duration::from_secs(1)));
-        let mut reader = executors[0].fetch(store, &pages).unwrap();
-        while reader.poll(Slice { deadline: Instant::now(), may_wait: true }).unwrap() != Progress::Done {}
-        for (part, (index, &page)) in
-            model.graph.parts(store).flat_map(|part| pages.iter().enumerate().map(move |page| (part, page)))
-        {
-            let mut plain = vec![0; model.graph.plain_bytes(part)];
-            reader.read(part, index, &mut plain).unwrap();
+        for (part, page, plain) in plain_pages(&model.graph, &mut *executors[0], store, &pages) {
             executors[1].write_page(part, page, &plain).unwrap();
         }
         executors.iter_mut().for_each(|executor| step(&mut **executor, last, Duration::from_secs(1)));
-        let len = last.outputs.len() * model.graph[model.graph[last.program].results[0]].width;
-        let [expected, actual] = executors.each_ref().map(|executor| &executor.result(0)[..len]);
-        let largest = expected.iter().fold(1.0, |largest, value| value.abs().max(largest));
-        assert!(expected.iter().zip(actual).all(|(expected, actual)| (expected - actual).abs() <= tolerance * largest));
+        assert_same_results(&model.graph, &executors, last, tolerance);
     }
 }
 
@@ -81,9 +100,62 @@ fn assert_matches(model: &RandomModel, devices: &[Arc<dyn Device>], batches: &[B
 }
 
 fn attention(devices: &[Arc<dyn Device>], cases: u32) {
+    for_attention_cases(cases, &[Kv::F32, Kv::F16], |model, batches, store| {
+        let tolerance = if model.graph.kv == Kv::F16 { F16_TOLERANCE } else { F32_TOLERANCE };
+        assert_matches(model, devices, batches, store, tolerance);
+    });
+}
+
+/// A difference in an input's last bit can round a code the other way, which moves a result far more than a bug might.
+/// So the stored codes are compared first, and results are held to the tolerance of the scales' f16 unless one moved.
+/// After each step the two exchange their pages, so that a moved code loosens no later step.
+fn quantized_attention(devices: &[Arc<dyn Device>], cases: u32) {
+    for_attention_cases(cases, &[Kv::Q8, Kv::Q4], |model, batches, store| {
+        let (graph, pages) = (&model.graph, Vec::from_iter(0..batches[3].pages_needed()[store] as PageId));
+        // A code's step is 2 / 2^bits of its block's largest element. It moves a value by less than that share, and a
+        // score by about as much, so 4 / 2^bits allows for two at once.
+        let moved_tolerance = F16_TOLERANCE + 4.0 / (1 << graph.kv.bits()) as f32;
+        for device in devices {
+            let mut executors = [&Reference, &**device].map(|device| model.load(device));
+            executors.iter_mut().for_each(|executor| executor.resize(store, pages.len()).unwrap());
+            for (index, batch) in batches.iter().enumerate() {
+                executors.iter_mut().for_each(|executor| step(&mut **executor, batch, Duration::from_millis(1)));
+                let [expected, actual] =
+                    executors.each_mut().map(|executor| plain_pages(graph, &mut **executor, store, &pages));
+                let moved: usize =
+                    expected.iter().zip(&actual).map(|(one, other)| moved_codes(graph.kv, &one.2, &other.2)).sum();
+                // Inputs agree within 10⁻⁶ of a block's largest, which is at most 128 steps. A narrow head's block
+                // repeats itself up to 16 times.
+                let Cache { kv_heads, head_dim, .. } = graph.caches[0];
+                let written = batch.tokens.len() * 2 * kv_heads * head_dim.next_multiple_of(Kv::BLOCK);
+                assert!(moved <= 16 + written / 4000, "{}: {moved} of {written} codes differ", device.name());
+                assert_same_results(graph, &executors, batch, if moved == 0 { F16_TOLERANCE } else { moved_tolerance });
+                let (taker, given) = if index % 2 == 0 { (0, actual) } else { (1, expected) };
+                given.iter().for_each(|(part, page, plain)| executors[taker].write_page(*part, *page, plain).unwrap());
+            }
+        }
+    });
+}
+
+/// Counts the codes that differ. None may differ by more than a step, and no scale by more than that explains.
+fn moved_codes(kv: Kv, expected: &[u8], actual: &[u8]) -> usize {
+    let count = |(expected, actual): (&[u8], &[u8])| {
+        let steps = kv.codes(expected).into_iter().zip(kv.codes(actual)).map(|(one, other)| one.abs_diff(other));
+        assert!(steps.clone().all(|steps| steps <= 1), "the block is {actual:?}, not {expected:?}");
+        let moved = steps.filter(|&steps| steps > 0).count();
+        let [expected, actual] = [expected, actual].map(|block| f16::from_le_bytes([block[0], block[1]]).to_f32());
+        let tolerance = F16_TOLERANCE + moved as f32 * 2.0 / (1 << kv.bits()) as f32;
+        assert!((expected - actual).abs() <= tolerance * expected.abs(), "the scale is {actual}, not {expected}");
+        moved
+    };
+    let len = kv.head_bytes(Kv::BLOCK);
+    expected.chunks(len).zip(actual.chunks(len)).filter(|(expected, actual)| expected != actual).map(count).sum()
+}
+
+fn for_attention_cases(cases: u32, kvs: &'static [Kv], check: impl Fn(&RandomModel, &[Batch], Store)) {
     let heads = (1..4usize, select(&[1, 2, 3, 7][..]), select(&[2, 6, 16, 24, 32, 64, 80, 128, 256][..]), 0..3usize);
     let extras = (prop::option::of(awkward(200)), any::<[bool; 4]>());
-    let strategy = (any::<u64>(), heads, select(&[Kv::F32, Kv::F16][..]), extras, lengths());
+    let strategy = (any::<u64>(), heads, select(kvs), extras, lengths());
     for_cases(cases, strategy, |(seed, (kv_heads, group, head_dim, turned_quarters), kv, (window, flags), lengths)| {
         let (mut model, heads, [causal, normed, gated, biased]) =
             (RandomModel::new(seed, kv, true), kv_heads * group, flags);
@@ -125,7 +197,7 @@ fn attention(devices: &[Arc<dyn Device>], cases: u32) {
         let last = &mut batches[3];
         let page = last.pages.iter_mut().find(|page| **page != 0).unwrap();
         last.copies.push(PageCopy { store, from: std::mem::replace(page, 30), to: 30 });
-        assert_matches(&model, devices, &batches, store, if kv == Kv::F16 { F16_TOLERANCE } else { F32_TOLERANCE });
+        check(&model, &batches, store);
     });
 }
 

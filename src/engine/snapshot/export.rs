@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::format::{Block, Header, Identity, KvType, SavedMoment};
+use super::format::{Block, Header, Identity, SavedMoment};
 use super::{Bytes, Live, page_of};
 use crate::backend::{PageReader, Progress, Slice};
 use crate::cache::Moment;
@@ -60,7 +60,7 @@ impl Live {
             embedded_rows: sequence.embedded_rows().len() as u32,
             output_rows: sequence.outputs.as_ref().map_or(0, |outputs| outputs.hidden.len() / model.outline.hidden)
                 as u32,
-            kv: KvType::of(&model.graph),
+            kv: model.graph.kv,
             long_rope: sequence.cached.is_long,
             moments: self.moments().into_iter().map(saved).collect(),
             transcript: self.state.transcript.clone(),
@@ -156,7 +156,7 @@ impl Export {
         let count = self.blocks.iter().take(most).take_while(|(block, _)| block.store == store).count();
         let (blocks, pages): (Vec<_>, Vec<_>) = self.blocks.drain(..count).unzip();
         let parts_of = |(index, block): (usize, Block)| {
-            graph.parts(store).map(move |part| (part, index, block.bytes(graph, part, KvType::of(graph))))
+            graph.parts(store).map(move |part| (part, index, block.bytes(graph, part, graph.kv)))
         };
         self.parts = blocks.into_iter().enumerate().flat_map(parts_of).collect();
         self.reader = Some(model.executor.lock().fetch(store, &pages)?);

@@ -9,7 +9,7 @@ use crate::engine::model::LoadedModel;
 use crate::engine::transcript::Transcript;
 use crate::error::{Error, Result, ensure, error};
 use crate::ir::{Activation, Attention, Epilogue, Graph, Linear, Op, PAGE_TOKENS, Part, Rope, Store};
-use crate::quant::Format;
+use crate::options::Kv;
 
 const MAGIC: &[u8; 8] = b"INLAYSNP";
 const VERSION: u64 = 1;
@@ -31,18 +31,21 @@ pub struct Header {
     pub tokens: u32,
     pub embedded_rows: u32,
     pub output_rows: u32,
-    pub kv: KvType,
+    #[serde(with = "SavedKv")]
+    pub kv: Kv,
     pub long_rope: bool,
     /// Checkpoints, and then the cache's present end. Empty if no cache is saved.
     pub moments: Vec<SavedMoment>,
     pub transcript: Transcript,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum KvType {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Kv", rename_all = "lowercase")]
+enum SavedKv {
     F16,
     F32,
+    Q8,
+    Q4,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -139,16 +142,6 @@ impl Identity {
     }
 }
 
-impl KvType {
-    pub fn of(graph: &Graph) -> Self {
-        if graph.kv_bytes() == 2 { Self::F16 } else { Self::F32 }
-    }
-
-    pub fn format(self) -> Format {
-        if self == Self::F16 { Format::F16 } else { Format::F32 }
-    }
-}
-
 /// One page's worth of the cache. In the bytes, its parts follow one another.
 #[derive(Clone, Copy)]
 pub struct Block {
@@ -160,15 +153,11 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn elements(self, graph: &Graph, part: Part) -> usize {
+    pub fn bytes(self, graph: &Graph, part: Part, kv: Kv) -> usize {
         match part {
-            Part::Cache(_) => graph.plain_bytes(part) / graph.kv_bytes() / BLOCK_TOKENS * self.tokens,
-            Part::State(_) => graph.plain_bytes(part) / size_of::<f32>(),
+            Part::Cache(id) => self.tokens * 2 * graph[id].kv_heads * kv.head_bytes(graph[id].head_dim),
+            Part::State(_) => graph.plain_bytes(part),
         }
-    }
-
-    pub fn bytes(self, graph: &Graph, part: Part, kv: KvType) -> usize {
-        if self.store == Store::State { Format::F32 } else { kv.format() }.row_bytes(self.elements(graph, part))
     }
 }
 

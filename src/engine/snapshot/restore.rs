@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use half::f16;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::format::{self, Block, CHECKSUM_BYTES, Header, Identity, KvType, damaged};
+use super::format::{self, Block, CHECKSUM_BYTES, Header, Identity, damaged};
 use super::{Bytes, page_of};
 use crate::backend::Slice;
 use crate::cache::{Cached, Moment, Outputs as OutputRows, PageTable, Sequence};
@@ -18,7 +17,6 @@ use crate::error::{Result, bail, ensure};
 use crate::ir::{EMBEDDED, PageId, Part, PerStore, Store};
 use crate::memory::reserved;
 use crate::options::Outputs;
-use crate::quant::Format;
 
 const RUN_BYTES: usize = 256 << 10;
 
@@ -209,24 +207,26 @@ impl Import {
         let (graph, kv) = (&model.graph, self.header.kv);
         let saved = &self.bytes.data[self.read..][..block.bytes(graph, part, kv)];
         self.read += saved.len();
-        let needs_conversion = block.store != Store::State && kv != KvType::of(graph);
-        if !needs_conversion && saved.len() == graph.plain_bytes(part) {
-            return model.executor.lock().write_page(part, page, saved).map(|()| true);
-        }
         self.plain.clear();
-        match kv {
-            _ if !needs_conversion => self.plain.extend(saved),
-            KvType::F16 => {
-                self.plain.resize(2 * saved.len(), 0);
-                Format::F16.convert(saved, saved.len() / 2, Format::F32, &mut self.plain);
+        match part {
+            Part::Cache(cache) if kv != graph.kv => {
+                let (dim, mut head) = (graph[cache].head_dim, vec![0.0; graph[cache].head_dim]);
+                self.plain.resize(graph.plain_bytes(part), 0);
+                for (saved, plain) in
+                    saved.chunks(kv.head_bytes(dim)).zip(self.plain.chunks_mut(graph.kv.head_bytes(dim)))
+                {
+                    kv.decode(saved, &mut head);
+                    graph.kv.encode(&head, plain);
+                }
             }
-            KvType::F32 => {
-                let narrow =
-                    |bytes: &[u8; 4]| f16::from_f32(f32::from_le_bytes(*bytes)).clamp(f16::MIN, f16::MAX).to_le_bytes();
-                self.plain.extend(saved.as_chunks().0.iter().flat_map(narrow));
+            _ if saved.len() == graph.plain_bytes(part) => {
+                return model.executor.lock().write_page(part, page, saved).map(|()| true);
+            }
+            _ => {
+                self.plain.extend(saved);
+                self.plain.resize(graph.plain_bytes(part), 0);
             }
         }
-        self.plain.resize(graph.plain_bytes(part), 0);
         model.executor.lock().write_page(part, page, &self.plain).map(|()| true)
     }
 }

@@ -14,12 +14,19 @@ const MAX_HEAD_DIM: usize = 256;
 /// A window that no sequence outgrows, and that a position can be added to.
 const NO_WINDOW: usize = 1 << 30;
 
+/// A cached head is padded to a multiple of this many elements.
+fn block_len(kv: Kv) -> usize {
+    if kv.is_quantized() { Kv::BLOCK } else { 4 }
+}
+
 impl Shader {
     fn cache(self, kv: Kv) -> Self {
-        self.with(match kv {
-            Kv::F16 => wgsl!("lib/cache_f16"),
-            Kv::F32 => wgsl!("lib/cache_f32"),
-        })
+        let shader = self.with(wgsl!("lib/cache")).size("BLOCK_QUADS", block_len(kv) / 4);
+        match kv {
+            Kv::F16 => shader.with(wgsl!("lib/cache_floats")).with(wgsl!("lib/cache_f16")),
+            Kv::F32 => shader.with(wgsl!("lib/cache_floats")).with(wgsl!("lib/cache_f32")),
+            Kv::Q8 | Kv::Q4 => shader.with(wgsl!("lib/cache_blocks")).size("BITS", kv.bits()),
+        }
     }
 }
 
@@ -52,11 +59,16 @@ pub fn lower(graph: &Graph, attention: Attention, qkv: ValueId, output: ValueId)
         (vector(attention.head_norm.map(|norm| norm.gain)), vector(attention.bias.map(|bias| bias.table)));
     let (each_row, each_head) = (Extent::Rows(Rows::Tokens, 1), Extent::Fixed(heads));
 
-    let each_quad = Extent::Fixed((kv_heads * dim.div_ceil(4)).div_ceil(64));
-    let write = with_heads(shader!("cache_write")).cache(graph.kv);
+    let each_quad = Extent::Fixed((kv_heads * dim.next_multiple_of(block_len(graph.kv)) / 4).div_ceil(64));
+    let write = match graph.kv.is_quantized() {
+        true => shader!("cache_write_blocks").with(wgsl!("lib/cache_mix")),
+        false => shader!("cache_write"),
+    };
     let attend = |mode: AttentionMode, tile_rows: usize, target: Resource| {
         let shader = with_heads(shader!("attention"))
             .cache(graph.kv)
+            .with(wgsl!("lib/cache_mix"))
+            .define("MIXED", graph.kv.is_quantized())
             .size("TILE_ROWS", tile_rows)
             .float("SCALE", attention.scale)
             .define("CAUSAL", attention.causal)
@@ -69,7 +81,7 @@ pub fn lower(graph: &Graph, attention: Attention, qkv: ValueId, output: ValueId)
             .costing(Work::PerPosition(dim * (4 + tile_rows), attention.window))
     };
     Ok(vec![
-        Dispatch::new(write, &[pages, qkv, gain], &[each_quad, each_row]),
+        Dispatch::new(with_heads(write).cache(graph.kv), &[pages, qkv, gain], &[each_quad, each_row]),
         attend(AttentionMode::Tiled, ATTENTION_TILE_ROWS, output),
         attend(AttentionMode::Single, 1, output),
         attend(AttentionMode::Split, 1, Resource::Scratch),

@@ -1,72 +1,51 @@
 //! The stores in host memory. A page is one allocation that serves every layer of its store.
 //!
-//! Within it, each head of each cache is stored as strips, so that attention runs on the linear op's inner loop:
-//! keys as `[head_dim][32 tokens]`, then values as `[head_dim / 32][32 tokens][32]`. A state is stored as
-//! `[head][cols / 16][row][16]`, so that a kernel can keep 16 columns in the first-level cache.
+//! Within it come the [heads](head) of each cache. A state is stored as `[head][cols / 16][row][16]`, so that a kernel
+//! can keep 16 columns in the first-level cache.
+
+mod codes;
+mod head;
 
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::f16;
+use head::{Head, scale_offset, side_bytes, tile_bytes};
 
-use super::isa::{LANES, Simd};
-use super::math::load_some;
-use super::product::Element;
+use super::isa::LANES;
 use super::strips::STRIP;
 use crate::backend::PageReader;
 use crate::error::Result;
 use crate::ir::{Cache, CacheId, Graph, PAGE_TOKENS, PageCopy, PageId, Part, PerStore, State, StateId, Store};
 use crate::memory::Arena;
-
-const _: () = assert!(PAGE_TOKENS == STRIP);
+use crate::options::Kv;
 
 /// 16 columns of one row of a state.
 pub type Lanes = [f32; LANES];
 
-/// A type that keys and values are stored as.
-pub trait CacheElement: Element {
-    fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES];
-}
-
-impl CacheElement for f32 {
-    #[inline(always)]
-    fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES] {
-        simd.to_array(values)
-    }
-}
-
-impl CacheElement for f16 {
-    #[inline(always)]
-    fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES] {
-        const MAX: f32 = f16::MAX.to_f32_const();
-        simd.to_f16(simd.min(simd.splat(MAX), simd.max(simd.splat(-MAX), values)))
-    }
-}
-
 /// Where each part lies in a page.
 pub struct Layout {
     pub page_bytes: PerStore<usize>,
-    element_bytes: usize,
-    /// For each cache: its shape, its first byte, and the bytes of one head.
-    caches: Vec<(Cache, usize, usize)>,
+    kv: Kv,
+    /// For each cache: its shape, its first byte, and the bytes of one head's keys and of its values.
+    caches: Vec<(Cache, usize, [usize; 2])>,
     /// For each state: its shape and its first byte.
     states: Vec<(State, usize)>,
 }
 
 impl Layout {
     pub fn new(graph: &Graph) -> Self {
-        let (mut page_bytes, element_bytes) = (PerStore::<usize>::default(), graph.kv_bytes());
+        let mut page_bytes = PerStore::<usize>::default();
         let (mut caches, mut states) = (Vec::new(), Vec::new());
         for &cache in &graph.caches {
-            let head_bytes = (cache.head_dim + cache.head_dim.next_multiple_of(STRIP)) * PAGE_TOKENS * element_bytes;
-            caches.push((cache, page_bytes[cache.store], head_bytes));
-            page_bytes[cache.store] += cache.kv_heads * head_bytes;
+            let [keys, values] = side_bytes(graph.kv, cache.head_dim);
+            caches.push((cache, page_bytes[cache.store], [keys, values]));
+            page_bytes[cache.store] += cache.kv_heads * (keys + values);
         }
         for &state in &graph.states {
             states.push((state, page_bytes[Store::State]));
             page_bytes[Store::State] += state.heads * state.cols.div_ceil(LANES) * state.rows * size_of::<Lanes>();
         }
-        Self { page_bytes, element_bytes, caches, states }
+        Self { page_bytes, kv: graph.kv, caches, states }
     }
 }
 
@@ -74,12 +53,6 @@ pub struct Pages {
     /// Shared only with readers, which run between steps.
     stores: PerStore<Vec<Arc<Arena<u8>>>>,
     layout: Arc<Layout>,
-}
-
-/// One head's share of one page.
-pub struct Head<'a, T> {
-    pub keys: &'a [[T; STRIP]],
-    pub values: &'a [[[T; STRIP]; PAGE_TOKENS]],
 }
 
 impl Pages {
@@ -108,39 +81,22 @@ impl Pages {
     }
 
     #[inline(always)]
-    pub fn head<T: CacheElement>(&self, cache: CacheId, page: PageId, head: usize) -> Head<'_, T> {
-        let (shape, start, head_bytes) = self.layout.caches[cache.index()];
-        let columns = cast_slice(&self.stores[shape.store][page as usize][start + head * head_bytes..][..head_bytes]);
-        let (keys, values) = columns.split_at(shape.head_dim);
-        Head { keys, values: values.as_chunks().0 }
+    pub fn head(&self, cache: CacheId, page: PageId, head: usize) -> Head<&[u8]> {
+        let (shape, start, [keys, values]) = self.layout.caches[cache.index()];
+        let bytes = &self.stores[shape.store][page as usize][start + head * (keys + values)..][..keys + values];
+        let (keys, values) = bytes.split_at(keys);
+        Head { kv: self.layout.kv, keys, values }
     }
 
-    /// Stores one head's key and value of the token at `slot` of a page.
-    ///
     /// # Safety
     /// No other thread may be using the page.
     #[inline(always)]
-    pub unsafe fn write<S: Simd, T: CacheElement>(
-        &self,
-        simd: S,
-        (cache, page, head): (CacheId, PageId, usize),
-        slot: usize,
-        key: &[f32],
-        value: &[f32],
-    ) {
-        let (shape, start, head_bytes) = self.layout.caches[cache.index()];
+    pub unsafe fn head_mut(&self, cache: CacheId, page: PageId, head: usize) -> Head<&mut [u8]> {
+        let (shape, start, [keys, values]) = self.layout.caches[cache.index()];
+        let page = &self.stores[shape.store][page as usize];
         // SAFETY: the caller has the page to itself.
-        let bytes = unsafe { self.stores[shape.store][page as usize].part(start + head * head_bytes, head_bytes) };
-        let (keys, values) = cast_slice_mut::<_, [T; STRIP]>(bytes).split_at_mut(shape.head_dim);
-        for (columns, key) in keys.chunks_mut(LANES).zip(key.chunks(LANES)) {
-            for (column, element) in columns.iter_mut().zip(T::narrow(simd, load_some(simd, key))) {
-                column[slot] = element;
-            }
-        }
-        for (index, value) in value.chunks(LANES).enumerate() {
-            values[index / 2 * PAGE_TOKENS + slot].as_chunks_mut().0[index % 2] =
-                T::narrow(simd, load_some(simd, value));
-        }
+        let (keys, values) = unsafe { page.part(start + head * (keys + values), keys + values) }.split_at_mut(keys);
+        Head { kv: self.layout.kv, keys, values }
     }
 
     /// The rows of one band of 16 columns. Bands count on through the heads. The page must not be one that the step
@@ -239,8 +195,11 @@ impl Layout {
     /// Elements go as bytes, because a plain form may lie at any address.
     fn exchange(&self, part: Part, mut direction: impl Exchange) {
         match part {
-            Part::Cache(cache) if self.element_bytes == 2 => self.exchange_cache::<[u8; 2]>(cache, direction),
-            Part::Cache(cache) => self.exchange_cache::<[u8; 4]>(cache, direction),
+            Part::Cache(cache) => match self.kv {
+                Kv::F32 => self.exchange_floats::<[u8; 4]>(cache, direction),
+                Kv::F16 => self.exchange_floats::<[u8; 2]>(cache, direction),
+                Kv::Q8 | Kv::Q4 => self.exchange_blocks(cache, direction),
+            },
             Part::State(state) => {
                 let (State { heads, rows, cols }, start) = self.states[state.index()];
                 for (head, row) in (0..heads).flat_map(|head| (0..rows).map(move |row| (head, row))) {
@@ -255,16 +214,33 @@ impl Layout {
         }
     }
 
-    fn exchange_cache<T: Pod>(&self, cache: CacheId, mut direction: impl Exchange) {
-        let (Cache { kv_heads, head_dim: dim, .. }, start, head_bytes) = self.caches[cache.index()];
+    fn exchange_floats<T: Pod>(&self, cache: CacheId, mut direction: impl Exchange) {
+        let (Cache { kv_heads, head_dim: dim, .. }, start, [key_bytes, value_bytes]) = self.caches[cache.index()];
         for head in 0..kv_heads {
-            let keys = (start + head * head_bytes) / size_of::<T>();
+            let keys = (start + head * (key_bytes + value_bytes)) / size_of::<T>();
             for token in 0..PAGE_TOKENS {
                 let key = (token * 2 * kv_heads + head) * dim;
                 direction.column::<T>(keys + token, key, dim);
                 for element in (0..dim).step_by(STRIP) {
                     let in_page = keys + (dim + element + token) * STRIP;
                     direction.run::<T>(in_page, key + kv_heads * dim + element, STRIP.min(dim - element));
+                }
+            }
+        }
+    }
+
+    fn exchange_blocks(&self, cache: CacheId, mut direction: impl Exchange) {
+        let (kv, (Cache { kv_heads, head_dim, .. }, start, _)) = (self.kv, self.caches[cache.index()]);
+        let (blocks, len) = (head_dim.div_ceil(Kv::BLOCK), kv.code_bytes());
+        for index in 0..kv_heads * 2 * blocks {
+            let (head, side, block) = (index / blocks / 2, index / blocks % 2, index % blocks);
+            let tile = start + index * tile_bytes(kv);
+            for token in 0..PAGE_TOKENS {
+                let plain = (((token * 2 + side) * kv_heads + head) * blocks + block) * kv.head_bytes(Kv::BLOCK);
+                direction.run::<u8>(tile + scale_offset(kv, token), plain, Kv::SCALE_BYTES);
+                match side {
+                    0 => direction.column::<u8>(tile + token, plain + Kv::SCALE_BYTES, len),
+                    _ => direction.run::<u8>(tile + token * len, plain + Kv::SCALE_BYTES, len),
                 }
             }
         }

@@ -1,9 +1,10 @@
 //! What a model remembers of a sequence, and the kinds of page that hold it.
 
+mod kv;
+
 use std::ops::{Index, IndexMut};
 
 use super::{CacheId, Graph, Id, StateId};
-use crate::options::Kv;
 
 /// The tokens in one page of a cache.
 pub const PAGE_TOKENS: usize = 32;
@@ -68,7 +69,7 @@ pub struct State {
 /// One op's share of each page of a store.
 ///
 /// Back ends lay it out as they like, and exchange it in a plain form: a cache as
-/// `[token][keys, values][head][element]` in the graph's KV type, and a state as `[head][row][col]`.
+/// `[token][keys, values][head]`, each encoded in the graph's KV type, and a state as `[head][row][col]`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Part {
     Cache(CacheId),
@@ -93,18 +94,10 @@ impl Graph {
         }
     }
 
-    /// The size of one element of a key or a value.
-    pub fn kv_bytes(&self) -> usize {
-        match self.kv {
-            Kv::F16 => 2,
-            Kv::F32 => 4,
-        }
-    }
-
     /// The size of a part of one page in its plain form.
     pub fn plain_bytes(&self, part: Part) -> usize {
         match part {
-            Part::Cache(id) => PAGE_TOKENS * 2 * self[id].kv_heads * self[id].head_dim * self.kv_bytes(),
+            Part::Cache(id) => PAGE_TOKENS * 2 * self[id].kv_heads * self.kv.head_bytes(self[id].head_dim),
             Part::State(id) => self[id].heads * self[id].rows * self[id].cols * size_of::<f32>(),
         }
     }

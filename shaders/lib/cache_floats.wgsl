@@ -1,0 +1,22 @@
+// Finding keys and values in a cache of floats, with cache_f16.wgsl or cache_f32.wgsl. A block is one quad.
+//
+// A page holds, for each KV head, its keys as [quad][token] and then its values as [token][quad]: both are read in
+// order by neighbouring threads.
+
+const HEAD_UNITS = 2u * PAGE_TOKENS * HEAD_QUADS;
+
+fn key_index(head: u32, position: u32, quad: u32) -> u32 {
+    return head + quad * PAGE_TOKENS + position % PAGE_TOKENS;
+}
+
+fn value_index(head: u32, position: u32, quad: u32) -> u32 {
+    return head + (PAGE_TOKENS + position % PAGE_TOKENS) * HEAD_QUADS + quad;
+}
+
+fn cached_key(head: u32, position: u32, block: u32, quad: u32) -> vec4<f32> {
+    return from_cache(cache[key_index(head, position, block)]);
+}
+
+fn cached_value(head: u32, position: u32, block: u32, quad: u32) -> vec4<f32> {
+    return from_cache(cache[value_index(head, position, block)]);
+}

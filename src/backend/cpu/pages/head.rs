@@ -1,0 +1,145 @@
+//! One head's share of one page, in each KV type: storing a token, and attention's two products.
+//!
+//! Floats are stored as strips, so that attention runs on the linear op's inner loop: keys as `[head_dim][32 tokens]`,
+//! then values as `[head_dim / 32][32 tokens][32]`. Quantised keys, and then values, are a [tile](super::codes) for each
+//! block.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+
+use super::codes::{Bytes, Codes, NibbleLanes, NibbleLines, Tokens, add_codes};
+use crate::backend::cpu::isa::{LANES, Simd};
+use crate::backend::cpu::math::load_some;
+use crate::backend::cpu::product::{Element, Inputs, Sums, add_floats};
+use crate::backend::cpu::strips::STRIP;
+use crate::ir::PAGE_TOKENS;
+use crate::options::Kv;
+
+const _: () = assert!(PAGE_TOKENS == STRIP);
+
+/// A type of float that keys and values are stored as.
+trait CacheElement: Element {
+    fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES];
+}
+
+impl CacheElement for f32 {
+    #[inline(always)]
+    fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES] {
+        simd.to_array(values)
+    }
+}
+
+impl CacheElement for f16 {
+    #[inline(always)]
+    fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES] {
+        const MAX: f32 = f16::MAX.to_f32_const();
+        simd.to_f16(simd.min(simd.splat(MAX), simd.max(simd.splat(-MAX), values)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Head<Memory> {
+    pub(super) kv: Kv,
+    pub(super) keys: Memory,
+    pub(super) values: Memory,
+}
+
+/// The bytes of a head's keys, and those of its values.
+pub fn side_bytes(kv: Kv, dim: usize) -> [usize; 2] {
+    [dim, dim.next_multiple_of(STRIP)].map(|len| PAGE_TOKENS * kv.head_bytes(len))
+}
+
+/// Those of 32 elements of every token.
+pub const fn tile_bytes(kv: Kv) -> usize {
+    PAGE_TOKENS * kv.head_bytes(STRIP)
+}
+
+/// Where a tile has a token's scale.
+pub const fn scale_offset(kv: Kv, slot: usize) -> usize {
+    PAGE_TOKENS * kv.code_bytes() + slot * Kv::SCALE_BYTES
+}
+
+impl Head<&[u8]> {
+    /// Adds each query's products with the 32 keys, and fetches the values. For a quantised cache the queries must be
+    /// padded and unmixed.
+    #[inline(always)]
+    pub fn add_scores<S: Simd>(self, simd: S, queries: Inputs<'_, f32>, scores: &mut [Sums]) {
+        match self.kv {
+            Kv::F32 => add_floats::<S, f32>(simd, cast_slice(self.keys), queries, scores, self.keys.len()),
+            Kv::F16 => add_floats::<S, f16>(simd, cast_slice(self.keys), queries, scores, self.keys.len()),
+            Kv::Q8 => self.add_key_codes::<S, Bytes>(simd, queries, scores),
+            Kv::Q4 => self.add_key_codes::<S, NibbleLines>(simd, queries, scores),
+        }
+    }
+
+    #[inline(always)]
+    fn add_key_codes<S: Simd, C: Codes>(self, simd: S, queries: Inputs<'_, f32>, scores: &mut [Sums]) {
+        for (block, tile) in self.keys.chunks_exact(tile_bytes(C::KV)).enumerate() {
+            add_codes::<S, C>(simd, tile, Tokens::Lanes, queries.skip(0, block * STRIP), scores, self.keys.len());
+        }
+    }
+
+    /// Adds the first `tokens` values, by each query's weights, to `[strip][query]`, and fetches the keys of `next`. For
+    /// a quantised cache the sums are still to be unmixed.
+    #[inline(always)]
+    pub fn add_values<S: Simd>(self, simd: S, tokens: usize, weights: &[Sums], sums: &mut [Sums], next: Self) {
+        let ahead = next.keys.as_ptr().addr().wrapping_sub(self.values.as_ptr().addr());
+        let (inputs, lines) = (Inputs { data: cast_slice(weights), stride: STRIP }, Tokens::Lines(tokens));
+        for (tile, sums) in self.values.chunks(tile_bytes(self.kv)).zip(sums.chunks_mut(weights.len())) {
+            match self.kv {
+                Kv::F32 => add_floats::<S, f32>(simd, &cast_slice(tile)[..tokens], inputs, sums, ahead),
+                Kv::F16 => add_floats::<S, f16>(simd, &cast_slice(tile)[..tokens], inputs, sums, ahead),
+                Kv::Q8 => add_codes::<S, Bytes>(simd, tile, lines, inputs, sums, ahead),
+                Kv::Q4 => add_codes::<S, NibbleLanes>(simd, tile, lines, inputs, sums, ahead),
+            }
+        }
+    }
+}
+
+impl Head<&mut [u8]> {
+    /// Stores the key and the value of the token at `slot`.
+    #[inline(always)]
+    pub fn write<S: Simd>(&mut self, simd: S, slot: usize, key: &[f32], value: &[f32]) {
+        match self.kv {
+            Kv::F32 => self.write_floats::<S, f32>(simd, slot, key, value),
+            Kv::F16 => self.write_floats::<S, f16>(simd, slot, key, value),
+            Kv::Q8 | Kv::Q4 => self.write_codes(slot, key, value),
+        }
+    }
+
+    #[inline(always)]
+    fn write_floats<S: Simd, T: CacheElement>(&mut self, simd: S, slot: usize, key: &[f32], value: &[f32]) {
+        let [keys, values] = [&mut *self.keys, &mut *self.values].map(cast_slice_mut::<_, [T; STRIP]>);
+        for (columns, key) in keys.chunks_mut(LANES).zip(key.chunks(LANES)) {
+            for (column, element) in columns.iter_mut().zip(T::narrow(simd, load_some(simd, key))) {
+                column[slot] = element;
+            }
+        }
+        for (index, value) in value.chunks(LANES).enumerate() {
+            values[index / 2 * PAGE_TOKENS + slot].as_chunks_mut().0[index % 2] =
+                T::narrow(simd, load_some(simd, value));
+        }
+    }
+
+    #[inline(always)]
+    fn write_codes(&mut self, slot: usize, key: &[f32], value: &[f32]) {
+        let kv = self.kv;
+        let block = &mut [0; Kv::Q8.head_bytes(STRIP)][..kv.head_bytes(STRIP)];
+        for (is_key, tiles, head) in [(true, &mut *self.keys, key), (false, &mut *self.values, value)] {
+            for (tile, elements) in tiles.chunks_mut(tile_bytes(kv)).zip(head.chunks(STRIP)) {
+                kv.encode_block(elements, block);
+                let (scale, codes) = block.split_at(Kv::SCALE_BYTES);
+                tile[scale_offset(kv, slot)..][..Kv::SCALE_BYTES].copy_from_slice(scale);
+                if is_key {
+                    tile.as_chunks_mut::<PAGE_TOKENS>()
+                        .0
+                        .iter_mut()
+                        .zip(codes)
+                        .for_each(|(line, &code)| line[slot] = code);
+                } else {
+                    tile[slot * codes.len()..][..codes.len()].copy_from_slice(codes);
+                }
+            }
+        }
+    }
+}
