@@ -9,6 +9,7 @@ import adapters
 import blocks
 import hub_models
 import minilm
+import packed_checkpoints
 import smollm2
 import tiny_bert
 import tiny_decoders
@@ -25,6 +26,7 @@ SCRIPTS = {
         tiny_bert,
         tiny_decoders,
         adapters,
+        packed_checkpoints,
         tiny_encoders,
         tiny_rerankers,
         vocab_files,
