@@ -90,9 +90,9 @@ fn each_broken_folder_has_its_own_message() {
         (whole().set(index, json!({"weight_map": {"a": "../other.safetensors"}})), Status::BadModel, "outside"),
         (configured(json!({"model_type": "rwkv"})), Status::Unsupported, "\"rwkv\""),
         (
-            configured(json!({"quantization_config": {"quant_method": "awq"}})),
+            configured(json!({"quantization_config": {"quant_method": "hqq"}})),
             Status::Unsupported,
-            "quantization_config",
+            "`quant_method` = \"hqq\"",
         ),
         (
             configured(json!({"rope_parameters": {"rope_type": "spiral"}})),
@@ -119,5 +119,5 @@ fn each_broken_folder_has_its_own_message() {
         assert_refused(folder.load(&runtime), status, words);
     }
     assert_refused(runtime.load("no/such/model", &exact()), Status::Io, "no/such/model");
-    assert_refused(runtime.load(data("prose.txt"), &exact()), Status::Unsupported, "not a model folder");
+    assert_refused(runtime.load(data("prose.txt"), &exact()), Status::Unsupported, "nor a model folder");
 }

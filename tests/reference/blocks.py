@@ -10,7 +10,19 @@ from common import DATA, write_json
 
 BLOCK = 32
 ENCODED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
-DECODED = ["F32", "F16", "BF16", *ENCODED, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+DECODED = [
+    "F32",
+    "F16",
+    "BF16",
+    *ENCODED,
+    "Q2_K",
+    "Q3_K",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+    "IQ4_NL",
+    "IQ4_XS",
+]
 
 
 def random_blocks(rng: np.random.RandomState, kind: GGMLQuantizationType) -> dict[str, Any]:
@@ -33,7 +45,9 @@ def make() -> None:
     values = blocks.ravel()
     fixture = {
         "values": values.tolist(),
-        "encoding": {name: quantize(values, GGMLQuantizationType[name]).tolist() for name in ENCODED},
+        "encoding": {
+            name: quantize(values, GGMLQuantizationType[name]).tolist() for name in ENCODED
+        },
         "decoding": {name: random_blocks(rng, GGMLQuantizationType[name]) for name in DECODED},
         "normal": rng.normal(size=2048).round(3).tolist(),
     }

@@ -85,7 +85,7 @@ class Method(NamedTuple):
     settings: Json
     # From a module's name and its matrix. None leaves the module as it is.
     pack: Callable[[str, torch.Tensor], Packed | None]
-    # AutoGPTQ's early layout: the settings in a file of their own, which names the weights' file.
+    # AutoGPTQ's early layout: the settings in a file of their own.
     is_apart: bool = False
 
 
@@ -121,7 +121,7 @@ def _gptq(**settings: Any) -> Method:
 
 def _early_gptq() -> Method:
     settings: Json = {"bits": 4, "group_size": -1, "desc_act": True, "sym": True}
-    settings |= {"damp_percent": 0.01, "model_file_base_name": "gptq_model-4bit--1g"}
+    settings |= {"damp_percent": 0.01, "model_file_base_name": "model"}
     return Method(settings, lambda _, weight: packers.auto_gptq(weight), is_apart=True)
 
 
@@ -199,8 +199,7 @@ def make_case(name: str, config: Json, method: Method, scratch: Path) -> None:
         decoded[key], rounded[key] = turn(packed.decoded), turn(_at_8_bits(packed.decoded))
 
     folder = fresh_folder(f"packed/{name}")
-    stem = method.settings.get("model_file_base_name", "model")
-    save_file(saved, folder / f"{stem}.safetensors", {"format": "pt"})
+    save_file(saved, folder / "model.safetensors", {"format": "pt"})
     if method.is_apart:
         write_json(folder / "quantize_config.json", method.settings)
     inside = {} if method.is_apart else {"quantization_config": method.settings}
