@@ -1,11 +1,11 @@
 //! Each family as llama.cpp's converter writes it (`tests/reference/gguf_files.py`), against transformers.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use inlay::options::EmbedOptions;
+use inlay::options::{EmbedOptions, QuantizeOptions, Weights};
 use inlay::{Model, Runtime, Status, Token};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::common::*;
 use crate::support::data;
@@ -115,6 +115,53 @@ fn each_cross_encoder_matches_sentence_transformers() {
             expected.extend(field::<Vec<f32>>(case, "logits"));
         }
         assert!(expected.len() >= 3 && relative_error(&actual, &expected) < 1e-4, "{name}: {actual:?}, {expected:?}");
+    }
+}
+
+/// The folder's model, and the one that `quantize` writes from it without rounding.
+fn with_export(runtime: &Runtime, folder: &Path) -> [Model; 2] {
+    let scratch = tempfile::tempdir().unwrap();
+    let file = scratch.path().join("model.gguf");
+    inlay::quantize(folder, &file, None, &QuantizeOptions::default().weights(Weights::F32), |_| true).unwrap();
+    [folder, &file].map(|path| runtime.load(path, &exact()).unwrap())
+}
+
+#[test]
+fn exported_decoders_compute_what_their_folders_do() {
+    let longrope = json!({"type": "longrope", "short_factor": vec![1.5; 12], "long_factor": vec![4; 12]});
+    let yarn = json!({"type": "yarn", "factor": 4, "original_max_position_embeddings": 128, "attention_factor": 1.5});
+    let runtime = cpu();
+    for (fixture, changes) in [
+        // Their queries' scale isn't the one that a file implies.
+        ("decoders/gemma3", json!({})),
+        ("decoders/gemma3-wrapped", json!({})),
+        ("decoders/qwen3_5-wrapped", json!({})),
+        ("decoders/qwen3-moe", json!({"num_hidden_layers": 1, "mlp_only_layers": []})),
+        ("decoders/qwen2", json!({"rope_scaling": yarn})),
+        ("decoders/mistral", json!({"sliding_window": null})),
+        ("decoders/lfm2", json!({"conv_bias": false})),
+        ("tiny-llama", json!({"rope_scaling": longrope, "original_max_position_embeddings": 64})),
+    ] {
+        let folder = Scratch::of(fixture).set("config.json", changes);
+        let [expected, actual] =
+            with_export(&runtime, folder.0.path()).map(|model| session(&model, &some_tokens(100, 0)).logits().unwrap());
+        assert!(relative_error(&actual, &expected) < 1e-4, "{fixture}");
+    }
+}
+
+#[test]
+fn exported_encoders_keep_what_the_converter_drops() {
+    let (runtime, texts) = (cpu(), ["The ferry stops.".to_owned(), "A long text. ".repeat(40)]);
+    for fixture in ["tiny-bert", "encoders/modernbert", "encoders/qwen3-embedding", "encoders/gemma3-embedding"] {
+        let options = EmbedOptions::default().prompt_name("query");
+        let [expected, actual] =
+            with_export(&runtime, &data(fixture)).map(|model| model.embed(&texts, &options).unwrap());
+        assert!(relative_error(&actual.values, &expected.values) < 1e-4, "{fixture}");
+    }
+    for fixture in fixtures("rerankers") {
+        let [expected, actual] = with_export(&runtime, &data(&fixture))
+            .map(|model| model.rerank("When?", &texts, &Default::default()).unwrap());
+        assert!(relative_error(&actual.values, &expected.values) < 1e-4, "{fixture}");
     }
 }
 

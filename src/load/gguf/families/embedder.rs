@@ -196,9 +196,8 @@ pub fn write(file: &mut Writer, config: &EmbedderConfig) -> Result<Vec<(Checkpoi
             return Err(config.unsupported("use_residual", "a Dense module without one"));
         }
         let (rows, cols) = (config.size("out_features")?, config.size("in_features")?);
-        if room == 1 {
-            file.set("embedding_length_out", rows);
-        } else {
+        file.set("embedding_length_out", rows);
+        if room == 2 {
             file.set(&format!("{name}_feat_in"), cols);
             file.set(&format!("{name}_feat_out"), rows);
         }

@@ -7,7 +7,7 @@ use super::layout::{Layout, Values};
 use super::reader::Reader;
 use super::rope::{self, Kind};
 use super::writer::Writer;
-use super::{Architecture, FULL, PATTERN, SLIDING, layer_types};
+use super::{Architecture, FULL, PATTERN, SLIDING};
 use crate::error::Result;
 use crate::load::Config;
 
@@ -38,23 +38,15 @@ fn implied_scalar(decoder: &Decoder, config: &Config) -> Result<usize> {
     Ok(if is_largest { decoder.hidden / decoder.heads } else { decoder.head_dim })
 }
 
+fn is_full(index: usize, period: usize) -> bool {
+    (index + 1).is_multiple_of(period)
+}
+
 fn read(file: &mut Reader<'_>, is_bidirectional: bool) -> Result<()> {
     let global = decoder::read(file, Kind::Plain)?;
     file.sizes(FEED_FORWARD)?;
-    let (local_base, cap) = (file.positive("rope.freq_base_swa")?.unwrap_or(10_000.0), file.positive(CAP)?);
-    let (layers, window) = (file.layers()?, file.optional_size(WINDOW)?);
-    let slides = match file.layer_flags(PATTERN)? {
-        Some(slides) => slides,
-        // A period of zero has no full layer.
-        None => {
-            let period = file.get(PATTERN)?.unwrap_or(USUAL_PERIOD);
-            (1..=layers).map(|number| !number.is_multiple_of(period)).collect()
-        }
-    };
-    let slides: Vec<_> = slides.iter().map(|&slides| slides && window.is_some()).collect();
-    file.set("layer_types", layer_types(SLIDING, &slides));
+    let (window, cap) = (file.sliding_layers(global, USUAL_PERIOD, is_full)?, file.positive(CAP)?);
     file.set("sliding_window", window);
-    file.set("rope_parameters", json!({FULL: global, SLIDING: {"rope_theta": local_base}}));
     file.set(CAP, cap);
     file.set(BIDIRECTIONAL, is_bidirectional);
     file.set("attention_bias", decoder::has_attention_bias(file));
@@ -77,12 +69,12 @@ fn write(file: &mut Writer) -> Result<()> {
     rope::write_sliding(file, rope::section_for_layers(&file.config, SLIDING, false)?, "rope_local_base_freq")?;
 
     let period = file.config.size_or("sliding_window_pattern", USUAL_PERIOD)?;
-    let slides = file.layers_of(SLIDING, |index| !(index + 1).is_multiple_of(period))?;
+    let slides = file.layers_of(SLIDING, |index| !is_full(index, period))?;
     // Without a window, sliding layers still have their own RoPE.
     let whole = 2 * file.config.size("max_position_embeddings")?;
     let window = if file.config.has("sliding_window") { file.config.size("sliding_window")? } else { whole };
     file.set(WINDOW, window);
-    if slides.iter().zip(1..).any(|(&slides, number)| slides == usize::is_multiple_of(number, USUAL_PERIOD)) {
+    if slides.iter().enumerate().any(|(index, &slides)| slides == is_full(index, USUAL_PERIOD)) {
         file.set(PATTERN, slides);
     }
     if file.config.flag(BIDIRECTIONAL)? {

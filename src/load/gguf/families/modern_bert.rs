@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::reader::Reader;
 use super::rope::{self, Kind};
 use super::writer::Writer;
-use super::{Architecture, FULL, LAYER_NORM_EPSILON, PATTERN, SLIDING, bert, embedder, layer_types};
+use super::{Architecture, FULL, LAYER_NORM_EPSILON, PATTERN, SLIDING, bert, embedder};
 use crate::error::Result;
 use crate::load::Config;
 use crate::options::Pooling;
@@ -29,15 +29,7 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
     };
     let head_dim = file.size("embedding_length")? / file.size("attention.head_count")?;
     let global = rope::read(file, head_dim, Kind::Plain)?;
-    let (local_base, window) = (file.positive("rope.freq_base_swa")?.unwrap_or(10_000.0), file.optional_size(WINDOW)?);
-    let slides = match file.layer_flags(PATTERN)? {
-        Some(slides) => slides,
-        None => {
-            let period = file.get(PATTERN)?.unwrap_or(USUAL_PERIOD);
-            (0..file.layers()?).map(|index| period == 0 || !index.is_multiple_of(period)).collect()
-        }
-    };
-    let slides: Vec<_> = slides.iter().map(|&slides| slides && window.is_some()).collect();
+    let window = file.sliding_layers(global, USUAL_PERIOD, usize::is_multiple_of)?;
     let pooling = match embedder::read_pooling(file, HEAD_POOLING)? {
         None | Some(Pooling::Mean) => "mean",
         Some(Pooling::Cls) => "cls",
@@ -45,9 +37,7 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
     };
     let (activation, head_activation) = (file.get::<String>(ACTIVATION)?, file.get::<String>(HEAD_ACTIVATION)?);
     file.set("norm_eps", epsilon);
-    file.set("layer_types", layer_types(SLIDING, &slides));
     file.set("local_attention", window.unwrap_or(1));
-    file.set("rope_parameters", json!({FULL: global, SLIDING: {"rope_theta": local_base}}));
     file.set(ACTIVATION, activation);
     file.set("classifier_pooling", pooling);
     file.set("classifier_activation", head_activation);

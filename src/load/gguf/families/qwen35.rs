@@ -14,6 +14,7 @@ use crate::load::Config;
 const LINEAR: &str = "linear_attention";
 const RECURRENT: &str = "attention.recurrent_layers";
 const INTERVAL: &str = "full_attention_interval";
+const SECTIONS: &str = "rope.dimension_sections";
 const SHARED: Sizes = &[("expert_shared_feed_forward_length", "shared_expert_intermediate_size")];
 const DELTA_NET: Sizes = &[
     ("ssm.conv_kernel", "linear_conv_kernel_dim"),
@@ -72,7 +73,10 @@ pub const SPARSE: Architecture = Architecture {
 };
 
 fn read(file: &mut Reader<'_>) -> Result<()> {
-    decoder::read(file, Kind::Partial)?;
+    let mut rope = decoder::read(file, Kind::Partial)?;
+    // Text has no use for them, but a file that is written from this one keeps them.
+    rope["mrope_section"] = file.get::<Vec<i32>>(SECTIONS)?.into();
+    file.set("rope_parameters", rope);
     decoder::refuse_window(file)?;
     file.sizes(DELTA_NET)?;
     let (width, heads) = (file.size("ssm.inner_size")?, file.size("ssm.time_step_rank")?);
@@ -107,7 +111,7 @@ fn write(file: &mut Writer) -> Result<()> {
     let sections = rope::section(&file.config)?.map(|section| section.get("mrope_section")).transpose()?.flatten();
     let mut sections: Vec<i32> = sections.unwrap_or_else(|| vec![11, 11, 10]);
     sections.resize(4, 0);
-    file.set("rope.dimension_sections", sections);
+    file.set(SECTIONS, sections);
     Ok(())
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::Sizes;
+use super::decoder::WINDOW;
 use super::layout::in_layer;
+use super::{FULL, PATTERN, SLIDING, Sizes, layer_types};
 use crate::error::{Error, Result, bail};
 use crate::load::gguf::{Decode, Metadata};
 use crate::load::{Config, Shelf};
@@ -14,8 +15,10 @@ use crate::load::{Config, Shelf};
 /// No real model has a size near this, and products of two such sizes can't overflow.
 const MAX_SIZE: usize = 1 << 24;
 
-/// Keys that say what the tensors' shapes say, or that change nothing for text.
-const OF_NO_ACCOUNT: [&str; 15] = [
+/// Keys that say what the tensors' shapes say, or that set up something which a model that leaves them unread lacks.
+const OF_NO_ACCOUNT: [&str; 18] = [
+    "attention.layer_norm_epsilon",
+    "attention.layer_norm_rms_epsilon",
     "classifier.activation",
     "classifier.output_labels",
     "classifier.pooling_type",
@@ -26,6 +29,7 @@ const OF_NO_ACCOUNT: [&str; 15] = [
     "embedding_length_out",
     "feed_forward_length",
     "rope.dimension_sections",
+    "rope.freq_base",
     "rope.freq_base_swa",
     "rope.scaling.finetuned",
     "tensor_data_layout",
@@ -175,6 +179,29 @@ impl<'a> Reader<'a> {
         }
         flags.truncate(layers);
         Ok(Some(flags))
+    }
+
+    /// Sets the config's `layer_types` and `rope_parameters`, where some layers slide, and gives their window.
+    /// Unless the file lists them, `is_full` picks the others from a layer's index and their period.
+    pub fn sliding_layers(
+        &mut self,
+        full_rope: Value,
+        usual_period: usize,
+        is_full: fn(usize, usize) -> bool,
+    ) -> Result<Option<usize>> {
+        let (layers, window) = (self.layers()?, self.optional_size(WINDOW)?);
+        let mut slides = match self.layer_flags(PATTERN)? {
+            Some(slides) => slides,
+            None => {
+                let period = self.get(PATTERN)?.unwrap_or(usual_period);
+                (0..layers).map(|index| period == 0 || !is_full(index, period)).collect()
+            }
+        };
+        slides.iter_mut().for_each(|slides| *slides &= window.is_some());
+        let base = self.positive("rope.freq_base_swa")?.unwrap_or(10_000.0);
+        self.set("layer_types", layer_types(SLIDING, &slides));
+        self.set("rope_parameters", json!({FULL: full_rope, SLIDING: {"rope_theta": base}}));
+        Ok(window)
     }
 
     /// Whether any layer has any of these tensors.

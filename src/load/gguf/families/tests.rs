@@ -11,14 +11,15 @@ use crate::Status;
 use crate::error::Result;
 use crate::load::gguf::{ARCHITECTURE, Metadata, reader};
 use crate::load::{Checkpoint, Config, Folder, Shelf};
+use crate::quant::Format;
 
 fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
 }
 
 fn converted(name: &str) -> (Metadata, Arc<Shelf>) {
-    let here = Folder::open(&data("gguf/config.json")).unwrap();
-    let (metadata, shelf) = reader::read(&here, &format!("{name}.gguf")).unwrap();
+    let here = Folder::open(&data(".")).unwrap();
+    let (metadata, shelf) = reader::read(&here, &format!("gguf/{name}.gguf")).unwrap();
     (metadata, Arc::new(shelf))
 }
 
@@ -68,7 +69,9 @@ fn assert_as_converted(name: &str, source: &str, other_keys: &[&str]) {
         let expected = expected.unwrap();
         assert_close(&file_values(tensor), &expected.values().unwrap(), &format!("{} of {source}", tensor.name));
         assert_eq!(tensor.tensor.cols, *tensor.shape.last().unwrap());
-        let must_be_float = expected.holding(true).format == crate::quant::Format::F32 && name != "bert";
+        // All but two of the files have F32 only where llama.cpp needs it.
+        let must_be_float =
+            expected.holding(true).format == Format::F32 && !["bert", "gemma-embedding"].contains(&name);
         assert!(!(must_be_float && tensor.may_quantize), "{} of {source}", tensor.name);
     }
 }
