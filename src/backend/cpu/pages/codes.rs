@@ -140,7 +140,8 @@ fn add_rows<S: Simd, C: Codes, const ROWS: usize>(
             offsets[row] = -f32::from(Kv::NIBBLE_ZERO) * simd.reduce_sum(simd.add(low, high));
         }
     }
-    if 2 * ROWS <= S::FLOAT_SUMS {
+    // Taking nibbles apart needs registers too.
+    if 2 * ROWS + usize::from(C::KV == Kv::Q4) <= S::FLOAT_SUMS {
         add_halves::<S, C, ROWS, 2>(simd, tile, 0, &scaled, offsets, sums);
     } else {
         add_halves::<S, C, ROWS, 1>(simd, tile, 0, &scaled, offsets, sums);
