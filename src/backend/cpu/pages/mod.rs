@@ -91,6 +91,7 @@ impl Pages {
     /// # Safety
     /// No other thread may be using the page.
     #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
     pub unsafe fn head_mut(&self, cache: CacheId, page: PageId, head: usize) -> Head<&mut [u8]> {
         let (shape, start, [keys, values]) = self.layout.caches[cache.index()];
         let page = &self.stores[shape.store][page as usize];
