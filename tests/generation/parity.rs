@@ -126,9 +126,9 @@ fn what_cant_be_compared_is_refused() {
     let mut tokenizer = read_json(&data("tiny-llama/tokenizer.json"));
     tokenizer["normalizer"] = json!({"type": "Lowercase"});
     let lowercase = Scratch::of("tiny-llama").write("tokenizer.json", tokenizer.to_string());
-    let (qwen, text) = (data("decoders/qwen2"), b"The ferry stops.");
-    let cases: [(&str, &[u8], &[&str], i32, &str); 7] = [
-        ("tiny-llama", text, &["--original", qwen.to_str().unwrap()], 1, "vocabularies differ"),
+    let (qwen, text) = (data("decoders/qwen2"), &b"The ferry stops."[..]);
+    let cases = [
+        ("tiny-llama", text, &["--original", qwen.to_str().unwrap()][..], 1, "vocabularies differ"),
         ("tiny-llama", text, &["--original", lowercase.0.path().to_str().unwrap()], 1, "tokenizers differ"),
         ("tiny-llama", b"", &[], 1, "too few tokens"),
         ("tiny-llama", b"fine\ncaf\xe9", &[], 1, "line 2: not text in UTF-8"),
