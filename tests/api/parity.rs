@@ -84,7 +84,7 @@ fn smollm2_matches_transformers_on_gpu() {
     assert_matches_transformers(&runtime, &folder, "smollm2-135m");
 }
 
-fn assert_same_text_handling(folder: &Path, references: &str) {
+pub fn assert_same_text_handling(folder: &Path, references: &str) {
     let (runtime, cases) = (cpu(), read_json(&data(references).join("text.json")));
     let model = runtime.load(folder, &Default::default()).unwrap();
     for case in cases["tokenize"].as_array().unwrap() {
@@ -117,7 +117,7 @@ fn log_probabilities(logits: &[f32]) -> impl Iterator<Item = f64> {
 }
 
 /// For each of `others`, the mean KL divergence of its predictions from those of `exact`.
-fn mean_divergences<const N: usize>(exact: &Model, others: &[Model; N], tokens: &[Token]) -> [f64; N] {
+pub fn mean_divergences<const N: usize>(exact: &Model, others: &[Model; N], tokens: &[Token]) -> [f64; N] {
     let (vocab, reference, sessions) =
         (exact.info().vocab_size, session(exact, &[]), others.each_ref().map(|model| session(model, &[])));
     let mut means = [0.0; N];

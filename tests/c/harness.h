@@ -78,6 +78,7 @@ void test_memory(void);
 void test_options(void);
 void test_saves(void);
 void test_session(void);
+void test_sources(void);
 void test_threads(void);
 
 #endif

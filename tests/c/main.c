@@ -60,6 +60,7 @@ int main(int argc, char **argv) {
     test_jobs();
     test_embed();
     test_saves();
+    test_sources();
     test_memory();
     test_threads();
     /* Apart, because these load the graphics drivers, whose leaks and warnings are not ours. */

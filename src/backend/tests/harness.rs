@@ -190,20 +190,20 @@ impl RandomModel {
         results
     }
 
-    /// No element may differ from the reference by more than `tolerance` times the largest one, or times 1.
     pub fn assert_matches_reference(&self, devices: &[Arc<dyn Device>], batches: &[Batch], tolerance: f32) {
         let expected = self.run(&Reference, batches, Duration::ZERO);
-        let largest = expected.iter().fold(1.0, |largest, value| value.abs().max(largest));
         for device in devices {
-            let actual = self.run(&**device, batches, Duration::from_millis(1));
-            assert_eq!(actual.len(), expected.len());
-            for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
-                assert!(
-                    (actual - expected).abs() <= tolerance * largest,
-                    "{}: element {index} is {actual}, not {expected}",
-                    device.name()
-                );
-            }
+            assert_close(&**device, &self.run(&**device, batches, Duration::from_millis(1)), &expected, tolerance);
         }
+    }
+}
+
+/// No element may differ from the expected by more than `tolerance` times the largest one, or times 1.
+pub fn assert_close(device: &dyn Device, actual: &[f32], expected: &[f32], tolerance: f32) {
+    let largest = expected.iter().fold(1.0, |largest, value| value.abs().max(largest));
+    assert_eq!(actual.len(), expected.len());
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        let is_close = (actual - expected).abs() <= tolerance * largest;
+        assert!(is_close, "{}: element {index} is {actual}, not {expected}", device.name());
     }
 }
