@@ -115,8 +115,6 @@ fn caches_pass_only_between_sessions_with_the_same_adapter() {
         fork.decode(&tokens[79..], &Default::default()).unwrap();
         assert!(fork.logits().unwrap() == *expected);
     }
-    let scores = |session: &Session| session.score(&["the", "a ferry"], &Default::default()).unwrap();
-    assert_ne!(scores(&first), scores(&session(&model, &tokens[..79])));
 
     first.decode(&tokens[79..], &Default::default()).unwrap();
     let live = first.snapshot(&Default::default()).unwrap();
@@ -132,6 +130,24 @@ fn caches_pass_only_between_sessions_with_the_same_adapter() {
         replayed.restore(snapshot, &RestoreOptions::default().replay(true)).unwrap();
         assert!(replayed.logits().unwrap() == plain);
     }
+}
+
+#[test]
+fn choices_are_scored_with_the_adapter() {
+    let (runtime, mut tokens) = (cpu(), some_tokens(30, 0));
+    let model = tiny_llama(&runtime);
+    let lora = lora(&model, "adapters/tiny-llama");
+    let session = adapted(&model, Some(&lora));
+    session.decode(&tokens, &Default::default()).unwrap();
+    let job = session.generate(&GenerateOptions::default().choices(vec![" the ferry".to_owned()])).unwrap();
+    finish(&job);
+    let mut expected = 0.0;
+    for token in model.tokenize(" the ferry", &TokenizeOptions::default().add_special(false)).unwrap() {
+        let row = logits(&model, Some(&lora), &tokens);
+        expected += row[token as usize] - row.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+        tokens.push(token);
+    }
+    assert!(tokens.len() > 31 && (job.read_floats()[0] - expected).abs() < 1e-3);
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn each_kind_of_source_gives_the_same_model() {
             let snapshot = session(&plain, &[4, 5]).snapshot(&Default::default()).unwrap();
             session(&packed, &[]).restore(&snapshot, &Default::default()).unwrap();
         }
-        let embed = |model: Model| model.embed(&["a ferry"], &Default::default()).unwrap().vectors;
+        let embed = |model: Model| model.embed(&["a ferry"], &Default::default()).unwrap().values;
         assert_eq!(embed(runtime.load("./tiny-bert/", &options).unwrap()), embed(load(&runtime, "tiny-bert")));
 
         let llama = runtime.load("tiny-llama/config.json", &options).unwrap();
