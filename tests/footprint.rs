@@ -9,10 +9,13 @@ mod common;
 mod support;
 
 use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::Duration;
 
 use common::*;
-use inlay::options::{ModelOptions, PlanOptions, Weights};
+use inlay::Source;
+use inlay::options::{ModelOptions, PlanOptions, QuantizeOptions, Weights};
 use support::{SMOLLM2, hub_model};
 
 /// A line of /proc/self/status, in bytes.
@@ -31,19 +34,49 @@ fn processor_time() -> Duration {
 }
 
 #[test]
-fn the_plan_is_just_over_the_real_peak_and_idling_is_free() {
+fn memory_is_as_promised_and_idling_is_free() {
     let Some(source) = hub_model(SMOLLM2) else { return };
-    // Without the tokenizer, which the plan leaves out.
+    // Without the tokenizer, which the promises leave out.
     let folder = tempfile::tempdir().unwrap();
     for file in ["config.json", "model.safetensors"] {
         std::os::unix::fs::symlink(source.join(file), folder.path().join(file)).unwrap();
     }
+    assert_the_plan_is_just_over_the_peak_and_idling_is_free(folder.path());
+    assert_loading_takes_little_more_than_the_weights(folder.path());
+}
+
+fn assert_loading_takes_little_more_than_the_weights(folder: &Path) {
+    let (file, by_reader, runtime) = (folder.join("model.gguf"), Source::new(), cpu());
+    inlay::quantize(folder, &file, None, &QuantizeOptions::default().weights(Weights::Q4_0), |_| true).unwrap();
+    for name in ["config.json", "model.safetensors"] {
+        let file = fs::File::open(folder.join(name)).unwrap();
+        by_reader.add_reader(name, file.metadata().unwrap().len(), move |at, buffer| file.read_at(buffer, at)).unwrap();
+    }
+    let (stored, rounded) = (ModelOptions::default(), ModelOptions::default().weights(Weights::Q4_0));
+    let cases = [
+        ("bf16", folder, stored.clone()),
+        ("bf16 to q4_0", folder, rounded.clone()),
+        ("the same by a reader", Path::new(""), rounded.source(&by_reader)),
+        ("GGUF", &file, stored),
+    ];
+    for (name, path, options) in cases {
+        // This resets the peak, which counts mapped files too.
+        fs::write("/proc/self/clear_refs", "5").unwrap();
+        let before = memory("VmRSS:");
+        let weights = runtime.load(path, &options).unwrap().info().weight_bytes;
+        let peak = memory("VmHWM:") - before;
+        println!("{name}: {weights} bytes of weights, and a peak of {peak}");
+        assert!(weights * 9 / 10 < peak && peak <= weights + weights * 15 / 100 + 32_000_000, "{name}");
+    }
+}
+
+fn assert_the_plan_is_just_over_the_peak_and_idling_is_free(folder: &Path) {
     let options = ModelOptions::default().weights(Weights::Q8_0);
-    let plan = inlay::plan(folder.path(), &PlanOptions::default().model(options.clone()).context(1000)).unwrap().cpu;
+    let plan = inlay::plan(folder, &PlanOptions::default().model(options.clone()).context(1000)).unwrap().cpu;
     let planned = plan.weight_bytes + plan.activation_bytes + plan.session_bytes;
 
     let (runtime, before) = (cpu(), memory("RssAnon:"));
-    let model = runtime.load(folder.path(), &options).unwrap();
+    let model = runtime.load(folder, &options).unwrap();
     model.warm_up(&Default::default()).unwrap();
     let talker = session(&model, &some_tokens(990, 0));
     finish(&talker.generate(&greedy(10)).unwrap());
