@@ -22,6 +22,11 @@ pub trait Files: Send + Sync {
         Ok(None)
     }
 
+    /// Why there is no such file, if there is more to say than that.
+    fn absence(&self, _path: &Path) -> Option<Error> {
+        None
+    }
+
     /// The tensors, if they aren't in safetensors files.
     fn checkpoint(&self) -> Option<Result<Checkpoint>> {
         None

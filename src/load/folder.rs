@@ -73,7 +73,10 @@ impl Folder {
     }
 
     pub fn missing(&self, name: &str) -> Error {
-        error!(Io, "{} has no {name}: download the whole model, or pass the folder that holds it", self.root.display())
+        self.files.absence(&self.place.join(name)).unwrap_or_else(|| {
+            let root = self.root.display();
+            error!(Io, "{root} has no {name}: download the whole model, or pass the folder that holds it")
+        })
     }
 
     pub(super) fn own_checkpoint(&self) -> Option<Result<Checkpoint>> {

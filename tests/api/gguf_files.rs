@@ -111,9 +111,9 @@ fn text_is_handled_as_transformers_does() {
 fn without_a_usable_tokenizer_only_text_calls_fail() {
     let runtime = cpu();
     let expected = logits(runtime.load(data("gguf/llama.gguf"), &exact()));
-    for file in [llama(), llama_with_tokenizer("newfangled")] {
+    for (file, words) in [(llama(), "holds no tokenizer"), (llama_with_tokenizer("newfangled"), "\"newfangled\"")] {
         let model = from_memory(&runtime, file).unwrap();
-        assert!(model.tokenize("Hello", &Default::default()).is_err());
+        assert_refused(model.tokenize("Hello", &Default::default()), Status::Unsupported, words);
         assert!(logits(Ok(model)) == expected);
     }
 }

@@ -18,7 +18,7 @@ pub use value::{Decode, Value};
 pub use writer::FileLayout;
 
 use super::{Blob, Checkpoint, Files, Folder, Shelf};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 
 pub const ARCHITECTURE: &str = "general.architecture";
 
@@ -94,6 +94,10 @@ impl Files for Gguf {
 
     fn open(&self, path: &Path) -> Result<Option<Blob>> {
         Ok(self.text(&plain_name(path))?.map(|text| text.into_bytes().into()))
+    }
+
+    fn absence(&self, path: &Path) -> Option<Error> {
+        tokenizer::check(&self.metadata).err().filter(|_| plain_name(path) == TOKENIZER)
     }
 
     fn checkpoint(&self) -> Option<Result<Checkpoint>> {
