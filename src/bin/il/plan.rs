@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::Args;
 use inlay::Memory;
-use inlay::options::PlanOptions;
+use inlay::options::{OptionSet, PlanOptions};
 use serde_json::{Map, Value, json};
 
 use crate::flags::Flags;
@@ -13,7 +13,7 @@ use crate::{Result, hub};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A model's folder, a config.json by itself, or a Hugging Face id, of which only the config is downloaded.
+    /// A model's folder or GGUF file, a config.json by itself, or a Hugging Face id, whose weights aren't downloaded.
     #[arg(short, long, default_value = CHAT_MODEL)]
     model: String,
     /// Also prints each activation slot's offset, and the ops during which each value lives in it.
@@ -37,7 +37,11 @@ fn sizes(memory: Memory) -> [(&'static str, &'static str, u64); 7] {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let plan = inlay::plan(hub::resolve_config(&arguments.model)?, &arguments.planning.0)?;
+    let ((path, source), mut options) = (hub::resolve_outline(&arguments.model)?, arguments.planning.0.clone());
+    if let Some(source) = &source {
+        options.set("source", &inlay::options::Value::Handle(source.into()))?;
+    }
+    let plan = inlay::plan(path, &options)?;
     let mut stdout = io::stdout().lock();
     if json {
         let object = |memory| {

@@ -1,6 +1,6 @@
 //! The hub's HTTP API.
 
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,10 +21,10 @@ use super::{HubError, Result};
 const MAX_PAGES: usize = 1000;
 
 /// Asks about one model.
-pub struct Client<'a> {
+pub struct Client {
     agent: Agent,
-    id: &'a ModelId,
-    settings: &'a Settings,
+    id: ModelId,
+    settings: Settings,
 }
 
 #[derive(Deserialize)]
@@ -52,8 +52,8 @@ struct Lfs {
     size: u64,
 }
 
-impl<'a> Client<'a> {
-    pub fn new(id: &'a ModelId, settings: &'a Settings) -> Self {
+impl Client {
+    pub fn new(id: &ModelId, settings: &Settings) -> Self {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is far lighter to build")]
         let crypto = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
@@ -73,7 +73,7 @@ impl<'a> Client<'a> {
             .timeout_per_read(timeout)
             .timeout_per_write(timeout)
             .build();
-        Self { agent: config.new_agent(), id, settings }
+        Self { agent: config.new_agent(), id: id.clone(), settings: settings.clone() }
     }
 
     pub fn backoff(&self) -> Backoff {
@@ -111,9 +111,27 @@ impl<'a> Client<'a> {
 
     /// Asks for a file from `offset` on. Returns where the content really starts, as a server may ignore the range.
     pub fn open(&self, commit: &str, name: &str, offset: u64) -> Result<(u64, impl Read)> {
+        self.open_range(commit, name, offset, None)
+    }
+
+    /// Fills `buffer`, which isn't empty, with a file's bytes from `offset` on.
+    pub fn read_at(&self, commit: &str, name: &str, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let (start, mut content) = self.open_range(commit, name, offset, Some(offset + buffer.len() as u64 - 1))?;
+        if start != offset {
+            return Err(HubError::BadAnswer {
+                problem: "it sends no parts of files; `il pull` the model first".into(),
+            });
+        }
+        content.read_exact(buffer).map_err(|error| self.interrupted(error))?;
+        // Only a connection that was read to its end is used again.
+        drop(io::copy(&mut content.take(1), &mut io::sink()));
+        Ok(())
+    }
+
+    fn open_range(&self, commit: &str, name: &str, offset: u64, last: Option<u64>) -> Result<(u64, impl Read + use<>)> {
         let path: Vec<_> = name.split('/').map(url_segment).collect();
         let url = format!("{}/resolve/{commit}/{}", self.page_url(), path.join("/"));
-        let response = self.get(&url, offset)?;
+        let response = self.get(&url, offset, last)?;
         let start = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
         Ok((start, response.into_body().into_reader()))
     }
@@ -142,20 +160,21 @@ impl<'a> Client<'a> {
     }
 
     fn get_json_once<T: DeserializeOwned>(&self, url: &str) -> Result<(T, Option<String>)> {
-        let mut response = self.get(url, 0)?;
+        let mut response = self.get(url, 0, None)?;
         let body = response.body_mut().read_to_vec().map_err(|error| self.transport_error(error))?;
         let value =
             serde_json::from_slice(&body).map_err(|e| HubError::BadAnswer { problem: format!("{url}: {e}") })?;
         Ok((value, header(&response, "link").and_then(next_page_query)))
     }
 
-    fn get(&self, url: &str, offset: u64) -> Result<Response<Body>> {
+    fn get(&self, url: &str, offset: u64, last: Option<u64>) -> Result<Response<Body>> {
         let mut request = self.agent.get(url);
         if let Some(token) = &self.settings.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        if offset > 0 {
-            request = request.header("range", format!("bytes={offset}-"));
+        if offset > 0 || last.is_some() {
+            let last = last.map(|last| last.to_string()).unwrap_or_default();
+            request = request.header("range", format!("bytes={offset}-{last}"));
         }
         let response = request.call().map_err(|error| self.transport_error(error))?;
         if response.status().is_success() { Ok(response) } else { Err(self.status_error(url, &response)) }

@@ -34,7 +34,7 @@ pub fn fetch(client: &Client, snapshot: &Snapshot, name: &str, entry: &Entry) ->
 }
 
 struct Download<'a> {
-    client: &'a Client<'a>,
+    client: &'a Client,
     commit: &'a str,
     name: &'a str,
     entry: &'a Entry,

@@ -7,6 +7,7 @@ mod error;
 mod gguf;
 mod listing;
 mod name;
+mod remote;
 mod retry;
 mod select;
 mod settings;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use cache::Cache;
 use client::Client;
 pub use error::HubError;
+use inlay::Source;
 use name::ModelId;
 use select::Selection;
 use settings::Settings;
@@ -31,25 +33,10 @@ pub fn resolve(model: &str) -> Result<PathBuf> {
     resolve_with(model, &Settings::from_env())
 }
 
-/// Like [`resolve`], but of a model that is not in the cache it downloads only config.json.
-pub fn resolve_config(model: &str) -> Result<PathBuf> {
-    let (settings, Some(id)) = (Settings::from_env(), hub_id(model)) else { return Ok(model.into()) };
-    let cache = Cache::new(&settings.cache, &id);
-    match cached(&id, &settings) {
-        Some(path) => Ok(path),
-        None if settings.offline => pull_with(&id, &settings),
-        None => {
-            let client = Client::new(&id, &settings);
-            let snapshot = cache.snapshot(client.current_commit()?);
-            let listing = client.listing(&snapshot.commit)?;
-            if select::means_gguf(&listing, id.tag.as_deref()) {
-                return pull_with(&id, &settings);
-            }
-            let entry =
-                listing.get("config.json").ok_or(HubError::BadRepo { problem: "it has no config.json".into() })?;
-            download::fetch(&client, &snapshot, "config.json", entry).map(|()| snapshot.folder)
-        }
-    }
+/// Like [`resolve`], but of a model that is not in the cache it downloads only config.json. For a GGUF model the path
+/// is one within a source that reads from the hub.
+pub fn resolve_outline(model: &str) -> Result<(PathBuf, Option<Source>)> {
+    hub_id(model).map_or(Ok((model.into(), None)), |id| outline_with(&id, &Settings::from_env()))
 }
 
 /// Brings the cached copy of `owner/name[:tag][@revision]` up to date and returns its folder, or its first GGUF file.
@@ -70,6 +57,23 @@ fn resolve_with(model: &str, settings: &Settings) -> Result<PathBuf> {
         Some(id) => cached(&id, settings).map_or_else(|| pull_with(&id, settings), Ok),
         None => Ok(model.into()),
     }
+}
+
+fn outline_with(id: &ModelId, settings: &Settings) -> Result<(PathBuf, Option<Source>)> {
+    match cached(id, settings) {
+        Some(path) => return Ok((path, None)),
+        None if settings.offline => return Ok((pull_with(id, settings)?, None)),
+        None => {}
+    }
+    let (cache, client) = (Cache::new(&settings.cache, id), Client::new(id, settings));
+    let snapshot = cache.snapshot(client.current_commit()?);
+    let listing = client.listing(&snapshot.commit)?;
+    if select::means_gguf(&listing, id.tag.as_deref()) {
+        let files = gguf::choose(listing.keys(), id.tag.as_deref())?;
+        return Ok(((&files[0]).into(), Some(remote::source(client, &snapshot.commit, &listing, &files)?)));
+    }
+    let entry = listing.get("config.json").ok_or(HubError::BadRepo { problem: "it has no config.json".into() })?;
+    download::fetch(&client, &snapshot, "config.json", entry).map(|()| (snapshot.folder, None))
 }
 
 fn pull_with(id: &ModelId, settings: &Settings) -> Result<PathBuf> {

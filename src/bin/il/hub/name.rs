@@ -9,7 +9,7 @@ use super::{HubError, Result};
 const DEFAULT_REVISION: &str = "main";
 
 /// `owner/name` or `name`, at a branch, tag or commit.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ModelId {
     pub repo: String,
     pub revision: String,

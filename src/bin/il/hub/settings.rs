@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use ureq::Proxy;
 
+#[derive(Clone)]
 pub struct Settings {
     /// Without a final slash.
     pub endpoint: String,

@@ -1,6 +1,8 @@
 use std::fs;
 
-use super::mock::{Hub, REPO};
+use inlay::options::{ModelOptions, PlanOptions};
+
+use super::mock::{Fault, Hub, REPO};
 use super::{assert_fails_with, read};
 
 const QUANTS: [&str; 13] = [
@@ -88,6 +90,20 @@ fn a_split_file_comes_whole() {
     let first = hub.resolve("acme/tiny:Q6_K").unwrap();
     assert_eq!(read(first.with_file_name("tiny-Q6_K-00002-of-00002.gguf")), SPLIT[1]);
     assert_fails_with(serving(&SPLIT[..1]).pull(), &format!("lacks {}", SPLIT[1]));
+}
+
+#[test]
+fn planning_reads_by_ranges_and_downloads_nothing() {
+    // Version 3, with no tensors and no keys.
+    let file = format!("GGUF\x03{}", "\0".repeat(3 << 20));
+    let hub = Hub::serving(&[("tiny-Q4_0.gguf", &file)]);
+    hub.fail("/resolve/", 1, Fault::CutAfter(3));
+    let (path, source) = crate::hub::outline_with(&"acme/tiny:Q4_0".parse().unwrap(), &hub.settings).unwrap();
+    let options = PlanOptions::default().model(ModelOptions::default().source(&source.unwrap()));
+    assert!(inlay::plan(path, &options).unwrap_err().message().contains("`general.architecture` in"));
+    let ranges: Vec<_> = hub.requests_for("/resolve/").iter().map(|request| request.headers["range"].clone()).collect();
+    assert_eq!(ranges, ["bytes=0-63", "bytes=0-63", "bytes=0-1048575"]);
+    assert!(!hub.cached("blobs").exists());
 }
 
 #[test]

@@ -154,8 +154,11 @@ fn answer(state: &State, target: &str, range: Option<&String>) -> (u16, String, 
         (200, if next < files.len() { link } else { String::new() }, json!(page).to_string())
     } else if let Some(name) = target.strip_prefix(&format!("/{REPO}/resolve/{commit}/")) {
         let content = &files[&name.replace("%20", " ")];
-        match range.map(|range| range["bytes=".len()..].trim_end_matches('-').parse::<usize>().unwrap()) {
-            Some(offset) => (206, String::new(), content[offset..].into()),
+        match range.and_then(|range| range["bytes=".len()..].split_once('-')) {
+            Some((first, last)) => {
+                let end = last.parse().map_or(content.len(), |last: usize| last + 1);
+                (206, String::new(), content[first.parse().unwrap()..end].into())
+            }
             None => (200, String::new(), content.clone()),
         }
     } else {
