@@ -16,6 +16,7 @@ mod safetensors;
 mod shelf;
 mod source;
 mod tensor;
+mod vocabulary;
 
 pub use blob::{Blob, View};
 pub use checkpoint::{Catalog, Checkpoint};
@@ -30,3 +31,4 @@ pub use rows::RowReader;
 pub use shelf::{Kind, Shelf, Stored};
 pub use source::{Loan, Source};
 pub use tensor::{ColumnOrder, Holding, Packing, Tensor};
+pub use vocabulary::tokenizer_json;

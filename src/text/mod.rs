@@ -11,7 +11,6 @@ mod stream;
 mod tags;
 mod tokenizer;
 mod tools;
-mod vocabulary;
 
 pub use chat::{ChatTemplate, Prompt};
 pub use messages::{Message, message, parse_messages};

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use tokenizers::{AddedVocabulary, Model, OffsetType, PreTokenizer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{check_length, vocabulary};
+use super::check_length;
 use crate::error::{Error, Result, error};
-use crate::load::Folder;
+use crate::load::{Folder, tokenizer_json};
 
 const FILE: &str = "tokenizer.json";
 
@@ -40,16 +40,9 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// `None` if the folder has no tokenizer.
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
-        let (origin, json) = match folder.text(FILE)? {
-            Some(json) => (FILE, json),
-            None => match vocabulary::tokenizer_json(folder)? {
-                Some(json) => ("the vocabulary", json.to_string()),
-                None => return Ok(None),
-            },
-        };
-        let damaged = |cause| {
-            error!(BadModel, "{origin} in {} is not valid ({cause}): download it again", folder.root().display())
-        };
+        let Some(json) = tokenizer_json(folder)? else { return Ok(None) };
+        let damaged =
+            |cause| error!(BadModel, "{FILE} in {} is not valid ({cause}): download it again", folder.root().display());
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(damaged)?;
         // These are left over from training. Batches are packed, and limits come from the model.
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
@@ -163,4 +156,27 @@ fn read_named_tokens(folder: &Folder) -> Result<BTreeMap<String, String>> {
         }
     }
     Ok(named)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn each_class_of_vocabulary_tokenizes_as_transformers_does() {
+        for name in ["gpt2", "qwen2", "roberta", "bert-uncased", "bert-cased", "mpnet"] {
+            let path = format!("{}/tests/data/vocab-files/{name}", env!("CARGO_MANIFEST_DIR"));
+            let folder = Folder::open(path.as_ref()).unwrap();
+            let tokenizer = Tokenizer::read(&folder).unwrap().unwrap();
+            let cases: Vec<Value> = folder.required_config("text.json").unwrap().require("tokenize").unwrap();
+            assert!(!cases.is_empty());
+            for case in cases {
+                let bare = tokenizer.encode(case["text"].as_str().unwrap(), true).unwrap();
+                assert_eq!(json!(tokenizer.wrap(&bare).unwrap()), case["ids"], "{name}: {}", case["text"]);
+                assert_eq!(tokenizer.decode(&bare, false).unwrap(), case["decoded"], "{name}");
+            }
+        }
+    }
 }

@@ -77,7 +77,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of(model: &LoadedModel) -> Self {
+    pub fn of(model: &LoadedModel, adapter: Option<u64>) -> Self {
         let graph = &model.graph;
         let caches = |store| {
             graph.caches.iter().filter(move |cache| cache.store == store).map(|cache| [cache.kv_heads, cache.head_dim])
@@ -86,7 +86,7 @@ impl Identity {
         let mut identity = Self {
             architecture: model.info.architecture.clone(),
             weights: format!("{:016x}", model.fingerprint),
-            adapter: None,
+            adapter: adapter.map(|fingerprint| format!("{fingerprint:016x}")),
             tokenizer: model.tokenizer.as_ref().ok().map(|tokenizer| format!("{:016x}", tokenizer.digest)),
             vocab_size: model.outline.vocab,
             hidden_size: model.outline.hidden,

@@ -42,6 +42,8 @@ struct Contents {
 
 struct Live {
     model: Arc<LoadedModel>,
+    /// The fingerprint of the session's adapter.
+    adapter: Option<u64>,
     state: State,
 }
 
@@ -68,7 +70,8 @@ impl Session {
             state.sequence.evict();
             state.sequence.outputs = None;
         }
-        let (runtime, live) = (model.runtime.clone(), Some(Arc::new(Live { model, state })));
+        let (runtime, live) =
+            (model.runtime.clone(), Some(Arc::new(Live { model, adapter: self.core.adapter(), state })));
         Ok(Snapshot(Arc::new(Contents { runtime, live, stored: Mutex::new(Stored::Nothing) })))
     }
 
@@ -88,7 +91,9 @@ impl Session {
     fn restore_task(&self, snapshot: &Snapshot, options: &RestoreOptions) -> Result<Restore> {
         options.check()?;
         let lease = self.core.lease()?;
-        if let Some(live) = snapshot.0.live.as_ref().filter(|live| Arc::ptr_eq(&live.model, &self.core.model)) {
+        let is_own =
+            |live: &&Arc<Live>| Arc::ptr_eq(&live.model, &self.core.model) && live.adapter == self.core.adapter();
+        if let Some(live) = snapshot.0.live.as_ref().filter(is_own) {
             self.check_room(0, live.state.sequence.len())?;
             return Restore::sharing(lease, live.state.clone());
         }

@@ -55,7 +55,7 @@ impl Restore {
     ) -> Result<Self> {
         let (header, header_end) = Header::read(&bytes.data)?;
         let model = &lease.session.model;
-        let takes_cache = check_model(&header, model, may_replay)?;
+        let takes_cache = check_model(&header, Identity::of(model, lease.session.adapter()), may_replay)?;
         check_room(header.tokens as usize)?;
         model.check_memory(header.tokens as usize)?;
         let body_end = bytes.data.len() - CHECKSUM_BYTES;
@@ -94,8 +94,8 @@ impl Restore {
 }
 
 /// Returns whether the snapshot's cache is of use.
-fn check_model(header: &Header, model: &LoadedModel, may_replay: bool) -> Result<bool> {
-    let (saved, own) = (&header.model, Identity::of(model));
+fn check_model(header: &Header, own: Identity, may_replay: bool) -> Result<bool> {
+    let saved = &header.model;
     let difference = match saved.weights == own.weights {
         true if saved.adapter != own.adapter => "these weights with another adapter".into(),
         true if saved.is_configured_as(&own) => return Ok(true),
@@ -119,7 +119,7 @@ fn check_model(header: &Header, model: &LoadedModel, may_replay: bool) -> Result
     ensure!(
         may_replay,
         WrongModel,
-        "the snapshot is of {difference}: load that model, or set `replay` to 1 to run its tokens on this one"
+        "the snapshot is of {difference}: load what it was made with, or set `replay` to 1 to run its tokens on this one"
     );
     Ok(false)
 }

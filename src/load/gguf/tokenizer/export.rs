@@ -51,7 +51,7 @@ pub fn export(folder: &Folder, vocab_size: usize, metadata: &mut Metadata) -> Re
     let ends = ends.into_iter().filter_map(|id| u32::try_from(id).ok()).filter(|&id| (id as usize) < vocab_size);
     let mut ends: Vec<_> = ends.collect();
 
-    if let Some(json) = folder.text(FILE)? {
+    if let Some(json) = crate::load::tokenizer_json(folder)? {
         let damaged = |cause| error!(BadModel, "{FILE} in {root} is not valid ({cause}): download it again");
         let mut tokenizer: Tokenizer = json.parse().map_err(damaged)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
@@ -65,7 +65,7 @@ pub fn export(folder: &Folder, vocab_size: usize, metadata: &mut Metadata) -> Re
         set_surroundings(&tokenizer, &scheme, metadata).map_err(inexpressible)?;
     } else {
         ensure!(
-            !["vocab.json", "vocab.txt", "tokenizer.model"].iter().any(|name| folder.has(name)),
+            !folder.has("tokenizer.model"),
             Unsupported,
             "{root} has a vocabulary but no {FILE}: save its tokenizer with `save_pretrained`"
         );
@@ -126,7 +126,9 @@ fn set_vocabulary(
 ) -> Result<Scheme, Refusal> {
     let (scheme, is_nfc) = recognise::scheme(tokenizer)?;
     scheme.write(metadata);
-    metadata.set(keys::NFC, is_nfc);
+    if is_nfc {
+        metadata.set(keys::NFC, true);
+    }
 
     let unknown = model.unk_id.or_else(|| tokenizer.token_to_id(model.unk_token.as_ref()?));
     unknown.inspect(|&id| metadata.set(keys::UNKNOWN, id));
@@ -159,8 +161,15 @@ fn set_vocabulary(
     if let Some((_, token)) = ids().find(|(_, token)| token.single_word) {
         return Err(format!("`single_word` on the token {:?}", token.content));
     }
-    metadata.set(keys::STRIP_LEFT, ids().filter_map(|(id, token)| token.lstrip.then_some(id)).collect::<Vec<_>>());
-    metadata.set(keys::STRIP_RIGHT, ids().filter_map(|(id, token)| token.rstrip.then_some(id)).collect::<Vec<_>>());
+    let left: Vec<_> = ids().filter_map(|(id, token)| token.lstrip.then_some(id)).collect();
+    let right: Vec<_> = ids().filter_map(|(id, token)| token.rstrip.then_some(id)).collect();
+    // An empty list is needed only where a reader would otherwise guess.
+    if !left.is_empty() || metadata.has(keys::MASK) {
+        metadata.set(keys::STRIP_LEFT, left);
+    }
+    if !right.is_empty() || matches!(scheme, Scheme::SentencePiece(_)) {
+        metadata.set(keys::STRIP_RIGHT, right);
+    }
     Ok(scheme)
 }
 

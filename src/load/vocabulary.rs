@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
+use super::{Config, Folder};
 use crate::error::{Result, bail, error};
-use crate::load::{Config, Folder};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
@@ -47,8 +47,11 @@ impl Class {
     }
 }
 
-/// `None` if the folder has neither kind of vocabulary.
-pub(super) fn tokenizer_json(folder: &Folder) -> Result<Option<Value>> {
+/// The folder's own, or else the one that its vocabulary stands for. `None` if it has neither.
+pub fn tokenizer_json(folder: &Folder) -> Result<Option<String>> {
+    if let Some(json) = folder.text("tokenizer.json")? {
+        return Ok(Some(json));
+    }
     if !folder.has("vocab.json") && !folder.has("vocab.txt") {
         return Ok(None);
     }
@@ -82,7 +85,7 @@ pub(super) fn tokenizer_json(folder: &Folder) -> Result<Option<Value>> {
         }
     };
     json["added_tokens"] = added.into_values().collect();
-    Ok(Some(json))
+    Ok(Some(json.to_string()))
 }
 
 fn read_class(folder: &Folder, config: &Config) -> Result<Class> {
@@ -199,26 +202,4 @@ fn template(before: Option<Value>, after: Option<Value>) -> Value {
     };
     let (pair, tokens) = ([wrapped("A"), wrapped("B")].concat(), before.iter().chain(&after).map(definition));
     json!({"type": "TemplateProcessing", "single": wrapped("A"), "pair": pair, "special_tokens": tokens.collect::<Map<_, _>>()})
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::text::Tokenizer;
-
-    #[test]
-    fn each_class_tokenizes_as_transformers_does() {
-        for name in ["gpt2", "qwen2", "roberta", "bert-uncased", "bert-cased", "mpnet"] {
-            let path = format!("{}/tests/data/vocab-files/{name}", env!("CARGO_MANIFEST_DIR"));
-            let folder = Folder::open(path.as_ref()).unwrap();
-            let tokenizer = Tokenizer::read(&folder).unwrap().unwrap();
-            let cases: Vec<Value> = folder.required_config("text.json").unwrap().require("tokenize").unwrap();
-            assert!(!cases.is_empty());
-            for case in cases {
-                let bare = tokenizer.encode(case["text"].as_str().unwrap(), true).unwrap();
-                assert_eq!(json!(tokenizer.wrap(&bare).unwrap()), case["ids"], "{name}: {}", case["text"]);
-                assert_eq!(tokenizer.decode(&bare, false).unwrap(), case["decoded"], "{name}");
-            }
-        }
-    }
 }
