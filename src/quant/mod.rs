@@ -96,21 +96,6 @@ impl Format {
             }
         }
     }
-
-    /// Rewrites a row of `len` values from this format into `target`.
-    pub fn convert(self, bytes: &[u8], len: usize, target: Self, output: &mut [u8]) {
-        const PIECE: usize = WIDE_UNIT;
-        if self == target {
-            return output.copy_from_slice(bytes);
-        }
-        let mut values = [0.0; PIECE];
-        let pieces = bytes.chunks(self.row_bytes(PIECE)).zip(output.chunks_mut(target.row_bytes(PIECE)));
-        for (index, (bytes, output)) in pieces.enumerate() {
-            let values = &mut values[..PIECE.min(len - index * PIECE)];
-            self.decode(bytes, values);
-            target.encode(values, output);
-        }
-    }
 }
 
 fn encode_units<const LAYOUT: usize>(values: &[f32], bytes: &mut [u8]) {

@@ -76,7 +76,7 @@ fn float_formats_keep_small_integers_at_any_length() {
         let values: Vec<f32> = (0..len).map(|index| index as f32 - 150.0).collect();
         for format in [Format::F32, Format::F16, Format::Bf16] {
             let (mut bytes, mut decoded) = (vec![0; format.row_bytes(len)], vec![0.0; len]);
-            Format::F32.convert(bytemuck::cast_slice(&values), len, format, &mut bytes);
+            format.encode(&values, &mut bytes);
             format.decode(&bytes, &mut decoded);
             assert_eq!(decoded, values);
         }

@@ -39,13 +39,12 @@ impl Feedback {
         let mut order: Vec<usize> = (0..width).collect();
         order.sort_by(|&left, &right| moment(left, left).total_cmp(&moment(right, right)));
 
-        let damping = std::env::var("DAMP").map_or(DAMPING, |text| text.parse().unwrap());
         let mut factor = Arena::new(width * width)?;
         pool.for_each_chunk(&mut factor, width, |place, row| {
             row.iter_mut().zip(&order[..=place]).for_each(|(entry, &col)| *entry = moment(order[place], col) / mean);
-            row[place] += damping;
+            row[place] += DAMPING;
         });
-        cholesky(&mut factor, width, damping, pool);
+        cholesky(&mut factor, width, DAMPING, pool);
         let mut importance = vec![0.0; width];
         order.iter().enumerate().for_each(|(place, &col)| importance[col] = factor[place * width + place].powi(2));
         Ok(Self { columns: columns.clone(), order, factor, importance })
