@@ -499,6 +499,14 @@ il_status il_options_set_text(il_options options, const char *key, const char *t
 il_status il_options_set_json(il_options options, const char *key, const char *json, size_t n, il_error *error);
 
 /**
+ * Sets an object, such as `lora` or `source`, by its handle's id. 0 is "none".
+ *
+ * Threading: never blocks.
+ * Errors: only the common ones. The key and the handle are checked by the call that takes the options.
+ */
+il_status il_options_set_handle(il_options options, const char *key, uint64_t id, il_error *error);
+
+/**
  * Appends a text to a list, such as `stop`.
  *
  * Threading: never blocks.
@@ -574,9 +582,10 @@ il_status il_runtime_read_log(il_runtime runtime, char *out, size_t cap, size_t 
 il_status il_runtime_release(il_runtime runtime, il_error *error);
 
 /**
- * Loads a Hugging Face folder. Its files must not change until this returns, and are not used afterwards.
+ * Loads a Hugging Face folder or a GGUF file. Its files must not change until this returns, and are not used
+ * afterwards.
  *
- * Options: `weights`, `precision`, `kv`, `guards`, `priority`.
+ * Options: `weights`, `precision`, `kv`, `guards`, `source`, `priority`.
  *
  * Ownership: release `*out` with il_model_release.
  * Threading: blocks until it is done, and may do the work on this thread.
@@ -677,7 +686,7 @@ il_status il_model_release(il_model model, il_error *error);
 /**
  * Starts an empty session. It takes memory only as it fills.
  *
- * Options: `context`, `prefix_cache`.
+ * Options: `context`, `prefix_cache`, `lora`.
  *
  * Ownership: release `*out` with il_session_release.
  * Threading: never blocks.
@@ -814,7 +823,8 @@ il_status il_session_rewind_async(il_session session, size_t length, il_job *out
 /**
  * Makes a new session with the same state. The two share their KV pages, and neither affects the other.
  *
- * Options: `context`, `prefix_cache`. They default to this session's.
+ * Options: `context`, `prefix_cache`, `lora`. They default to this session's. With another `lora` the fork has no
+ * logits yet, and its first job runs all its tokens again.
  *
  * Ownership: release `*out` with il_session_release.
  * Threading: never blocks. During a job it sees the last committed token.

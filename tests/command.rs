@@ -95,6 +95,26 @@ fn plan_needs_only_a_config() {
 }
 
 #[test]
+fn quantize_writes_a_file_that_runs_with_an_adapter() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("模型.gguf");
+    let file = file.to_str().unwrap();
+    let quantize = ["quantize", "-m", LLAMA, "-o", file, "--weights", "f32"];
+    assert_eq!(il_json(&quantize)["bytes"], std::fs::metadata(file).unwrap().len());
+    let (code, _, stderr) = il(&quantize);
+    assert!(code == 1 && stderr.contains("--force"), "{stderr}");
+
+    let run = |model: &str, flags: &[&str]| {
+        let settings = ["--backend", "cpu", "--precision", "exact", "--temperature", "0", "--max-tokens", "9", "Hello"];
+        il_json(&[&["run", "-m", model], flags, &settings].concat())["tokens"].clone()
+    };
+    let lora = ["--lora", "tests/data/adapters/tiny-llama"];
+    assert_eq!(run(file, &lora), run(LLAMA, &lora));
+    assert_ne!(run(file, &lora), run(file, &[]));
+    assert_eq!(run(file, &[&lora[..], &["--lora-scale", "0"]].concat()), run(LLAMA, &[]));
+}
+
+#[test]
 fn devices_lists_the_adapters() {
     let listed = il_json(&["devices"]);
     let names: Vec<_> = listed.as_array().unwrap().iter().map(|adapter| adapter["name"].as_str().unwrap()).collect();

@@ -7,7 +7,8 @@ fn generate() -> String {
     let config = cbindgen::Config::from_file(ffi.join("cbindgen.toml")).unwrap();
     // In the order that a reader wants them.
     let files = [
-        "types", "library", "options", "runtime", "model", "session", "snapshot", "generate", "embed", "job", "memory",
+        "types", "library", "options", "runtime", "model", "source", "lora", "session", "snapshot", "generate",
+        "embed", "job", "memory",
     ];
     let builder =
         files.iter().fold(cbindgen::Builder::new(), |builder, file| builder.with_src(ffi.join(format!("{file}.rs"))));

@@ -72,6 +72,11 @@ impl Folder {
         self.path(name).is_ok() && self.files.has(&self.place.join(name))
     }
 
+    /// Those of its files.
+    pub fn names(&self) -> Result<Vec<String>> {
+        Ok(self.files.list(&self.place)?.unwrap_or_default())
+    }
+
     pub fn missing(&self, name: &str) -> Error {
         self.files.absence(&self.place.join(name)).unwrap_or_else(|| {
             let root = self.root.display();

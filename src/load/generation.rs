@@ -9,13 +9,15 @@ use crate::options::SampleOptions;
 const FILE: &str = "generation_config.json";
 
 /// Keys that change transformers' results, each with the value that does nothing.
-const NOT_APPLIED: [(&str, f64); 9] = [
+const NOT_APPLIED: [(&str, f64); 11] = [
     ("num_beams", 1.0),
     ("typical_p", 1.0),
     ("no_repeat_ngram_size", 0.0),
     ("min_new_tokens", 0.0),
     ("epsilon_cutoff", 0.0),
     ("eta_cutoff", 0.0),
+    ("mirostat", 0.0),
+    ("xtc_probability", 0.0),
     ("bad_words_ids", f64::NAN),
     ("suppress_tokens", f64::NAN),
     ("stop_strings", f64::NAN),

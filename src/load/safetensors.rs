@@ -16,7 +16,18 @@ const INDEX: &str = "model.safetensors.index.json";
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 pub fn exist(folder: &Folder) -> bool {
-    folder.has(SINGLE) || folder.has(INDEX)
+    folder.has(INDEX) || single(folder).is_ok_and(|name| folder.has(&name))
+}
+
+/// AutoGPTQ names its one file after its settings.
+fn single(folder: &Folder) -> Result<String> {
+    if !folder.has(SINGLE) && folder.has("quantize_config.json") {
+        let names = folder.names()?;
+        if let [name] = &names.iter().filter(|name| name.ends_with(".safetensors")).collect::<Vec<_>>()[..] {
+            return Ok((*name).clone());
+        }
+    }
+    Ok(SINGLE.into())
 }
 
 pub fn read_model(folder: &Folder) -> Result<Shelf> {
@@ -29,7 +40,7 @@ pub fn read_model(folder: &Folder) -> Result<Shelf> {
             Unsupported,
             "{origin} has its weights only as pytorch_model.bin: save them as safetensors with `save_pretrained`"
         );
-        return read(folder, SINGLE);
+        return read(folder, &single(folder)?);
     };
     let file_of: BTreeMap<String, String> = index.require("weight_map")?;
     let mut tensors = Vec::new();

@@ -136,8 +136,7 @@ impl Field {
     #[inline]
     fn read(self, bytes: &[u8], unit: &mut Unit) {
         let half = || f16::from_le_bytes([bytes[0], bytes[1]]);
-        let [steps, offset_steps] =
-            [&mut unit.steps, &mut unit.offset_steps].map(|steps| bytemuck::bytes_of_mut(steps));
+        let [steps, offset_steps] = [&mut unit.steps, &mut unit.offset_steps].map(bytemuck::bytes_of_mut);
         match self {
             Self::Factor => unit.factor = half(),
             Self::OffsetFactor => unit.offset_factor = half(),

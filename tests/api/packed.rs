@@ -155,7 +155,12 @@ fn other_spellings_give_the_same_model() {
     let early_awq = json!({"zero_point": true, "q_group_size": 64, "w_bit": 4, "version": "GEMM"});
     let version_apart = packed("gptq-v2")
         .set("config.json", json!({"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 32}}));
+    let early_gptq = packed("gptq-early");
+    let [usual, early] =
+        ["model", "gptq_model-4bit-128g"].map(|name| early_gptq.0.path().join(format!("{name}.safetensors")));
+    std::fs::rename(usual, early).unwrap();
     for (name, scratch) in [
+        ("gptq-early", early_gptq),
         ("awq", bare("awq").write("quant_config.json", early_awq.to_string())),
         ("gptq-v2", version_apart.write("quantize_config.json", settings("gptq-v2").to_string())),
         ("gptq", renamed(packed("gptq"), ".g_idx", ".unused")),

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use inlay::options::*;
 use inlay::{Model, Status};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use serde_json::{Map, json};
 
 use crate::common::*;
 use crate::parity::mean_divergences;
@@ -24,12 +27,48 @@ fn logits(model: &Model) -> Vec<f32> {
     session(model, &some_tokens(50, 0)).logits().unwrap()
 }
 
+/// Gives a model a tokenizer that has a token for each character of ASCII, and drops the others.
+fn with_letters(folder: Scratch) -> Scratch {
+    let letters = ('!'..='~').chain(['Ġ', 'Ċ']).map(String::from).chain(["th".into()]);
+    let vocab: Map<_, _> = letters.zip(0..).map(|(token, id)| (token, id.into())).collect();
+    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true});
+    let model = json!({"type": "BPE", "vocab": vocab, "merges": ["t h"]});
+    folder.write("tokenizer.json", json!({"pre_tokenizer": bytes, "decoder": bytes, "model": model}).to_string())
+}
+
+/// A random Llama whose rows are whole units of every layout, but for those of its down projections.
+fn wide_llama() -> Scratch {
+    let mut shapes = vec![("model.embed_tokens".to_owned(), vec![131, 256]), ("model.norm".to_owned(), vec![256])];
+    for layer in 0..3 {
+        let mut add = |name: &str, shape: &[usize]| shapes.push((format!("model.layers.{layer}.{name}"), shape.into()));
+        ["input_layernorm", "post_attention_layernorm"].iter().for_each(|name| add(name, &[256]));
+        ["q", "k", "v", "o"].iter().for_each(|name| add(&format!("self_attn.{name}_proj"), &[256, 256]));
+        ["mlp.gate_proj", "mlp.up_proj"].iter().for_each(|name| add(name, &[96, 256]));
+        add("mlp.down_proj", &[256, 96]);
+    }
+    let mut noise = (0u64..).map(|index| f32::from(xxhash_rust::xxh3::xxh3_64(&index.to_le_bytes()) as i16) / 32768.0);
+    let mut random = |shape: &[usize]| -> Vec<f32> {
+        let values = noise.by_ref().take(shape.iter().product());
+        values.map(|value| if shape.len() == 1 { 1.0 + value.powi(3) } else { 0.1 * value }).collect()
+    };
+    let values: Vec<_> = shapes.iter().map(|(_, shape)| random(shape)).collect();
+    let views = shapes.iter().zip(&values).map(|((name, shape), values)| {
+        (format!("{name}.weight"), TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values)).unwrap())
+    });
+    let config = json!({
+        "model_type": "llama", "hidden_size": 256, "intermediate_size": 96, "num_attention_heads": 4,
+        "num_hidden_layers": 3, "vocab_size": 131, "tie_word_embeddings": true,
+    });
+    let folder = Scratch(tempfile::tempdir().unwrap()).write("config.json", config.to_string());
+    with_letters(folder.write("model.safetensors", safetensors::serialize(views, None).unwrap()))
+}
+
 #[test]
 fn a_file_holds_what_loading_with_the_same_weights_does() {
-    let (runtime, folder) = (cpu(), tempfile::tempdir().unwrap());
-    for weights in [Weights::Stored, Weights::F32, Weights::Q8_0, Weights::Q5KM, Weights::Q4KM, Weights::Q4_0] {
-        let written = runtime.load(write(data("tiny-llama"), folder.path(), weights, None), &exact()).unwrap();
-        let converted = runtime.load(data("tiny-llama"), &exact().weights(weights)).unwrap();
+    let (runtime, folder, model) = (cpu(), tempfile::tempdir().unwrap(), wide_llama());
+    for weights in [Weights::Stored, Weights::Q8_0, Weights::Q6K, Weights::Q5KM, Weights::Q4KM, Weights::Q4_0] {
+        let written = runtime.load(write(model.0.path(), folder.path(), weights, None), &exact()).unwrap();
+        let converted = runtime.load(model.0.path(), &exact().weights(weights)).unwrap();
         assert_eq!(written.info().weight_bytes, converted.info().weight_bytes, "{weights:?}");
         assert!(relative_error(&logits(&written), &logits(&converted)) < 1e-5, "{weights:?}");
     }
@@ -39,9 +78,11 @@ fn a_file_holds_what_loading_with_the_same_weights_does() {
 fn calibration_lowers_the_error_of_each_kind_of_layer() {
     let (runtime, folder, text) = (cpu(), tempfile::tempdir().unwrap(), prose());
     let (calibration, held_out) = text.split_at(text.ceil_char_boundary(text.len() * 3 / 4));
-    for name in ["tiny-llama", "decoders/gpt2", "decoders/gemma3", "decoders/qwen3_5", "decoders/qwen3-moe"] {
-        let original = load(&runtime, name);
-        let files = [None, Some(calibration)].map(|text| write(data(name), folder.path(), Weights::Q4_0, text));
+    let families = ["gpt2", "lfm2", "gemma3", "qwen3_5-moe"];
+    let families = families.map(|name| (name, with_letters(Scratch::of(&format!("decoders/{name}"))), Weights::Q4_0));
+    for (name, model, weights) in families.into_iter().chain([("wide", wide_llama(), Weights::Q4KM)]) {
+        let original = model.load(&runtime).unwrap();
+        let files = [None, Some(calibration)].map(|text| write(model.0.path(), folder.path(), weights, text));
         assert_eq!(files[0].metadata().unwrap().len(), files[1].metadata().unwrap().len());
         let tokens = original.tokenize(held_out, &Default::default()).unwrap();
         let models = files.map(|file| runtime.load(file, &exact()).unwrap());

@@ -1,4 +1,4 @@
-"""Remakes everything in tests/data except prose.txt, or only what the named scripts write."""
+"""Remakes the fixtures that need only requirements.txt, or what the named scripts write."""
 
 import argparse
 
@@ -9,7 +9,6 @@ import adapters
 import blocks
 import hub_models
 import minilm
-import packed_checkpoints
 import smollm2
 import tiny_bert
 import tiny_decoders
@@ -26,7 +25,6 @@ SCRIPTS = {
         tiny_bert,
         tiny_decoders,
         adapters,
-        packed_checkpoints,
         tiny_encoders,
         tiny_rerankers,
         vocab_files,

@@ -200,10 +200,8 @@ impl<S: Simd> LinearOp<'_, S> {
                 Some(_) => {
                     let stride = float_stride(matrix);
                     // SAFETY: this tile owns these rows of the scratch.
-                    Inputs {
-                        data: unsafe { self.scratch.floats.part(rows.start * stride, rows.len() * stride) },
-                        stride,
-                    }
+                    let data = unsafe { self.scratch.floats.part(rows.start * stride, rows.len() * stride) };
+                    Inputs { data, stride }
                 }
             };
             // SAFETY: and of the adapter.

@@ -14,6 +14,7 @@ use crate::options::Kv;
 use crate::quant::Format;
 
 const VOCAB: usize = 50;
+const KV_TYPES: [Kv; 4] = [Kv::F16, Kv::F32, Kv::Q8, Kv::Q4];
 
 /// A layer of each kind.
 fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
@@ -85,9 +86,9 @@ fn chunked(program: ProgramId, tokens: &[i32], chunk: usize, other_rows: usize) 
 #[test]
 fn chunks_neighbours_threads_and_pauses_change_no_bit() {
     let (one_thread, three_threads) = (cpus(1), cpus(3));
-    let (tokens, kv) = (prop::collection::vec(0..VOCAB as i32, 260..400), select(&[Kv::F16, Kv::F32][..]));
+    let (tokens, kv) = (prop::collection::vec(0..VOCAB as i32, 260..400), select(&KV_TYPES[..]));
     let strategy = (any::<u64>(), select(&FORMATS[..]), kv, any::<bool>(), tokens, 2..150usize, 1..20usize);
-    for_cases(8, strategy, |(seed, format, kv, exact, tokens, chunk, other_rows)| {
+    for_cases(10, strategy, |(seed, format, kv, exact, tokens, chunk, other_rows)| {
         let mut model = RandomModel::new(seed, kv, exact);
         let program = decoder(&mut model, format);
         for (alone, together) in one_thread.iter().zip(&three_threads) {
@@ -127,8 +128,9 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn steady_decoding_allocates_nothing() {
-    for (device, format) in cpus(1).iter().flat_map(|device| FORMATS.map(|format| (device, format))) {
-        let mut model = RandomModel::new(1, Kv::F16, false);
+    let settings = || FORMATS.into_iter().zip(KV_TYPES.into_iter().cycle());
+    for (device, (format, kv)) in cpus(1).iter().flat_map(|device| settings().map(move |each| (device, each))) {
+        let mut model = RandomModel::new(1, kv, false);
         let batches = chunked(decoder(&mut model, format), &[3; 300], 1, 1);
         let (before_loading, mut executor) = (ALLOCATIONS.get(), model.load(&**device));
         Store::ALL.into_iter().for_each(|store| executor.resize(store, 21).unwrap());

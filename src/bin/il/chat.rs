@@ -37,7 +37,7 @@ static IS_ANSWERING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A model's folder, or its Hugging Face id.
+    /// A model's folder, a GGUF file, or a Hugging Face id.
     #[arg(short, long, default_value = CHAT_MODEL)]
     model: String,
     #[command(flatten)]

@@ -36,7 +36,7 @@ pub struct Arguments {
     /// A file to write: a NumPy array if its name ends with .npy, else JSON Lines. Default: standard output.
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// A model's folder, or its Hugging Face id.
+    /// A model's folder, a GGUF file, or a Hugging Face id.
     #[arg(short, long, default_value = EMBEDDING_MODEL)]
     model: String,
     #[command(flatten)]

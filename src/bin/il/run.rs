@@ -24,7 +24,7 @@ const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Arguments {
     /// What to say to the model. Piped text is added after it. A `-` stands for standard input.
     prompt: Vec<String>,
-    /// A model's folder, or its Hugging Face id.
+    /// A model's folder, a GGUF file, or a Hugging Face id.
     #[arg(short, long, default_value = CHAT_MODEL)]
     model: String,
     #[command(flatten)]

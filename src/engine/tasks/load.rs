@@ -18,7 +18,7 @@ use crate::engine::plan::with_engine;
 use crate::engine::runtime::Shared;
 use crate::engine::scheduler::Offloaded;
 use crate::engine::{Model, ModelInfo};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, Status, ensure, error};
 use crate::ir::{Graph, Id, Matrix};
 use crate::load::{Checkpoint, EmbedderConfig, Fingerprinter, Folder, GenerationConfig, Holding, Loan, RowReader};
 use crate::models::{self, Blueprint, MatrixSource};
@@ -64,7 +64,11 @@ impl Load {
 fn read_text_files(folder: &Folder) -> Result<(Result<Tokenizer>, Result<ChatTemplate>)> {
     let tokenizer = Tokenizer::read(folder)?.ok_or_else(|| folder.missing("tokenizer.json"));
     let template = tokenizer.as_ref().map_err(Clone::clone).and_then(|tokenizer| ChatTemplate::read(folder, tokenizer));
-    Ok((tokenizer, template))
+    // A model can do without a template, but not because its file happened to be unreadable.
+    match (&tokenizer, template) {
+        (Ok(_), Err(cause)) if matches!(cause.status(), Status::Io | Status::OutOfMemory) => Err(cause),
+        (_, template) => Ok((tokenizer, template)),
+    }
 }
 
 impl Task for Load {

@@ -22,7 +22,7 @@ const EMBED_TOKENS: usize = 4096;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A model's folder, or its Hugging Face id.
+    /// A model's folder, a GGUF file, or a Hugging Face id.
     #[arg(short, long, default_value = CHAT_MODEL)]
     model: String,
     /// The tests to run. Default: all those of throughput that suit the model.

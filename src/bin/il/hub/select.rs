@@ -17,9 +17,12 @@ const TOKENIZER: &str = "tokenizer.json";
 const VOCABULARIES: [&str; 4] = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"];
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const GPTQ_CONFIG: &str = "quantize_config.json";
 const MODULES: &str = "modules.json";
-const SMALL_FILES: [&str; 12] = [
+const SMALL_FILES: [&str; 14] = [
     CONFIG,
+    GPTQ_CONFIG,
+    "quant_config.json",
     "generation_config.json",
     TOKENIZER,
     TOKENIZER_CONFIG,
@@ -97,6 +100,13 @@ fn folder_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -> Re
         } else if listed(&path(INDEX)) {
             files.push(path(INDEX));
             weights.extend(shards(&read(&path(INDEX))?)?.iter().map(|shard| path(shard)));
+        } else if folder.is_empty() && listing.contains_key(GPTQ_CONFIG) {
+            // AutoGPTQ names its one file after its settings.
+            let named: Vec<_> =
+                listing.keys().filter(|name| name.ends_with(".safetensors") && !name.contains('/')).collect();
+            if let [name] = named[..] {
+                weights.push(inside("the listing", name)?.to_owned());
+            }
         }
     }
 

@@ -23,6 +23,11 @@ fn assert_pulls(manifests: &[(&str, &str)], needed: &[&str], others: &[&str]) ->
 }
 
 #[test]
+fn early_gptq_weights_come_with_their_settings() {
+    assert_pulls(&[], &["config.json", "quantize_config.json", "gptq_model-4bit.safetensors"], &["model.pt"]);
+}
+
+#[test]
 fn other_formats_stay_on_the_hub() {
     assert_pulls(
         &[],
