@@ -218,3 +218,8 @@ def make() -> None:
     for name, config, method in _cases():
         with TemporaryDirectory() as scratch:
             make_case(name, config, method, Path(scratch))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    make()
