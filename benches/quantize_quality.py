@@ -1,4 +1,4 @@
-"""Compares `il quantize` with llama-quantize on a text, and prints a table of sizes and KL divergences.
+"""Compares `il quantize` with llama-quantize, and prints a table of sizes and KL divergences.
 
 Both sets of files are run by inlay, against the same original. Make llama.cpp's from an F16 file:
     llama-quantize model-F16.gguf model-Q4_0.gguf Q4_0

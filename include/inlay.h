@@ -184,6 +184,28 @@ typedef struct {
 typedef int32_t il_token;
 
 /**
+ * A set of named files that stands in for the file system.
+ */
+typedef struct {
+    uint64_t id;
+} il_source;
+
+/**
+ * Copies up to `size` bytes of a file, from `offset` on, into `buffer`. Returns how many, or 0 or less if it fails.
+ *
+ * It is called on any thread, but only while a call or a job that was given the source runs, and never at the same
+ * time as another reader of that source. It must not call this library, throw or unwind.
+ */
+typedef int64_t (*il_reader)(void *user, uint64_t offset, void *buffer, size_t size);
+
+/**
+ * A LoRA adapter for one model.
+ */
+typedef struct {
+    uint64_t id;
+} il_lora;
+
+/**
  * A sequence of tokens, with its KV cache and chat transcript.
  */
 typedef struct {
@@ -682,6 +704,108 @@ il_status il_token_embeddings(il_model model,
  * Errors: only the common ones.
  */
 il_status il_model_release(il_model model, il_error *error);
+
+/**
+ * Makes an empty source: a set of named files that stands in for the file system, so that a model inside an APK or a
+ * pak needs no copy on disk. It belongs to no runtime.
+ *
+ * Names are paths with `/` between their parts, such as "npc/config.json". Give the source to il_model_load,
+ * il_model_plan or il_lora_load as the option `source`. Their `path` then names a file or a folder in it, and ""
+ * names all of it. They use the files that it has when they begin.
+ *
+ * Ownership: release `*out` with il_source_release.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_source_create(il_source *out, il_error *error);
+
+/**
+ * Adds a file that is `size` bytes of the file at `path`, from `offset` on. They may lie at any alignment.
+ *
+ * Threading: never blocks. The file is opened by the calls that use the source.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the source has that name already.
+ */
+il_status il_source_add_range(il_source source,
+                              const char *name,
+                              const char *path,
+                              uint64_t offset,
+                              uint64_t size,
+                              il_error *error);
+
+/**
+ * Adds a file that is in memory, at any alignment.
+ *
+ * Ownership: the bytes are borrowed, not copied. They must stay as they are while a call or a job that was given the
+ * source runs. Once that has ended, or was cancelled, they aren't touched again.
+ * Threading: never blocks.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the source has that name already.
+ */
+il_status il_source_add_memory(il_source source, const char *name, const void *bytes, size_t size, il_error *error);
+
+/**
+ * Adds a file of `size` bytes that `reader` gives. It is asked for at most 1 MiB at a time, not in order, and for
+ * most bytes twice.
+ *
+ * Ownership: `reader` and `user` are borrowed, as memory is by il_source_add_memory.
+ * Threading: never blocks.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the source has that name already.
+ */
+il_status il_source_add_reader(il_source source,
+                               const char *name,
+                               uint64_t size,
+                               il_reader reader,
+                               void *user,
+                               il_error *error);
+
+/**
+ * Releases a source. Jobs that were given it go on. Releasing "none" succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_source_release(il_source source, il_error *error);
+
+/**
+ * Loads a LoRA adapter that PEFT saved for this model, whatever format the model's weights have. A session takes it
+ * as the option `lora`. Its files are not used afterwards.
+ *
+ * Options: `scale`, `source`, `priority`.
+ *
+ * Ownership: release `*out` with il_lora_release.
+ * Threading: blocks until it is done.
+ * Errors: IL_ERR_IO for a missing file; IL_ERR_BAD_MODEL for a damaged one; IL_ERR_WRONG_MODEL if it doesn't fit the
+ * model; IL_ERR_UNSUPPORTED if it is more than a plain LoRA; IL_ERR_OUT_OF_MEMORY.
+ */
+il_status il_lora_load(il_model model, const char *path, il_options options, il_lora *out, il_error *error);
+
+/**
+ * Starts il_lora_load as a job. il_job_take_lora gives the adapter.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: returns at once. But with `drive` = manual and `threads` = 1 this call itself does the work.
+ * Errors: those of il_lora_load, here or as the job's error.
+ */
+il_status il_lora_load_async(il_model model, const char *path, il_options options, il_job *out, il_error *error);
+
+/**
+ * Takes the adapter that a job has loaded. It can be taken once.
+ *
+ * Ownership: release `*out` with il_lora_release.
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; the job's own error; IL_ERR_INVALID_ARGUMENT if it has no adapter.
+ */
+il_status il_job_take_lora(il_job job, il_lora *out, il_error *error);
+
+/**
+ * Releases an adapter. Its sessions go on working, and its memory is freed with the last of them. Releasing "none"
+ * succeeds.
+ *
+ * Ownership: the handle is stale afterwards.
+ * Threading: never blocks.
+ * Errors: only the common ones.
+ */
+il_status il_lora_release(il_lora lora, il_error *error);
 
 /**
  * Starts an empty session. It takes memory only as it fills.
