@@ -619,6 +619,8 @@ il_status il_model_load(il_runtime runtime, const char *path, il_options options
 /**
  * Starts il_model_load as a job. il_job_take_model gives the model.
  *
+ * After a cancel or a failure, files on the disk may stay mapped for a moment: replace them by renaming.
+ *
  * Ownership: release `*out` with il_job_release.
  * Threading: returns at once. But with `drive` = manual and `threads` = 1 no thread may be started, so this call
  * itself reads the headers and the tokenizer and compiles the pipelines.
@@ -798,8 +800,8 @@ il_status il_lora_load_async(il_model model, const char *path, il_options option
 il_status il_job_take_lora(il_job job, il_lora *out, il_error *error);
 
 /**
- * Releases an adapter. Its sessions go on working, and its memory is freed with the last of them. Releasing "none"
- * succeeds.
+ * Releases an adapter. Its sessions go on working, and its memory is freed with the last of them, or on a GPU at the
+ * model's next step after that. Releasing "none" succeeds.
  *
  * Ownership: the handle is stale afterwards.
  * Threading: never blocks.

@@ -71,8 +71,8 @@ pub unsafe extern "C" fn il_job_take_lora(job: il_job, out: *mut il_lora, error:
     }
 }
 
-/// Releases an adapter. Its sessions go on working, and its memory is freed with the last of them. Releasing "none"
-/// succeeds.
+/// Releases an adapter. Its sessions go on working, and its memory is freed with the last of them, or on a GPU at the
+/// model's next step after that. Releasing "none" succeeds.
 ///
 /// Ownership: the handle is stale afterwards.
 /// Threading: never blocks.

@@ -39,6 +39,8 @@ pub unsafe extern "C" fn il_model_load(
 
 /// Starts il_model_load as a job. il_job_take_model gives the model.
 ///
+/// After a cancel or a failure, files on the disk may stay mapped for a moment: replace them by renaming.
+///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: returns at once. But with `drive` = manual and `threads` = 1 no thread may be started, so this call
 /// itself reads the headers and the tokenizer and compiles the pipelines.

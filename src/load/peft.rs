@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
+use regex::bytes::RegexBuilder;
 use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -41,6 +41,10 @@ pub struct Peft {
     shelf: Shelf,
     /// By [`module_key`].
     modules: BTreeMap<String, Module>,
+    alpha: f64,
+    /// Alpha is divided by the root of the rank, not by the rank.
+    is_stabilized: bool,
+    strength: f64,
     /// A checksum of what has been taken. Snapshots store it (`docs/snapshot-format.md`).
     pub fingerprint: u64,
 }
@@ -49,7 +53,8 @@ struct Module {
     /// What its tensors' names begin with.
     prefix: String,
     rank: usize,
-    scale: f32,
+    /// If it has one of its own.
+    alpha: Option<f64>,
 }
 
 /// up × down, as `[rows, rank]` and `[rank, cols]`.
@@ -81,7 +86,7 @@ impl Peft {
             Unsupported,
             "{root} has its weights only as adapter_model.bin: save them as safetensors with `save_pretrained`"
         );
-        let (shelf, alphas) = (safetensors::read(folder, WEIGHTS)?, alpha_patterns(&config)?);
+        let shelf = safetensors::read(folder, WEIGHTS)?;
         let (alpha, is_stabilized) = (config.get("lora_alpha")?.unwrap_or(8.0), config.flag("use_rslora")?);
 
         let mut modules = BTreeMap::new();
@@ -104,21 +109,21 @@ impl Peft {
                 Unsupported,
                 "{name} in {root} has rank {rank}, not 1 to {MAX_RANK}"
             );
-            let own_name = prefix.strip_prefix("base_model.model.").unwrap_or(prefix);
-            let alpha =
-                alphas.iter().find(|(pattern, _)| pattern.is_match(own_name)).map_or(alpha, |&(_, alpha)| alpha);
-            let scale = (strength * alpha / if is_stabilized { (rank as f64).sqrt() } else { rank as f64 }) as f32;
-            let other = modules.insert(module_key(prefix).to_owned(), Module { prefix: prefix.into(), rank, scale });
+            let other =
+                modules.insert(module_key(prefix).to_owned(), Module { prefix: prefix.into(), rank, alpha: None });
             ensure!(other.is_none(), BadModel, "{root} adapts {} twice: save it again", module_key(prefix));
         }
         ensure!(!modules.is_empty(), BadModel, "{root} adapts no module of a language model: is it the right adapter?");
-        Ok(Self { shelf, modules, fingerprint: 0 })
+        apply_alpha_patterns(&config, &mut modules)?;
+        Ok(Self { shelf, modules, alpha, is_stabilized, strength, fingerprint: 0 })
     }
 
     /// The change to the model's tensor `name`, if there is one. Each is given once.
     pub fn take(&mut self, name: &str, rows: usize, cols: usize) -> Result<Option<Factors>> {
         let key = module_key(name.strip_suffix(".weight").unwrap_or(name));
-        let Some(Module { prefix, rank, scale }) = self.modules.remove(key) else { return Ok(None) };
+        let Some(Module { prefix, rank, alpha }) = self.modules.remove(key) else { return Ok(None) };
+        let divisor = if self.is_stabilized { (rank as f64).sqrt() } else { rank as f64 };
+        let scale = (self.strength * alpha.unwrap_or(self.alpha) / divisor) as f32;
         let origin = &self.shelf.origin;
         let read = |factor: &str, shape: [usize; 2]| {
             let name = format!("{prefix}.{factor}.weight");
@@ -174,16 +179,19 @@ fn refuse_variants(config: &Config) -> Result<()> {
 }
 
 /// The first that matches the last parts of a module's name gives its alpha.
-fn alpha_patterns(config: &Config) -> Result<Vec<(Regex, f64)>> {
+fn apply_alpha_patterns(config: &Config, modules: &mut BTreeMap<String, Module>) -> Result<()> {
     const KEY: &str = "alpha_pattern";
     let patterns: Map<String, Value> = config.get(KEY)?.unwrap_or_default();
-    let compile = |(pattern, alpha): (&String, &Value)| {
-        let mut builder = regex::RegexBuilder::new(&format!(r"^(.*\.)?({pattern})$"));
-        let regex = builder.size_limit(1 << 18).build();
+    ensure!(patterns.len() <= 4096, Unsupported, "`{KEY}` has {} patterns; the limit is 4096", patterns.len());
+    for (pattern, alpha) in patterns {
+        let regex = RegexBuilder::new(&format!(r"^(.*\.)?({pattern})$")).unicode(false).size_limit(1 << 16).build();
         let regex =
             regex.map_err(|_| config.unsupported(KEY, "small patterns without look-around or back-references"))?;
-        Ok((regex, alpha.as_f64().ok_or_else(|| config.invalid(KEY, "must hold numbers"))?))
-    };
-    ensure!(patterns.len() <= 4096, Unsupported, "`{KEY}` has {} patterns; the limit is 4096", patterns.len());
-    patterns.iter().map(compile).collect()
+        let alpha = alpha.as_f64().ok_or_else(|| config.invalid(KEY, "must hold numbers"))?;
+        for Module { prefix, alpha: own, .. } in modules.values_mut().filter(|module| module.alpha.is_none()) {
+            *own =
+                regex.is_match(prefix.strip_prefix("base_model.model.").unwrap_or(prefix).as_bytes()).then_some(alpha);
+        }
+    }
+    Ok(())
 }

@@ -14,6 +14,7 @@ pub struct Shelf {
     pub origin: String,
     tensors: HashMap<Arc<str>, Stored>,
     taken: Mutex<BTreeMap<Arc<str>, Blob>>,
+    warnings: Mutex<Vec<&'static str>>,
 }
 
 /// Whoever makes one has checked that the blob is as long as the kind and the shape imply.
@@ -36,7 +37,7 @@ pub enum Kind {
 impl Shelf {
     pub fn new(origin: String, tensors: impl IntoIterator<Item = Stored>) -> Self {
         let tensors = tensors.into_iter().map(|stored| (stored.name.clone(), stored)).collect();
-        Self { origin, tensors, taken: Mutex::default() }
+        Self { origin, tensors, taken: Mutex::default(), warnings: Mutex::default() }
     }
 
     /// Looks at a tensor without using it.
@@ -76,6 +77,15 @@ impl Shelf {
             bail!(Unsupported, "the tensor {name} in {} is {kind}; inlay reads {known}", self.origin);
         }
         Ok(Tensor::stored(self.take(name, shape)?))
+    }
+
+    /// Notes something that the user should hear of. It goes on from the files' name.
+    pub fn warn(&self, warning: &'static str) {
+        self.warnings.lock().push(warning);
+    }
+
+    pub fn warnings(&self) -> Vec<&'static str> {
+        self.warnings.lock().clone()
     }
 
     /// The tensors that were taken.

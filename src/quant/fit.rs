@@ -25,6 +25,10 @@ impl Layout {
                 self.fit(values, &importance, unit);
             }
         }
+        // Damage must show in the results, but a least and a greatest value pass over a NaN.
+        if (self.has_offset || self.has_steps()) && !largest_magnitude(values).is_finite() {
+            unit.factor = f16::NAN;
+        }
     }
 
     /// Spans a block's range with the levels, as GGUF's reference does, bit for bit.
@@ -120,37 +124,40 @@ impl Layout {
             false => (0.0, extreme(values), self.level(0)),
         };
         let one_level = (self.level(1) - self.level(0)).copysign(reach);
-        let (mut best, mut best_gain) = ([span / reach, origin], f32::NEG_INFINITY);
+        let (mut best, mut least_error) = ([span / reach, origin], f32::INFINITY);
+        let levels = &mut [0.0; BLOCK][..values.len()];
+        let [w, wx] = sums(importance, values, levels, |w, x, _| [w, w * x]);
         for trial in -8..=12 {
             let inverse = (reach + 0.1 * trial as f32 * one_level) * reciprocal(span);
-            let [w, wx, wl, wll, wxl] = match self.table() {
-                None => sums(values, importance, |value| self.nearest_even((value - origin) * inverse)),
-                Some(_) => sums(values, importance, |value| self.level(self.nearest(value * inverse))),
-            };
+            let places = levels.iter_mut().zip(values);
+            match self.table() {
+                None => places.for_each(|(level, value)| *level = self.nearest_even((value - origin) * inverse)),
+                Some(_) => places.for_each(|(level, value)| *level = self.level(self.nearest(value * inverse))),
+            }
+            let [wl, wll, wxl] = sums(importance, values, levels, |w, x, l| [w * l, w * l * l, w * x * l]);
             let determinant = w * wll - wl * wl;
             let with_offset = [(w * wxl - wx * wl) / determinant, (wll * wx - wl * wxl) / determinant];
-            let grid = match self.has_offset && (!self.has_steps() || with_offset[1] <= 0.0) {
+            let [scale, offset] = match self.has_offset && (!self.has_steps() || with_offset[1] <= 0.0) {
                 true => with_offset,
                 false => [wxl / wll, 0.0],
             };
-            // By how much the error is less than that of all zeros. A NaN never wins.
-            let gain = grid[0] * wxl + grid[1] * wx;
-            if gain > best_gain && gain.is_finite() && (!self.has_offset || grid[0] >= 0.0) {
-                (best, best_gain) = (grid, gain);
+            // Measured, because worked out from the sums above it would be mostly their rounding. A NaN never wins.
+            let [error] = sums(importance, values, levels, |w, x, l| [w * (x - scale * l - offset).powi(2)]);
+            if error < least_error && (!self.has_offset || scale >= 0.0) {
+                (best, least_error) = ([scale, offset], error);
             }
         }
         best
     }
 }
 
-/// Σw, Σwx, Σwl, Σwl² and Σwxl, for weights w, values x and their levels l.
+/// Adds up the `terms` of each value's weight w, itself x, and its level l.
 #[inline(always)]
-fn sums(values: &[f32], importance: &[f32], level: impl Fn(f32) -> f32) -> [f32; 5] {
-    let mut sums = [[0.0; LANES]; 5];
-    for (values, importance) in values.as_chunks::<LANES>().0.iter().zip(importance.as_chunks::<LANES>().0) {
+fn sums<const N: usize>(w: &[f32], x: &[f32], l: &[f32], terms: impl Fn(f32, f32, f32) -> [f32; N]) -> [f32; N] {
+    let (mut sums, [w, x, l]) = ([[0.0; LANES]; N], [w, x, l].map(|list| list.as_chunks::<LANES>().0));
+    for ((w, x), l) in w.iter().zip(x).zip(l) {
         for lane in 0..LANES {
-            let (w, x, l) = (importance[lane], values[lane], level(values[lane]));
-            for (sums, term) in sums.iter_mut().zip([w, w * x, w * l, w * l * l, w * x * l]) {
+            for (sums, term) in sums.iter_mut().zip(terms(w[lane], x[lane], l[lane])) {
                 sums[lane] += term;
             }
         }

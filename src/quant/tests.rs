@@ -71,6 +71,17 @@ fn each_quantiser_is_about_as_good_as_its_bits_allow() {
 }
 
 #[test]
+fn no_quantiser_hides_a_weight_that_is_not_a_number() {
+    for format in Layout::ALL.map(Format::Blocks) {
+        let (mut values, mut held) = ([0.5; WIDE_UNIT], vec![0; format.row_bytes(WIDE_UNIT)]);
+        values[40] = f32::NAN;
+        format.encode(&values, &mut held);
+        format.decode(&held, &mut values);
+        assert!(values[40].is_nan(), "{format:?}");
+    }
+}
+
+#[test]
 fn float_formats_keep_small_integers_at_any_length() {
     for len in [1, 31, 33, 300] {
         let values: Vec<f32> = (0..len).map(|index| index as f32 - 150.0).collect();

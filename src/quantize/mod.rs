@@ -5,6 +5,7 @@ mod algebra;
 mod feedback;
 mod output;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,8 +27,8 @@ const TILE_ROWS: usize = 64;
 
 const DEFAULT_CALIBRATION_TOKENS: i64 = 32_768;
 
-/// Writes the model at `path` as one GGUF file, which llama.cpp runs too. A file at `output` is replaced once the new
-/// one is whole.
+/// Writes the model at `path` as one GGUF file, which llama.cpp runs too. A GGUF file at `output` is replaced once the
+/// new one is whole.
 ///
 /// With a `calibration` text, the model is run on it, and each weight's rounding error is made up for by those that
 /// are rounded after it. `progress` is told the share that is done, and cancels by returning false.
@@ -146,34 +147,49 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn write(&mut self, exported: &Exported, kind: FileType, offset: u64, feedback: Option<&Feedback>) -> Result<()> {
         let (tensor, format, run) = (&exported.tensor, kind.format(), 2 * TILE_ROWS * self.pool.threads());
-        let (cols, row_bytes) = (tensor.cols, kind.row_bytes(tensor.cols));
-        let floats = Holding { format: Format::F32, columns: exported.columns.clone() };
-        // The factors of blocks are f16 too.
-        let limit = if matches!(format, Format::F32 | Format::Bf16) { f32::MAX } else { half::f16::MAX.to_f32() };
+        let holding = Holding { format, columns: exported.columns.clone() };
+        // Blocks that are already of this type would only lose by being rounded again.
+        let is_kept = format.is_quantized() && tensor.holding(true) == holding;
         for first in (0..tensor.rows).step_by(run) {
             let rows = first..tensor.rows.min(first + run);
-            let (mut values, mut bytes) = (vec![0.0f32; rows.len() * cols], vec![0; rows.len() * row_bytes]);
-            RowReader::default().read(tensor, rows, &floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
-            ensure!(
-                values.iter().all(|value| value.abs() <= limit),
-                BadModel,
-                "{} has a weight that is not a number, or too large for {}: mend the model, or write it as bf16",
-                exported.name,
-                kind.name()
-            );
-            self.pool.for_each_chunk(&mut bytes, TILE_ROWS * row_bytes, |tile, bytes| {
-                let (rows, held_bytes) = (bytes.len() / row_bytes, format.row_bytes(cols));
-                let (values, mut held) =
-                    (&values[tile * TILE_ROWS * cols..][..rows * cols], vec![0; rows * held_bytes]);
-                match (feedback, format.layout()) {
-                    (Some(feedback), Some(layout)) => feedback.quantize(layout, values, &mut held),
-                    _ => format.encode(values, &mut held),
-                }
-                kind.export(&held, bytes);
-            });
-            self.output.write(offset + (first * row_bytes) as u64, &bytes)?;
+            let mut held = vec![0; rows.len() * format.row_bytes(tensor.cols)];
+            let mut bytes = vec![0; rows.len() * kind.row_bytes(tensor.cols)];
+            match is_kept {
+                true => RowReader::default().read(tensor, rows, &holding, Some(self.pool), &mut held)?,
+                false => self.round(exported, rows, format, feedback, &mut held)?,
+            }
+            kind.export(&held, &mut bytes);
+            self.output.write(offset + (first * kind.row_bytes(tensor.cols)) as u64, &bytes)?;
         }
         tensor.for_each_stored(&mut |stored| stored.blob.drop_pages());
+        Ok(())
+    }
+
+    fn round(
+        &self,
+        Exported { name, tensor, columns, .. }: &Exported,
+        rows: Range<usize>,
+        format: Format,
+        feedback: Option<&Feedback>,
+        held: &mut [u8],
+    ) -> Result<()> {
+        let (cols, floats) = (tensor.cols, Holding { format: Format::F32, columns: columns.clone() });
+        let mut values = vec![0.0f32; rows.len() * cols];
+        RowReader::default().read(tensor, rows, &floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
+        // The factors of blocks are f16 too.
+        let limit = if matches!(format, Format::F32 | Format::Bf16) { f32::MAX } else { half::f16::MAX.to_f32() };
+        ensure!(
+            values.iter().all(|value| value.abs() <= limit),
+            BadModel,
+            "{name} has a weight that is not a number, or is too large for an f16: mend the model, or write it as bf16"
+        );
+        self.pool.for_each_chunk(held, TILE_ROWS * format.row_bytes(cols), |tile, held| {
+            let values = &values[tile * TILE_ROWS * cols..][..held.len() / format.row_bytes(cols) * cols];
+            match (feedback, format.layout()) {
+                (Some(feedback), Some(layout)) => feedback.quantize(layout, values, held),
+                _ => format.encode(values, held),
+            }
+        });
         Ok(())
     }
 }

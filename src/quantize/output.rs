@@ -1,13 +1,13 @@
 //! The file that is being written. It takes its name only once it is whole.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::error::{Error, Result, ensure, error};
-use crate::load::gguf::FileLayout;
+use crate::error::{Error, Result, bail, ensure, error};
+use crate::load::gguf::{self, FileLayout};
 
 pub struct Output<'a> {
     path: &'a Path,
@@ -25,15 +25,7 @@ impl<'a> Output<'a> {
         layout: &FileLayout,
         progress: &'a mut dyn FnMut(f32) -> bool,
     ) -> Result<Self> {
-        let is_model =
-            fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(model).is_ok_and(|model| model == path));
-        let is_file = fs::metadata(path).map_or(true, |metadata| metadata.is_file());
-        ensure!(
-            !is_model && is_file,
-            InvalidArgument,
-            "{} is the model itself, or not a file: write to another path",
-            path.display()
-        );
+        check_replaceable(path, model)?;
         let create = || {
             let whole = std::path::absolute(path)?;
             let open = |name: &Path| File::options().write(true).create_new(true).open(name);
@@ -66,6 +58,23 @@ impl<'a> Output<'a> {
         let synced = self.file.as_file().sync_all();
         synced.and_then(|()| Ok(self.file.persist(self.path).map(drop)?)).map_err(|cause| failed(self.path, &cause))
     }
+}
+
+/// A slip of the path must not cost a model, or any other file.
+fn check_replaceable(path: &Path, model: &Path) -> Result<()> {
+    let Ok(metadata) = fs::metadata(path) else { return Ok(()) };
+    let is_gguf = || {
+        let mut start = [0; 4];
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"GGUF"
+    };
+    let is_model = fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(model).is_ok_and(|model| model == path));
+    let problem = match metadata.is_file() && (metadata.len() == 0 || is_gguf()) {
+        false => "exists and is not a GGUF file",
+        true if is_model => "is the model itself",
+        true if gguf::is_part(&path.to_string_lossy()) => "is a part of a split model",
+        true => return Ok(()),
+    };
+    bail!(InvalidArgument, "{} {problem}: write to another path", path.display())
 }
 
 fn failed(path: &Path, cause: &io::Error) -> Error {

@@ -225,3 +225,14 @@ fn no_size_in_the_metadata_brings_the_loader_down() {
         assert!(refused >= 20, "{name}: {refused}");
     }
 }
+
+#[test]
+fn an_embedding_gemma_without_its_dense_modules_gets_a_warning() {
+    let (runtime, folder) = (cpu(), Scratch::of("encoders/gemma3-embedding"));
+    open(&runtime, "gemma-embedding");
+    assert!(!runtime.read_log().contains("warning"));
+    let mut modules = read_json(&folder.0.path().join("modules.json"));
+    modules.as_array_mut().unwrap().retain(|module| !module["type"].as_str().unwrap().ends_with("Dense"));
+    with_export(&runtime, folder.write("modules.json", modules.to_string()).0.path());
+    assert!(runtime.read_log().contains("lacks EmbeddingGemma's Dense modules"));
+}

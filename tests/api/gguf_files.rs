@@ -147,3 +147,18 @@ fn a_damaged_header_gives_a_model_or_a_message() {
     }
     assert!((1..300).contains(&loaded), "{loaded}");
 }
+
+#[test]
+fn an_unmarked_opener_of_a_turn_is_a_control_token() {
+    let tokens = ["<unk>", "<s>", "</s>", "a", "<start_of_turn>"];
+    let file = llama_with(json!({"ggml.model": "llama", "ggml.tokens": tokens, "ggml.token_type": [2, 3, 3, 1, 1]}));
+    let options = TokenizeOptions::default().add_special(false).parse_special(true);
+    assert_eq!(from_memory(&cpu(), file).unwrap().tokenize("<start_of_turn>", &options).unwrap(), [4]);
+}
+
+#[test]
+fn a_flood_of_added_tokens_is_refused() {
+    let tokens: Vec<_> = (0..70_000).map(|id| format!("<{id}>")).collect();
+    let keys = json!({"ggml.model": "llama", "ggml.token_type": vec![4; tokens.len()], "ggml.tokens": tokens});
+    assert_refused(from_memory(&cpu(), llama_with(keys)), Status::BadModel, "control and added tokens");
+}

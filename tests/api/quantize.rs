@@ -78,12 +78,14 @@ fn a_file_holds_what_loading_with_the_same_weights_does() {
 fn calibration_lowers_the_error_of_each_kind_of_layer() {
     let (runtime, folder, text) = (cpu(), tempfile::tempdir().unwrap(), prose());
     let (calibration, held_out) = text.split_at(text.ceil_char_boundary(text.len() * 3 / 4));
-    let families = ["gpt2", "lfm2", "gemma3", "qwen3_5-moe"];
+    let families = ["gpt2", "phi3", "qwen3_5", "qwen3_5-moe"];
     let families = families.map(|name| (name, with_letters(Scratch::of(&format!("decoders/{name}"))), Weights::Q4_0));
     for (name, model, weights) in families.into_iter().chain([("wide", wide_llama(), Weights::Q4KM)]) {
         let original = model.load(&runtime).unwrap();
         let files = [None, Some(calibration)].map(|text| write(model.0.path(), folder.path(), weights, text));
         assert_eq!(files[0].metadata().unwrap().len(), files[1].metadata().unwrap().len());
+        let again = write(&files[1], folder.path(), Weights::Stored, None);
+        assert!(logits(&runtime.load(again, &exact()).unwrap()) == logits(&runtime.load(&files[1], &exact()).unwrap()));
         let tokens = original.tokenize(held_out, &Default::default()).unwrap();
         let models = files.map(|file| runtime.load(file, &exact()).unwrap());
         let [plain, calibrated] = mean_divergences(&original, &models, &tokens[..original.info().context.min(500)]);
@@ -127,5 +129,10 @@ fn a_failure_leaves_the_earlier_file_and_nothing_else() {
         Status::Io,
         "can't write",
     );
+    let (model, part) = (Scratch::of("tiny-llama").write("a-00002-of-00002.gguf", "GGUF"), "a-00002-of-00002.gguf");
+    for (name, words) in [("model-00002-of-00002.safetensors", "not a GGUF"), (part, "split model")] {
+        let refused = inlay::quantize(model.0.path(), model.0.path().join(name), None, &options, |_| true);
+        assert_refused(refused, Status::InvalidArgument, words);
+    }
     assert!(fs::read(&file).unwrap() == before && fs::read_dir(folder.path()).unwrap().count() == 1);
 }

@@ -36,8 +36,9 @@ static int64_t read_some(void *user, uint64_t offset, void *buffer, size_t size)
     return file->is_broken ? -7 : (int64_t)count;
 }
 
+/* Models are loaded as `load` does it. */
 static il_options with_handle(const char *key, uint64_t id) {
-    il_options options = with_int(key, 0);
+    il_options options = strcmp(key, "source") == 0 ? with_text("precision", "exact") : with_int(key, 0);
     OK(il_options_set_handle(options, key, id, &error));
     return options;
 }

@@ -102,9 +102,11 @@ impl Task for Load {
 impl Upload {
     fn open(runtime: Arc<Shared>, folder: &Folder, options: &ModelOptions) -> Result<Self> {
         let config = folder.required_config("config.json")?;
-        let embedder = EmbedderConfig::read(folder)?;
+        let mut embedder = EmbedderConfig::read(folder)?;
         let Blueprint { graph, sources, outline, checkpoint, .. } =
             models::build(&config, &embedder, options, || Checkpoint::open(folder, &config))?;
+        // Their folders would keep the model's files open.
+        embedder.dense.clear();
         let (graph, architecture) = (Arc::new(graph), config.require::<String>("model_type")?);
         let generation = GenerationConfig::read(folder, &config)?;
         // Only sessions have snapshots.
@@ -113,6 +115,7 @@ impl Upload {
         let name = folder.root().display().to_string();
         let (executor, account, backend, device) = place(&runtime, &graph, &name)?;
         runtime.log(&format!("{name} runs on the {} ({})", backend.name().to_uppercase(), device.name()));
+        checkpoint.shelf.warnings().iter().for_each(|warning| runtime.log(&format!("warning: {name} {warning}")));
         for key in &generation.not_applied {
             runtime.log(&format!("warning: `{key}` in the generation_config.json of {name} is not applied"));
         }

@@ -14,6 +14,7 @@ use std::path::{Component, Path};
 use std::sync::Arc;
 
 pub use metadata::Metadata;
+pub use reader::is_part;
 pub use value::{Decode, Value};
 pub use writer::FileLayout;
 

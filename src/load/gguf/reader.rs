@@ -38,12 +38,12 @@ impl<'a> PartName<'a> {
 pub fn models(names: &[String]) -> Vec<&str> {
     let mut models = BTreeMap::<String, &str>::new();
     for name in names {
-        // Vision projectors and calibration data are GGUF files too, and macOS leaves `._` files on some disks.
+        // Projectors, drafters and calibration data are GGUF files too, and macOS leaves `._` files on some disks.
         let lower = name.to_lowercase();
         if lower.ends_with(".gguf")
             && !lower.contains("mmproj")
-            && !lower.starts_with("imatrix")
-            && !name.starts_with('.')
+            && !lower.ends_with(".imatrix.gguf")
+            && ![".", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"].iter().any(|start| lower.starts_with(start))
         {
             let model = PartName::parse(name).map_or_else(|| name.clone(), |part| part.sibling(1));
             models.entry(model).and_modify(|first| *first = name.as_str().min(first)).or_insert(name);
@@ -126,4 +126,9 @@ fn refuse_other_content(metadata: &Metadata) -> Result<()> {
         _ => return Ok(()),
     };
     bail!(Unsupported, "{} is {content}", metadata.origin())
+}
+
+/// Whether a file is named as one of the parts of a split model.
+pub fn is_part(name: &str) -> bool {
+    PartName::parse(name).is_some()
 }

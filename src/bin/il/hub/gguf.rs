@@ -54,9 +54,10 @@ fn models<'a>(paths: impl Iterator<Item = &'a String>) -> Vec<Model<'a>> {
         let Some((stem, _)) = path.rsplit_once('.').filter(|(_, end)| end.eq_ignore_ascii_case("gguf")) else {
             continue;
         };
-        // Vision projectors and calibration data are GGUF files too.
+        // Projectors, drafters and calibration data are GGUF files too.
         let name = file_name(stem).to_lowercase();
-        if !name.contains("mmproj") && !name.starts_with("imatrix") {
+        let is_aid = ["imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"].iter().any(|start| name.starts_with(start));
+        if !is_aid && !name.contains("mmproj") && !name.ends_with(".imatrix") {
             let (stem, number, count) = split_part(stem).unwrap_or((stem, 1, 1));
             let model = models.entry((stem, count)).or_insert(Model { stem, parts: BTreeMap::new(), count });
             model.parts.insert(number, path);

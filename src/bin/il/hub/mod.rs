@@ -33,7 +33,7 @@ pub fn resolve(model: &str) -> Result<PathBuf> {
     resolve_with(model, &Settings::from_env())
 }
 
-/// Like [`resolve`], but of a model that is not in the cache it downloads only config.json. For a GGUF model the path
+/// Like [`resolve`], but of a model that is not in the cache it downloads only its configs. For a GGUF model the path
 /// is one within a source that reads from the hub.
 pub fn resolve_outline(model: &str) -> Result<(PathBuf, Option<Source>)> {
     hub_id(model).map_or(Ok((model.into(), None)), |id| outline_with(&id, &Settings::from_env()))
@@ -73,6 +73,9 @@ fn outline_with(id: &ModelId, settings: &Settings) -> Result<(PathBuf, Option<So
         return Ok(((&files[0]).into(), Some(remote::source(client, &snapshot.commit, &listing, &files)?)));
     }
     let entry = listing.get("config.json").ok_or(HubError::BadRepo { problem: "it has no config.json".into() })?;
+    for (name, entry) in select::QUANTIZATION_CONFIGS.into_iter().filter_map(|name| Some((name, listing.get(name)?))) {
+        download::fetch(&client, &snapshot, name, entry)?;
+    }
     download::fetch(&client, &snapshot, "config.json", entry).map(|()| (snapshot.folder, None))
 }
 

@@ -18,11 +18,13 @@ const VOCABULARIES: [&str; 4] = ["vocab.json", "merges.txt", "vocab.txt", "added
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const GPTQ_CONFIG: &str = "quantize_config.json";
+/// Where early GPTQ and AWQ models have their settings.
+pub const QUANTIZATION_CONFIGS: [&str; 2] = [GPTQ_CONFIG, "quant_config.json"];
 const MODULES: &str = "modules.json";
 const SMALL_FILES: [&str; 14] = [
     CONFIG,
-    GPTQ_CONFIG,
-    "quant_config.json",
+    QUANTIZATION_CONFIGS[0],
+    QUANTIZATION_CONFIGS[1],
     "generation_config.json",
     TOKENIZER,
     TOKENIZER_CONFIG,

@@ -21,6 +21,12 @@ pub fn file(metadata: &Metadata, shelf: &Shelf, name: &str) -> Result<Option<Str
 }
 
 pub fn catalog(metadata: &Metadata, shelf: Arc<Shelf>) -> Result<Box<dyn Catalog>> {
+    if metadata.get(ARCHITECTURE)? == Some(super::gemma::EMBEDDING.name) && !shelf.has("dense_2.weight") {
+        shelf.warn(
+            "lacks EmbeddingGemma's Dense modules, so its vectors aren't those of the original: convert it with \
+             --sentence-transformers-dense-modules",
+        );
+    }
     Ok(Box::new(Tensors::new(metadata, shelf)?))
 }
 
@@ -32,6 +38,13 @@ fn read<'a>(metadata: &'a Metadata, shelf: &'a Shelf) -> Result<(&'static Archit
     let Some(architecture) = ARCHITECTURES.into_iter().find(|architecture| architecture.name == name) else {
         return Err(metadata.unsupported(ARCHITECTURE, &ARCHITECTURES.map(|known| known.name).join(", ")));
     };
+    let vision = format!("{name}.vision.");
+    ensure!(
+        !metadata.keys().any(|key| key.starts_with(&vision)),
+        Unsupported,
+        "{} has a vision tower inside, as only Ollama writes them: use a GGUF file that was made for llama.cpp",
+        shelf.origin
+    );
     let mut file = Reader::new(metadata, shelf, architecture.name);
     file.set("model_type", architecture.model_types[0]);
     (architecture.read)(&mut file)?;

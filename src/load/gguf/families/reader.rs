@@ -16,7 +16,7 @@ use crate::load::{Config, Shelf};
 const MAX_SIZE: usize = 1 << 24;
 
 /// Keys that say what the tensors' shapes say, or that set up something which a model that leaves them unread lacks.
-const OF_NO_ACCOUNT: [&str; 18] = [
+const OF_NO_ACCOUNT: [&str; 19] = [
     "attention.layer_norm_epsilon",
     "attention.layer_norm_rms_epsilon",
     "classifier.activation",
@@ -33,6 +33,7 @@ const OF_NO_ACCOUNT: [&str; 18] = [
     "rope.freq_base_swa",
     "rope.scaling.finetuned",
     "tensor_data_layout",
+    "use_parallel_residual",
     "vocab_size",
     "vocab_size_unpadded",
 ];
@@ -223,11 +224,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn refuse_unused_keys(&self) -> Result<()> {
-        for full in self.metadata.keys().filter(|key| !self.used.contains(*key)) {
+        for (full, value) in self.metadata.entries.iter().filter(|(key, _)| !self.used.contains(key)) {
             let own = full.strip_prefix(self.architecture).and_then(|key| key.strip_prefix('.'));
             // These say that the weights expect rotated inputs.
             let Some(key) = own.or(full.strip_prefix("prism.hadamard.")) else { continue };
-            let number = self.metadata.get::<f32>(full).ok().flatten();
+            let number = value.to::<f32>();
             let is_neutral = number == Some(0.0) || number == Some(1.0) && NEUTRAL_AT_ONE.contains(&key);
             if !is_neutral && !OF_NO_ACCOUNT.contains(&key) {
                 return Err(self.metadata.unsupported(full, &format!("`{}` models without it", self.architecture)));

@@ -68,7 +68,10 @@ pub fn read(file: &mut Reader<'_>, head_dim: usize, kind: Kind) -> Result<Value>
         None | Some("linear" | "longrope") => factor,
         Some("none") => 1.0,
         Some("yarn") if !has_divisors => {
-            let growth = file.positive("rope.scaling.yarn_attn_factor")?.unwrap_or(yarn_growth(factor, 1.0));
+            // The converter puts a config's `attention_factor` here, but also its `attn_factor`, which is below 1 and
+            // which neither transformers nor llama.cpp applies.
+            let stated = file.positive("rope.scaling.yarn_attn_factor")?.filter(|&growth| growth >= 1.0);
+            let growth = stated.unwrap_or(yarn_growth(factor, 1.0));
             section["rope_type"] = "yarn".into();
             section["factor"] = factor.into();
             section["attention_factor"] = (growth * magnitude).into();

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::merges::{self, Merge};
@@ -15,6 +15,10 @@ use crate::load::gguf::{ARCHITECTURE, Metadata};
 
 /// So low that text never becomes such a token by Unigram's search.
 const NEVER: f32 = -1e4;
+
+/// Searching for added tokens takes many times their size. Gemma 3 has some 6,400.
+const MAX_ADDED: usize = 1 << 16;
+const MAX_ADDED_BYTES: usize = 1 << 20;
 
 /// Only the small parts are trees.
 #[derive(Serialize)]
@@ -70,8 +74,30 @@ struct Import<'a> {
     pre: &'a str,
 }
 
+#[derive(Deserialize)]
+struct Whole {
+    added_tokens: Vec<Spelled>,
+}
+
+#[derive(Deserialize)]
+struct Spelled {
+    content: String,
+}
+
+fn check_added(metadata: &Metadata, lengths: impl ExactSizeIterator<Item = usize>) -> Result<()> {
+    if lengths.len() > MAX_ADDED || lengths.sum::<usize>() > MAX_ADDED_BYTES {
+        let limits = format!("{MAX_ADDED} control and added tokens, of {MAX_ADDED_BYTES} bytes in all");
+        return Err(metadata.invalid(keys::TOKENS, &format!("passes the limit of {limits}")));
+    }
+    Ok(())
+}
+
 pub fn tokenizer_json(metadata: &Metadata) -> Result<String> {
-    if let Some(whole) = metadata.get(keys::WHOLE)? {
+    if let Some(whole) = metadata.get::<String>(keys::WHOLE)? {
+        // If it doesn't parse, the tokenizer will say why.
+        if let Ok(Whole { added_tokens }) = serde_json::from_str(&whole) {
+            check_added(metadata, added_tokens.iter().map(|token| token.content.len()))?;
+        }
         return Ok(whole);
     }
     let import = Import::new(metadata)?;
@@ -144,6 +170,8 @@ impl<'a> Import<'a> {
         let added = self.vocabulary.iter().filter(|&(id, token, kind)| {
             (kind.is_special() || kind == Kind::UserDefined) && ids.get(token) == Some(&id)
         });
+        let added: Vec<_> = added.take(MAX_ADDED + 1).collect();
+        check_added(self.metadata, added.iter().map(|(_, token, _)| token.len()))?;
         let entry = |(id, content, kind): (u32, _, Kind)| Added {
             id,
             content,
@@ -156,7 +184,7 @@ impl<'a> Import<'a> {
             single_word: false,
             normalized: !kind.is_special() && matches!(self.scheme, Scheme::WordPiece { .. }),
         };
-        Ok(added.map(entry).collect())
+        Ok(added.into_iter().map(entry).collect())
     }
 
     fn normalizers(&self) -> Result<Vec<Value>> {

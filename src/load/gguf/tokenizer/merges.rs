@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use super::keys;
+use super::scheme::SPACE;
 use super::vocabulary::{Kind, Vocabulary, per_token};
 use crate::error::Result;
 use crate::load::gguf::Metadata;
@@ -46,7 +47,9 @@ pub fn from_scores<'a>(
     }
 
     let (mut merges, mut bytes) = (Vec::new(), 0);
-    for (id, token, _) in normal() {
+    // An added token is looked for in the raw text, which has no such mark, so only merges can make it.
+    let spaced = vocabulary.iter().filter(|&(_, token, kind)| kind == Kind::UserDefined && token.contains(SPACE));
+    for (id, token, _) in normal().chain(spaced) {
         if token.len() > MAX_PIECE_BYTES || bytes > MAX_MERGE_BYTES {
             let limits = format!("{MAX_PIECE_BYTES} bytes for a token and {MAX_MERGE_BYTES} for all merges");
             return Err(metadata.invalid(keys::TOKENS, &format!("passes the limits of {limits}")));

@@ -8,6 +8,9 @@ use super::{ENDS, keys, token_id};
 use crate::error::Result;
 use crate::load::gguf::{Decode, Metadata};
 
+/// Tokens that begin a turn, in any model that has them.
+const OPENERS: [&str; 4] = ["<start_of_turn>", "<|im_start|>", "<|start_header_id|>", "<|end_header_id|>"];
+
 /// Marks a WordPiece token that continues a word. GGUF marks the others instead.
 pub const CONTINUES: &str = "##";
 
@@ -51,7 +54,9 @@ impl<'a> Vocabulary<'a> {
         let named = keys::NAMED.iter().filter_map(|(key, _)| token_id(metadata, key, tokens.len()));
         let is_markup = |token: &str| token.starts_with(['<', '[']) && token.ends_with(['>', ']']);
         let named = named.map(|id| id as usize).filter(|&id| is_markup(tokens[id]));
-        for id in named.chain((0..tokens.len()).filter(|&id| ENDS.contains(&tokens[id]))) {
+        for id in
+            named.chain((0..tokens.len()).filter(|&id| ENDS.contains(&tokens[id]) || OPENERS.contains(&tokens[id])))
+        {
             if !kinds[id].is_special() {
                 kinds[id] = Kind::Control;
             }

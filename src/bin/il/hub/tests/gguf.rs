@@ -67,7 +67,7 @@ fn several_fitting_files_are_listed() {
 
 #[test]
 fn without_a_tag_the_only_model_is_taken() {
-    assert_eq!(read(serving(&["mmproj-f16.gguf", "model.gguf"]).pull().unwrap()), "model.gguf");
+    assert_eq!(read(serving(&["mmproj-f16.gguf", "mtp-model.gguf", "model.gguf"]).pull().unwrap()), "model.gguf");
     assert_fails_with(serving(&SPLIT).pull(), "one of Q6_K, Q2_K");
     assert_fails_with(serving(&["mmproj-f16.gguf", "../a.gguf"]).pull(), "neither");
 }
