@@ -117,7 +117,8 @@ fn module(exported: &Exported) -> &str {
 fn file_type(exported: &Exported, recipe: Recipe, is_head: bool) -> FileType {
     let cols = exported.tensor.cols;
     let format = if is_head { recipe.head_format(cols) } else { recipe.format(module(exported), cols) };
-    let format = format.unwrap_or_else(|| exported.tensor.holding(false).format);
+    let keeps_order = exported.tensor.holding(true).columns == exported.columns;
+    let format = format.unwrap_or_else(|| exported.tensor.holding(keeps_order).format);
     match FileType::holding(format).or(FileType::holding(Format::Q8_0)) {
         _ if !exported.may_quantize => FileType::F32,
         kind => kind.filter(|kind| cols.is_multiple_of(kind.block_len())).unwrap_or(FileType::F16),
