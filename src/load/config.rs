@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::error::{Error, Result, ensure, error};
 
 /// No real model has a size near this, and products of two such sizes can't overflow.
-const MAX_SIZE: usize = 1 << 24;
+pub(super) const MAX_SIZE: usize = 1 << 24;
 
 const MAX_COUNT: usize = 4096;
 

@@ -3,6 +3,7 @@
 mod blob;
 mod checkpoint;
 mod config;
+pub mod defaults;
 mod embedder;
 mod files;
 mod fingerprint;

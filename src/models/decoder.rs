@@ -10,9 +10,7 @@ use super::scope::{Module, NormModule, Scope};
 use crate::error::Result;
 use crate::ir::{Activation, Attention, Cache, Epilogue, Norm, Store, ValueId};
 use crate::load::Config;
-
-/// Where a checkpoint keeps the layers: as a causal model, in either kind of multimodal one, or as a bare one.
-const ROOTS: [&str; 5] = ["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
+use crate::load::defaults::DECODER_ROOTS;
 
 pub struct Decoder {
     pub config: Config,
@@ -165,7 +163,7 @@ impl Decoder {
         if follows_key && !self.layers.iter().all(|mixer| matches!(mixer, Mixer::Full)) {
             return Err(self.config.unsupported("is_causal", "it only where every layer has full attention"));
         }
-        let root = scope.root(&ROOTS, &format!("{}.weight", names.final_norm));
+        let root = scope.root(DECODER_ROOTS, &format!("{}.weight", names.final_norm));
         // A tied matrix is saved once, under either name.
         let table = match self.is_tied && !root.has("embed_tokens.weight") && scope.has("lm_head.weight") {
             true => scope.table("lm_head", vocab, self.hidden)?,

@@ -1,12 +1,10 @@
 //! Gemma 3: mostly sliding-window layers, two RoPEs, and a norm on both sides of each branch.
 
-use serde_json::json;
-
 use super::decoder::{Decoder, Mixer, Names, mixers, sliding};
 use super::{activation, rope};
 use crate::error::Result;
 use crate::ir::Activation;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 const NAMES: Names = Names {
     mlp_norm: "pre_feedforward_layernorm",
@@ -17,11 +15,7 @@ const NAMES: Names = Names {
 /// transformers applies no `attn_logit_softcapping` in this family, so neither does this.
 pub fn text(config: &Config) -> Result<Decoder> {
     // Published configs leave out whatever equals these.
-    let config = config.with_defaults(json!({
-        "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
-        "tie_word_embeddings": true, "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
-    }));
+    let config = config.with_defaults(defaults::gemma3());
     let is_causal = !config.flag("use_bidirectional_attention")?;
     let window = match sliding(&config)? {
         Mixer::Sliding(width) if !is_causal => Mixer::Sliding(width / 2 + 1),

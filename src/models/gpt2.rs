@@ -8,13 +8,10 @@ use super::scope::{Module, Scope};
 use super::{activation, head_dim};
 use crate::error::Result;
 use crate::ir::{Activation, Attention, Cache, Epilogue, Store};
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 pub fn build(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
-    let config = &config.with_defaults(json!({
-        "vocab_size": 50_257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
-        "scale_attn_weights": true, "tie_word_embeddings": true,
-    }));
+    let config = &config.with_defaults(defaults::gpt2()).with_defaults(json!({"scale_attn_weights": true}));
     let (hidden, heads, head_dim) =
         (config.size("n_embd")?, config.size("n_head")?, head_dim(config, "n_embd", "n_head")?);
     let (inner, positions) = (config.size_or("n_inner", 4 * hidden)?, config.size("n_positions")?);

@@ -1,7 +1,5 @@
 //! ModernBERT: pre-norm layers with RoPE and a gated feed-forward, most of which see only nearby tokens.
 
-use serde_json::json;
-
 use super::decoder::{Mixer, mixers};
 use super::net::Net;
 use super::programs::{Body, Head, Stage};
@@ -9,14 +7,11 @@ use super::scope::Scope;
 use super::{activation, head_dim, labels, rope};
 use crate::error::Result;
 use crate::ir::{Activation, Attention, Cache, Epilogue, Store};
-use crate::load::Config;
+use crate::load::{Config, defaults};
 use crate::options::Pooling;
 
 pub fn build(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Body> {
-    let config = &config.with_defaults(json!({
-        "max_position_embeddings": 8192, "local_attention": 128, "global_attn_every_n_layers": 3,
-        "global_rope_theta": 160_000, "local_rope_theta": 10_000,
-    }));
+    let config = &config.with_defaults(defaults::modernbert());
     let (hidden, inner, heads) =
         (config.size("hidden_size")?, config.size("intermediate_size")?, config.size("num_attention_heads")?);
     let head_dim = head_dim(config, "hidden_size", "num_attention_heads")?;

@@ -1,16 +1,12 @@
 //! Qwen2 and 2.5, and Qwen3 with and without experts.
 
-use serde_json::json;
-
 use super::decoder::{Decoder, Mixer, Names, mixers, sliding};
 use super::experts::Mixture;
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 fn with_defaults(config: &Config) -> Config {
-    config.with_defaults(json!({
-        "num_key_value_heads": 32, "max_position_embeddings": 32_768, "sliding_window": 4096, "max_window_layers": 28,
-    }))
+    config.with_defaults(defaults::qwen())
 }
 
 /// Configs often give a window that is switched off.
@@ -30,15 +26,12 @@ pub fn qwen2(config: &Config) -> Result<Decoder> {
 }
 
 pub fn qwen3(config: &Config) -> Result<Decoder> {
-    let config = with_defaults(config).with_defaults(json!({"head_dim": 128}));
+    let config = with_defaults(config).with_defaults(defaults::qwen3());
     Decoder { names: Names::WITH_HEAD_NORMS, ..windowed(&config)? }.with_attention_bias()
 }
 
 pub fn qwen3_moe(config: &Config) -> Result<Decoder> {
-    let config = with_defaults(&config.with_defaults(json!({
-        "num_key_value_heads": 4, "intermediate_size": 6144, "moe_intermediate_size": 768, "num_experts": 128,
-        "num_experts_per_tok": 8,
-    })));
+    let config = with_defaults(&config.with_defaults(defaults::qwen3_moe()));
     let mut mixture = Mixture::read(&config, config.flag("norm_topk_prob")?, None)?;
     let (step, dense) =
         (config.size_or("decoder_sparse_step", 1)?, config.get::<Vec<usize>>("mlp_only_layers")?.unwrap_or_default());

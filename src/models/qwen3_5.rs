@@ -11,14 +11,10 @@ use super::rope::{self, Habits};
 use super::scope::{Module, Scope};
 use crate::error::Result;
 use crate::ir::{Activation, ConvolutionForm, DeltaRule, Epilogue, State};
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 pub fn dense(config: &Config) -> Result<Decoder> {
-    let config = config.with_defaults(json!({
-        "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32_768, "partial_rotary_factor": 0.25,
-        "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
-        "linear_num_key_heads": 16, "linear_num_value_heads": 32,
-    }));
+    let config = config.with_defaults(defaults::qwen3_5());
     let (interval, linear) = (config.size_or("full_attention_interval", 4)?, Mixer::Recurrent(delta_net));
     let rule = |index: usize| if (index + 1).is_multiple_of(interval) { Mixer::Full } else { linear };
     let habits = Habits { is_partial: true, ..Habits::default() };
@@ -38,10 +34,7 @@ pub fn dense(config: &Config) -> Result<Decoder> {
 
 pub fn sparse(config: &Config) -> Result<Decoder> {
     // No layer has a plain feed-forward, so its width is of no account.
-    let config = config.with_defaults(json!({
-        "num_key_value_heads": 2, "intermediate_size": 1, "moe_intermediate_size": 512, "num_experts": 256,
-        "num_experts_per_tok": 8, "shared_expert_intermediate_size": 512,
-    }));
+    let config = config.with_defaults(defaults::qwen3_5_moe()).with_defaults(json!({"intermediate_size": 1}));
     let mixture = Mixture::read(&config, true, Some(config.size("shared_expert_intermediate_size")?))?;
     Ok(Decoder { mixture: Some(mixture), ..dense(&config)? })
 }

@@ -6,8 +6,8 @@ use half::f16;
 
 use super::{BLOCK, Layout, Unit};
 
-/// Adding this to a small float rounds it to a whole number, in operations that vectorise on any CPU.
-const ROUNDER: f32 = 12_582_912.0;
+/// Adding this to a small float rounds it to a whole number, which lands in the low bits. It vectorises on any CPU.
+pub const ROUNDER: f32 = 12_582_912.0;
 
 /// Sums are kept in this many lanes, so that they vectorise.
 const LANES: usize = 8;

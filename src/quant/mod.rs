@@ -12,7 +12,7 @@ mod tests;
 mod unit;
 
 pub use file_type::FileType;
-pub use fit::reciprocal;
+pub use fit::{ROUNDER, reciprocal};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 pub(crate) use layout::for_layout;

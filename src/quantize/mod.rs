@@ -151,13 +151,14 @@ impl Writer<'_> {
         let holding = Holding { format, columns: exported.columns.clone() };
         // Blocks that are already of this type would only lose by being rounded again.
         let is_kept = format.is_quantized() && tensor.holding(true) == holding;
+        let mut reader = RowReader::default();
         for first in (0..tensor.rows).step_by(run) {
             let rows = first..tensor.rows.min(first + run);
             let mut held = vec![0; rows.len() * format.row_bytes(tensor.cols)];
             let mut bytes = vec![0; rows.len() * kind.row_bytes(tensor.cols)];
             match is_kept {
-                true => RowReader::default().read(tensor, rows, &holding, Some(self.pool), &mut held)?,
-                false => self.round(exported, rows, format, feedback, &mut held)?,
+                true => reader.read(tensor, rows, &holding, Some(self.pool), &mut held)?,
+                false => self.round(&mut reader, exported, rows, format, feedback, &mut held)?,
             }
             kind.export(&held, &mut bytes);
             self.output.write(offset + (first * kind.row_bytes(tensor.cols)) as u64, &bytes)?;
@@ -168,6 +169,7 @@ impl Writer<'_> {
 
     fn round(
         &self,
+        reader: &mut RowReader,
         Exported { name, tensor, columns, .. }: &Exported,
         rows: Range<usize>,
         format: Format,
@@ -176,7 +178,7 @@ impl Writer<'_> {
     ) -> Result<()> {
         let (cols, floats) = (tensor.cols, Holding { format: Format::F32, columns: columns.clone() });
         let mut values = vec![0.0f32; rows.len() * cols];
-        RowReader::default().read(tensor, rows, &floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
+        reader.read(tensor, rows, &floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
         // The factors of blocks are f16 too.
         let limit = if matches!(format, Format::F32 | Format::Bf16) { f32::MAX } else { half::f16::MAX.to_f32() };
         ensure!(

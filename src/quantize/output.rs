@@ -65,7 +65,7 @@ fn check_replaceable(path: &Path, model: &Path) -> Result<()> {
     let Ok(metadata) = fs::metadata(path) else { return Ok(()) };
     let is_gguf = || {
         let mut start = [0; 4];
-        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"GGUF"
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == gguf::MAGIC
     };
     let is_model = fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(model).is_ok_and(|model| model == path));
     let problem = match metadata.is_file() && (metadata.len() == 0 || is_gguf()) {

@@ -10,10 +10,10 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use half::f16;
 
 use super::isa::{LANES, Line, Simd};
-use super::math::{ROUNDER, abs, load_some};
+use super::math::{abs, load_some};
 use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, prefetch, store_tile};
 use super::strips::STRIP;
-use crate::quant::{BLOCK, Layout, for_layout};
+use crate::quant::{BLOCK, Layout, ROUNDER, for_layout};
 
 /// 32 inputs as int8.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -4,9 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use super::isa::{LANES, Simd};
 use crate::ir::{Activation, Graph, Norm, NormKind};
-
-/// Adding this to a small float rounds it to a whole number, which lands in the low bits.
-pub const ROUNDER: f32 = 12_582_912.0;
+use crate::quant::ROUNDER;
 
 /// The first 16 values, with zeros for those that `values` lacks.
 #[inline(always)]

@@ -9,7 +9,7 @@ use std::array::from_fn;
 use half::f16;
 
 use crate::options::Kv;
-use crate::quant::Format;
+use crate::quant::{Format, ROUNDER};
 
 const BLOCK: usize = Kv::BLOCK;
 const HALF: usize = BLOCK / 2;
@@ -101,8 +101,6 @@ impl Kv {
     /// `shaders/cache_write_blocks.wgsl` does the same.
     #[inline(always)]
     pub(crate) fn encode_block(self, values: &[f32], bytes: &mut [u8]) {
-        // Adding this rounds a small float to a whole number, which lands in the low bits.
-        const ROUNDER: f32 = (3 << 22) as f32;
         let mut block = [0.0; BLOCK];
         block[..values.len()].copy_from_slice(values);
         mix(&mut block);

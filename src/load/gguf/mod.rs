@@ -23,7 +23,7 @@ use crate::error::{Error, Result, bail};
 
 pub const ARCHITECTURE: &str = "general.architecture";
 
-const MAGIC: &[u8; 4] = b"GGUF";
+pub const MAGIC: &[u8; 4] = b"GGUF";
 const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
 

@@ -9,9 +9,6 @@ use super::{EMBEDDINGS, HEAD, SIZES, Sizes, rope};
 use crate::error::Result;
 use crate::load::Config;
 
-/// Where a folder keeps the layers: as a causal model, in either kind of multimodal one, or as a bare one.
-pub const ROOTS: &[&str] = &["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
-
 pub const FEED_FORWARD: Sizes = &[("feed_forward_length", "intermediate_size")];
 pub const EPSILON: &str = "attention.layer_norm_rms_epsilon";
 pub const KV_HEADS: &str = "attention.head_count_kv";

@@ -1,15 +1,13 @@
 //! Gemma 3 and EmbeddingGemma.
 
-use serde_json::json;
-
-use super::decoder::{self, CAUSAL, Decoder, FEED_FORWARD, ROOTS, WINDOW};
+use super::decoder::{self, CAUSAL, Decoder, FEED_FORWARD, WINDOW};
 use super::layout::{Layout, Values};
 use super::reader::Reader;
 use super::rope::{self, Kind};
 use super::writer::Writer;
 use super::{Architecture, FULL, PATTERN, SLIDING};
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 const BIDIRECTIONAL: &str = "use_bidirectional_attention";
 const CAP: &str = "final_logit_softcapping";
@@ -19,7 +17,7 @@ const USUAL_PERIOD: usize = 6;
 pub const GEMMA3: Architecture = Architecture {
     name: "gemma3",
     model_types: &["gemma3_text", "gemma3"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| read(file, false),
     write,
     layout,
@@ -56,11 +54,7 @@ fn read(file: &mut Reader<'_>, is_bidirectional: bool) -> Result<()> {
 }
 
 fn write(file: &mut Writer) -> Result<()> {
-    file.defaults(json!({
-        "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
-        "tie_word_embeddings": true, "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
-    }));
+    file.defaults(defaults::gemma3());
     file.require("hidden_activation", &["gelu_pytorch_tanh".into(), "gelu_new".into()])?;
     file.require("attention_bias", &[false.into()])?;
     let head_dim = decoder::write_sizes(file)?;

@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::writer::Writer;
 use super::{Architecture, EMBEDDINGS, HEAD, LAYER_NORM_EPSILON, Sizes};
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 const SIZES: Sizes = &[
     ("context_length", "n_positions"),
@@ -32,10 +32,8 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
 }
 
 fn write(file: &mut Writer) -> Result<()> {
-    file.defaults(json!({
-        "vocab_size": 50_257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
-        "layer_norm_epsilon": 1e-5, "tie_word_embeddings": true,
-    }));
+    file.defaults(defaults::gpt2());
+    file.defaults(json!({"layer_norm_epsilon": 1e-5}));
     file.require("activation_function", &["gelu_new".into(), "gelu_pytorch_tanh".into()])?;
     file.require("scale_attn_weights", &[true.into()])?;
     file.require("scale_attn_by_inverse_layer_idx", &[false.into()])?;

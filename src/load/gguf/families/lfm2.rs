@@ -2,19 +2,20 @@
 
 use serde_json::json;
 
-use super::decoder::{self, Decoder, EPSILON, FEED_FORWARD, KV_HEADS, ROOTS};
+use super::decoder::{self, Decoder, EPSILON, FEED_FORWARD, KV_HEADS};
 use super::layout::Layout;
 use super::reader::Reader;
 use super::rope::Kind;
 use super::writer::Writer;
 use super::{Architecture, Sizes, layer_types};
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 const CONV: &str = "conv";
 const TAPS: Sizes = &[("shortconv.l_cache", "conv_L_cache")];
 
-pub const LFM2: Architecture = Architecture { name: "lfm2", model_types: &["lfm2"], roots: ROOTS, read, write, layout };
+pub const LFM2: Architecture =
+    Architecture { name: "lfm2", model_types: &["lfm2"], roots: defaults::DECODER_ROOTS, read, write, layout };
 
 fn read(file: &mut Reader<'_>) -> Result<()> {
     decoder::read(file, Kind::Plain)?;
@@ -31,22 +32,11 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
 }
 
 fn write(file: &mut Writer) -> Result<()> {
-    file.defaults(json!({
-        "num_key_value_heads": 8, "intermediate_size": 12_288, "max_position_embeddings": 128_000, "rope_theta": 1e6,
-        "tie_word_embeddings": true, "conv_L_cache": 3, "block_multiple_of": 256, "block_ffn_dim_multiplier": 1,
-        "block_auto_adjust_ff_dim": true,
-    }));
+    file.defaults(defaults::lfm2());
     file.require("conv_bias", &[false.into()])?;
     let config = file.config.clone();
-    let mut inner = config.size_or("block_ff_dim", config.size("intermediate_size")?)?;
-    if config.flag("block_auto_adjust_ff_dim")? {
-        inner = 2 * inner / 3;
-        if let Some(multiplier) = config.get::<f64>("block_ffn_dim_multiplier")? {
-            inner = ((multiplier * inner as f64) as u32 as usize).next_multiple_of(config.size("block_multiple_of")?);
-        }
-    }
     file.settle(json!({
-        "intermediate_size": inner,
+        "intermediate_size": defaults::lfm2_inner_width(&config, config.size("intermediate_size")?)?,
         "rms_norm_eps": config.positive("norm_eps")?.unwrap_or(1e-5),
         "hidden_act": "silu",
         "tie_word_embeddings": config.get("tie_embedding")?.unwrap_or(config.flag("tie_word_embeddings")?),

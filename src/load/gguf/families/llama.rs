@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use super::Architecture;
-use super::decoder::{self, Decoder, FEED_FORWARD, ROOTS, WINDOW};
+use super::decoder::{self, Decoder, FEED_FORWARD, WINDOW};
 use super::rope::Kind;
+use crate::load::defaults;
 
 pub const LLAMA: Architecture = Architecture {
     name: "llama",
     model_types: &["llama", "mistral"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| {
         decoder::read(file, Kind::Llama)?;
         decoder::refuse_window(file)?;
@@ -19,12 +20,10 @@ pub const LLAMA: Architecture = Architecture {
     },
     write: |file| {
         if file.model_type == "mistral" {
-            file.defaults(
-                json!({"num_key_value_heads": 8, "max_position_embeddings": 131_072, "sliding_window": 4096}),
-            );
+            file.defaults(defaults::mistral());
             file.settle(json!({"attention_bias": false, "mlp_bias": false}))?;
         } else {
-            file.defaults(json!({"max_position_embeddings": 2048}));
+            file.defaults(defaults::llama());
             file.settle(json!({"sliding_window": null}))?;
         }
         let reach = decoder::write(file, Kind::Llama)?;
@@ -40,7 +39,7 @@ pub const LLAMA: Architecture = Architecture {
 pub const PHI3: Architecture = Architecture {
     name: "phi3",
     model_types: &["phi3"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| {
         decoder::read(file, Kind::Phi3)?;
         let window = file.optional_size(WINDOW)?;
@@ -48,9 +47,7 @@ pub const PHI3: Architecture = Architecture {
         file.sizes(FEED_FORWARD)
     },
     write: |file| {
-        file.defaults(json!({
-            "max_position_embeddings": 4096, "original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
-        }));
+        file.defaults(defaults::phi3());
         decoder::write(file, Kind::Phi3)?;
         let window = if file.config.has("sliding_window") { file.config.size("sliding_window")? } else { 0 };
         file.set(WINDOW, window);
@@ -74,7 +71,7 @@ pub const PHI3: Architecture = Architecture {
 pub const ERNIE4_5: Architecture = Architecture {
     name: "ernie4_5",
     model_types: &["ernie4_5"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| {
         decoder::read(file, Kind::Plain)?;
         decoder::refuse_window(file)?;
@@ -82,10 +79,7 @@ pub const ERNIE4_5: Architecture = Architecture {
         file.sizes(FEED_FORWARD)
     },
     write: |file| {
-        file.defaults(json!({
-            "num_key_value_heads": 2, "head_dim": 128, "max_position_embeddings": 131_072, "rms_norm_eps": 1e-5,
-            "rope_theta": 500_000, "tie_word_embeddings": true,
-        }));
+        file.defaults(defaults::ernie4_5());
         file.require("use_bias", &[false.into()])?;
         decoder::write(file, Kind::Plain)?;
         file.sizes(FEED_FORWARD)

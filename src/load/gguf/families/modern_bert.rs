@@ -9,7 +9,7 @@ use super::rope::{self, Kind};
 use super::writer::Writer;
 use super::{Architecture, FULL, LAYER_NORM_EPSILON, PATTERN, SLIDING, bert, embedder};
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 use crate::options::Pooling;
 
 const ACTIVATION: &str = "hidden_activation";
@@ -45,11 +45,8 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
 }
 
 fn write(file: &mut Writer) -> Result<()> {
-    file.defaults(json!({
-        "max_position_embeddings": 8192, "local_attention": 128, "global_attn_every_n_layers": USUAL_PERIOD,
-        "global_rope_theta": 160_000, "local_rope_theta": 10_000, "norm_eps": 1e-5, ACTIVATION: "gelu",
-        "classifier_activation": "gelu",
-    }));
+    file.defaults(defaults::modernbert());
+    file.defaults(json!({"norm_eps": 1e-5, ACTIVATION: "gelu", "classifier_activation": "gelu"}));
     for key in ["attention_bias", "mlp_bias", "norm_bias"] {
         file.require(key, &[false.into()])?;
     }

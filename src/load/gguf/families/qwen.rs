@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::decoder::{self, Decoder, FEED_FORWARD, ROOTS};
+use super::decoder::{self, Decoder, FEED_FORWARD};
 use super::layout::Layout;
 use super::reader::Reader;
 use super::rope::Kind;
 use super::writer::Writer;
 use super::{Architecture, SLIDING, Sizes};
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 const EXPERTS: Sizes = &[("expert_count", "num_experts"), ("expert_used_count", "num_experts_per_tok")];
 const EXPERT_WIDTH: &str = "expert_feed_forward_length";
@@ -17,7 +17,7 @@ const EXPERT_WIDTH: &str = "expert_feed_forward_length";
 pub const QWEN2: Architecture = Architecture {
     name: "qwen2",
     model_types: &["qwen2"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read,
     write,
     layout: |config, layout| Decoder { qkv_bias: true, ..Decoder::new(config)? }.plain(config, layout),
@@ -26,10 +26,10 @@ pub const QWEN2: Architecture = Architecture {
 pub const QWEN3: Architecture = Architecture {
     name: "qwen3",
     model_types: &["qwen3"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read,
     write: |file| {
-        file.defaults(json!({"head_dim": 128}));
+        file.defaults(defaults::qwen3());
         file.require("attention_bias", &[false.into()])?;
         write(file)
     },
@@ -39,7 +39,7 @@ pub const QWEN3: Architecture = Architecture {
 pub const QWEN3_MOE: Architecture = Architecture {
     name: "qwen3moe",
     model_types: &["qwen3_moe"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| {
         read(file)?;
         read_experts(file)?;
@@ -51,10 +51,8 @@ pub const QWEN3_MOE: Architecture = Architecture {
         Ok(())
     },
     write: |file| {
-        file.defaults(json!({
-            "num_key_value_heads": 4, "intermediate_size": 6144, "moe_intermediate_size": 768, "num_experts": 128,
-            "num_experts_per_tok": 8, "norm_topk_prob": false,
-        }));
+        file.defaults(defaults::qwen3_moe());
+        file.defaults(json!({"norm_topk_prob": false}));
         file.require("norm_topk_prob", &[true.into()])?;
         file.require("attention_bias", &[false.into()])?;
         file.require("decoder_sparse_step", &[1.into()])?;
@@ -78,9 +76,7 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
 }
 
 fn write(file: &mut Writer) -> Result<()> {
-    file.defaults(json!({
-        "num_key_value_heads": 32, "max_position_embeddings": 32_768, "sliding_window": 4096, "max_window_layers": 28,
-    }));
+    file.defaults(defaults::qwen());
     let reach = decoder::write(file, Kind::Plain)?;
     let first = file.config.get::<usize>("max_window_layers")?.unwrap_or(0);
     if file.config.flag("use_sliding_window")? && file.layers_of(SLIDING, |index| index >= first)?.contains(&true) {

@@ -1,15 +1,13 @@
 //! Qwen3.5. A folder groups the value heads by their key head, and a file deals them out to the key heads in turn.
 
-use serde_json::json;
-
-use super::decoder::{self, Decoder, FEED_FORWARD, ROOTS};
+use super::decoder::{self, Decoder, FEED_FORWARD};
 use super::layout::{Layout, Swap, Values};
 use super::reader::Reader;
 use super::rope::{self, Kind};
 use super::writer::Writer;
 use super::{Architecture, Sizes, layer_types, qwen};
 use crate::error::Result;
-use crate::load::Config;
+use crate::load::{Config, defaults};
 
 const LINEAR: &str = "linear_attention";
 const RECURRENT: &str = "attention.recurrent_layers";
@@ -26,7 +24,7 @@ const DELTA_NET: Sizes = &[
 pub const DENSE: Architecture = Architecture {
     name: "qwen35",
     model_types: &["qwen3_5_text", "qwen3_5"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| {
         read(file)?;
         file.sizes(FEED_FORWARD)
@@ -47,17 +45,14 @@ pub const DENSE: Architecture = Architecture {
 pub const SPARSE: Architecture = Architecture {
     name: "qwen35moe",
     model_types: &["qwen3_5_moe_text", "qwen3_5_moe"],
-    roots: ROOTS,
+    roots: defaults::DECODER_ROOTS,
     read: |file| {
         read(file)?;
         qwen::read_experts(file)?;
         file.sizes(SHARED)
     },
     write: |file| {
-        file.defaults(json!({
-            "num_key_value_heads": 2, "moe_intermediate_size": 512, "num_experts": 256, "num_experts_per_tok": 8,
-            "shared_expert_intermediate_size": 512,
-        }));
+        file.defaults(defaults::qwen3_5_moe());
         write(file)?;
         qwen::write_experts(file)?;
         file.sizes(SHARED)
@@ -93,11 +88,7 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
 }
 
 fn write(file: &mut Writer) -> Result<()> {
-    file.defaults(json!({
-        "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32_768, "partial_rotary_factor": 0.25,
-        "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
-        "linear_num_key_heads": 16, "linear_num_value_heads": 32,
-    }));
+    file.defaults(defaults::qwen3_5());
     file.require("attention_bias", &[false.into()])?;
     decoder::write(file, Kind::Partial)?;
     file.sizes(DELTA_NET)?;

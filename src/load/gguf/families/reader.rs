@@ -9,11 +9,9 @@ use super::decoder::WINDOW;
 use super::layout::in_layer;
 use super::{FULL, PATTERN, SLIDING, Sizes, layer_types};
 use crate::error::{Error, Result, bail};
+use crate::load::config::MAX_SIZE;
 use crate::load::gguf::{Decode, Metadata};
 use crate::load::{Config, Shelf};
-
-/// No real model has a size near this, and products of two such sizes can't overflow.
-const MAX_SIZE: usize = 1 << 24;
 
 /// Keys that say what the tensors' shapes say, or that set up something which a model that leaves them unread lacks.
 const OF_NO_ACCOUNT: [&str; 19] = [

@@ -1,0 +1,103 @@
+//! What transformers assumes of each family where its files are silent. Running a model and writing it as GGUF both
+//! follow this.
+
+use serde_json::{Value, json};
+
+use super::Config;
+use crate::error::Result;
+
+/// Where a decoder keeps its layers: as a causal model, in either kind of multimodal one, or as a bare one.
+pub const DECODER_ROOTS: &[&str] = &["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
+
+pub fn llama() -> Value {
+    json!({"max_position_embeddings": 2048})
+}
+
+pub fn mistral() -> Value {
+    json!({"num_key_value_heads": 8, "max_position_embeddings": 131_072, "sliding_window": 4096})
+}
+
+pub fn phi3() -> Value {
+    json!({"max_position_embeddings": 4096, "original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5})
+}
+
+pub fn ernie4_5() -> Value {
+    json!({
+        "num_key_value_heads": 2, "head_dim": 128, "max_position_embeddings": 131_072, "rms_norm_eps": 1e-5,
+        "rope_theta": 500_000, "tie_word_embeddings": true,
+    })
+}
+
+pub fn qwen() -> Value {
+    json!({
+        "num_key_value_heads": 32, "max_position_embeddings": 32_768, "sliding_window": 4096, "max_window_layers": 28,
+    })
+}
+
+pub fn qwen3() -> Value {
+    json!({"head_dim": 128})
+}
+
+pub fn qwen3_moe() -> Value {
+    json!({
+        "num_key_value_heads": 4, "intermediate_size": 6144, "moe_intermediate_size": 768, "num_experts": 128,
+        "num_experts_per_tok": 8,
+    })
+}
+
+pub fn qwen3_5() -> Value {
+    json!({
+        "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32_768, "partial_rotary_factor": 0.25,
+        "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+        "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+    })
+}
+
+pub fn qwen3_5_moe() -> Value {
+    json!({
+        "num_key_value_heads": 2, "moe_intermediate_size": 512, "num_experts": 256, "num_experts_per_tok": 8,
+        "shared_expert_intermediate_size": 512,
+    })
+}
+
+pub fn gemma3() -> Value {
+    json!({
+        "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
+        "tie_word_embeddings": true, "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+    })
+}
+
+pub fn gpt2() -> Value {
+    json!({
+        "vocab_size": 50_257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
+        "tie_word_embeddings": true,
+    })
+}
+
+pub fn modernbert() -> Value {
+    json!({
+        "max_position_embeddings": 8192, "local_attention": 128, "global_attn_every_n_layers": 3,
+        "global_rope_theta": 160_000, "local_rope_theta": 10_000,
+    })
+}
+
+pub fn lfm2() -> Value {
+    json!({
+        "num_key_value_heads": 8, "intermediate_size": 12_288, "max_position_embeddings": 128_000, "rope_theta": 1e6,
+        "tie_word_embeddings": true, "conv_L_cache": 3, "block_multiple_of": 256, "block_ffn_dim_multiplier": 1,
+        "block_auto_adjust_ff_dim": true,
+    })
+}
+
+/// The config gives the width that a feed-forward without a gate would have.
+pub fn lfm2_inner_width(config: &Config, intermediate: usize) -> Result<usize> {
+    let mut width = config.size_or("block_ff_dim", intermediate)?;
+    if config.flag("block_auto_adjust_ff_dim")? {
+        width = 2 * width / 3;
+        if let Some(multiplier) = config.get::<f64>("block_ffn_dim_multiplier")? {
+            width = ((multiplier * width as f64) as u32 as usize).next_multiple_of(config.size("block_multiple_of")?);
+        }
+    }
+    Ok(width)
+}
