@@ -25,7 +25,7 @@
 #ifndef INLAY_H
 #define INLAY_H
 
-/* Written by cbindgen from src/ffi. Do not edit: run `INLAY_UPDATE_HEADER=1 cargo test --release --test header`. */
+/* Written by cbindgen from src/ffi. Do not edit: run `INLAY_UPDATE=1 cargo test --release --test generated`. */
 
 #include <stddef.h>
 #include <stdint.h>
@@ -566,6 +566,17 @@ il_status il_runtime_create(il_options options, il_runtime *out, il_error *error
  * Errors: only the common ones. A job's error goes to that job.
  */
 il_status il_runtime_step(il_runtime runtime, uint32_t budget_us, uint32_t *jobs_left, il_error *error);
+
+/**
+ * Sleeps until any of the runtime's jobs may have made output or progress, or ended, since `*seen` was last set, or
+ * for `timeout_ms`: 0 only polls, and -1 has no limit. Start `*seen` at 0. The call changes it if there is news.
+ *
+ * So one thread can serve any number of jobs, as futures need: poll each after every call, and once when it starts.
+ *
+ * Threading: never does work, so with `drive` = manual it waits for another thread's steps.
+ * Errors: IL_ERR_INVALID_HANDLE if the runtime is released meanwhile.
+ */
+il_status il_runtime_watch(il_runtime runtime, int32_t timeout_ms, uint64_t *seen, il_error *error);
 
 /**
  * Stops all work until il_runtime_resume. Once it returns, nothing more is sent to the GPU, as a mobile system demands
@@ -1218,8 +1229,8 @@ il_status il_embed(il_model model,
                    il_error *error);
 
 /**
- * Starts il_embed as a job. il_job_read_floats gives the vectors in order, as they are made, and the job's result
- * has `dimensions` and `token_counts`.
+ * Starts il_embed as a job. il_job_read_floats gives the vectors in order, as they are made. Afterwards
+ * il_job_dimensions and il_job_token_counts describe them.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: tokenises on this thread, and then returns.
@@ -1256,8 +1267,8 @@ il_status il_embed_tokens(il_model model,
                           il_error *error);
 
 /**
- * Starts il_embed_tokens as a job. il_job_read_floats gives the vectors in order, and the job's result has
- * `dimensions`, `token_counts` and `offsets`.
+ * Starts il_embed_tokens as a job. il_job_read_floats gives the vectors in order. Afterwards il_job_dimensions,
+ * il_job_offsets and il_job_token_counts describe them.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: tokenises on this thread, and then returns.
@@ -1295,7 +1306,7 @@ il_status il_rerank(il_model model,
                     il_error *error);
 
 /**
- * Starts il_rerank as a job. il_job_read_floats gives the logits in order, and the job's result has `token_counts`.
+ * Starts il_rerank as a job. il_job_read_floats gives the logits in order, and il_job_token_counts the counts.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: tokenises on this thread, and then returns.
@@ -1310,6 +1321,31 @@ il_status il_rerank_async(il_model model,
                           il_options options,
                           il_job *out,
                           il_error *error);
+
+/**
+ * Gives the length of each vector of an embedding that has ended, or the number of labels of a reranking.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it neither
+ * embeds nor reranks.
+ */
+il_status il_job_dimensions(il_job job, size_t *out, il_error *error);
+
+/**
+ * Gives each text's tokens before truncation, for an embedding or a reranking that has ended.
+ *
+ * Threading: never blocks.
+ * Errors: those of il_job_dimensions; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_job_token_counts(il_job job, int32_t *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives each text's first vector, and then the number of vectors, for an embedding or a reranking that has ended.
+ *
+ * Threading: never blocks.
+ * Errors: those of il_job_dimensions; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_job_offsets(il_job job, size_t *out, size_t cap, size_t *len, il_error *error);
 
 /**
  * Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,

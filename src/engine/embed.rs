@@ -60,10 +60,7 @@ impl Model {
     }
 
     pub(super) fn encode(&self, task: Embed, priority: Option<i64>) -> Result<Embeddings> {
-        let (dimensions, offsets, token_counts) =
-            (task.recipe.dimensions, task.offsets.clone(), task.token_counts.clone());
-        let values = self.loaded.runtime.scheduler.run(task, priority)?.read_floats();
-        Ok(Embeddings { values, dimensions, offsets, token_counts })
+        self.loaded.runtime.scheduler.run(task, priority)?.embeddings()
     }
 
     fn recipe(&self, per_token: bool, options: &EmbedOptions) -> Result<Recipe> {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::scheduler::Scheduler;
 use super::tasks::{Next, Task};
-use super::{Lora, Model, Snapshot, Summary, Token};
+use super::{Embeddings, Lora, Model, Snapshot, Summary, Token};
 use crate::backend::Slice;
 use crate::error::{Error, Result, contain, error};
 
@@ -46,6 +46,8 @@ pub(super) struct Output {
     pub lora: Option<Lora>,
     pub snapshot: Option<Snapshot>,
     pub summary: Option<Summary>,
+    /// Without its values, which are the stream of floats.
+    pub shape: Option<Embeddings>,
     pub progress: f32,
     /// Something was added since the last wait for output.
     is_fresh: bool,
@@ -174,6 +176,18 @@ impl Job {
         let output = self.output();
         output.result()?;
         output.summary.ok_or_else(|| error!(InvalidArgument, "the job is not a generation, so it has no summary"))
+    }
+
+    /// The vectors of an embedding or reranking that has ended, but for those that [`Self::read_floats`] has taken.
+    pub fn embeddings(&self) -> Result<Embeddings> {
+        let shape = self.with_shape(Embeddings::clone)?;
+        Ok(Embeddings { values: self.read_floats(), ..shape })
+    }
+
+    pub(crate) fn with_shape<T>(&self, read: impl FnOnce(&Embeddings) -> T) -> Result<T> {
+        let output = self.output();
+        output.result()?;
+        output.shape.as_ref().map(read).ok_or_else(|| error!(InvalidArgument, "the job neither embeds nor reranks"))
     }
 
     /// The model of a load that has ended. It can be taken once.

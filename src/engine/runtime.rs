@@ -99,6 +99,13 @@ impl Runtime {
         jobs_left
     }
 
+    /// Sleeps until any job may have made output or progress, or ended, or for at most `timeout`. It never does work.
+    ///
+    /// Pass 0 as `seen`, and from then on what this returned. So one thread can serve any number of jobs.
+    pub fn watch(&self, seen: u64, timeout: Option<Duration>) -> Result<u64> {
+        self.shared.scheduler.watch(seen, timeout)
+    }
+
     /// Stops all work until [`Self::resume`]. Once this returns, nothing more is sent to the GPU.
     ///
     /// Jobs can still be started and cancelled. A blocking call waits for the runtime to resume.

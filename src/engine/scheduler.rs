@@ -41,6 +41,8 @@ struct Queue {
     runnable: bool,
     paused: bool,
     released: bool,
+    /// Counts the times that a job may have changed.
+    news: u64,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -116,32 +118,49 @@ impl Scheduler {
 
     /// Call after a job has changed outside a turn.
     pub fn wake(&self) {
-        self.queue.lock().runnable = true;
+        let mut queue = self.queue.lock();
+        queue.runnable = true;
+        queue.news += 1;
+        drop(queue);
         self.changed.notify_all();
         self.unattended.notify_one();
     }
 
     /// Drives, or sleeps while another thread does, until `ready` or the timeout.
     pub fn wait(&self, timeout: Option<Duration>, ready: impl Fn() -> bool) {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let deadline = deadline_after(timeout);
         let mut queue = self.queue.lock();
-        while !ready() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            if self.try_turn(&mut queue, deadline, true).is_some() {
-                continue;
-            }
-            match deadline {
-                Some(deadline) => drop(self.changed.wait_until(&mut queue, deadline)),
-                None => self.changed.wait(&mut queue),
+        while !ready() && is_before(deadline) {
+            if self.try_turn(&mut queue, deadline, true).is_none() {
+                self.sleep(&mut queue, deadline);
             }
         }
         self.hand_over(&queue);
     }
 
+    /// Sleeps, and never drives, until the count of news differs from `seen` or the timeout. Returns the count.
+    pub fn watch(&self, seen: u64, timeout: Option<Duration>) -> Result<u64> {
+        let deadline = deadline_after(timeout);
+        let mut queue = self.queue.lock();
+        while queue.news == seen && !queue.released && is_before(deadline) {
+            self.sleep(&mut queue, deadline);
+        }
+        drop(queue);
+        Ok(self.live_queue()?.news)
+    }
+
+    fn sleep(&self, queue: &mut MutexGuard<'_, Queue>, deadline: Option<Instant>) {
+        match deadline {
+            Some(deadline) => drop(self.changed.wait_until(queue, deadline)),
+            None => self.changed.wait(queue),
+        }
+    }
+
     /// Drives for `budget`, and never sleeps. Returns how many jobs have not ended.
     pub fn step(&self, budget: Duration) -> usize {
-        let deadline = Instant::now().checked_add(budget);
+        let deadline = deadline_after(Some(budget));
         let mut queue = self.queue.lock();
-        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        while is_before(deadline) {
             if self.try_turn(&mut queue, deadline, false).is_none_or(|turn| !turn.host_has_work) {
                 break;
             }
@@ -211,6 +230,7 @@ impl Scheduler {
         queue.jobs.retain(|job| !job.has_ended());
         (queue.driver, queue.driver_taken) = (driver, false);
         queue.runnable |= turn.host_has_work || turn.device_has_work;
+        queue.news += u64::from(turn.has_news);
         if turn.has_news || queue.paused || queue.released {
             self.changed.notify_all();
         }
@@ -224,4 +244,12 @@ impl Scheduler {
             self.unattended.notify_one();
         }
     }
+}
+
+fn deadline_after(timeout: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(timeout?)
+}
+
+fn is_before(deadline: Option<Instant>) -> bool {
+    deadline.is_none_or(|deadline| Instant::now() < deadline)
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use crate::error::{Result, ensure, error};
 use crate::text::check_length;
@@ -47,6 +48,17 @@ pub unsafe fn texts<'a>(data: *const *const c_char, lengths: *const usize, count
         }?);
     }
     Ok(texts)
+}
+
+/// `None` has no limit.
+pub fn timeout(timeout_ms: i32) -> Result<Option<Duration>> {
+    ensure!(timeout_ms >= -1, InvalidArgument, "`timeout_ms` is {timeout_ms}: pass 0 to poll, or -1 to block");
+    Ok(timeout_ms.try_into().ok().map(Duration::from_millis))
+}
+
+/// A value that the call reads and then updates.
+pub unsafe fn in_out<'a, T>(place: *mut T, name: &str) -> Result<&'a mut T> {
+    Ok(unsafe { pointer(place, name)?.as_mut() })
 }
 
 /// A place for one value.

@@ -9,9 +9,13 @@ use super::types::*;
 use crate::Embeddings;
 use crate::error::Result;
 
+fn counts(embeddings: &Embeddings) -> Vec<i32> {
+    embeddings.token_counts.iter().map(|&count| count as i32).collect()
+}
+
 unsafe fn write(embeddings: &Embeddings, out: &Buffer<f32>, token_counts: *mut i32) -> Result<()> {
     if !token_counts.is_null() {
-        let counts: Vec<_> = embeddings.token_counts.iter().map(|&count| count as i32).collect();
+        let counts = counts(embeddings);
         unsafe { Buffer::new(token_counts, counts.len(), &mut 0)?.write(&counts) }?;
     }
     out.write(&embeddings.values)
@@ -50,8 +54,8 @@ pub unsafe extern "C" fn il_embed(
     }
 }
 
-/// Starts il_embed as a job. il_job_read_floats gives the vectors in order, as they are made, and the job's result
-/// has `dimensions` and `token_counts`.
+/// Starts il_embed as a job. il_job_read_floats gives the vectors in order, as they are made. Afterwards
+/// il_job_dimensions and il_job_token_counts describe them.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: tokenises on this thread, and then returns.
@@ -114,8 +118,8 @@ pub unsafe extern "C" fn il_embed_tokens(
     }
 }
 
-/// Starts il_embed_tokens as a job. il_job_read_floats gives the vectors in order, and the job's result has
-/// `dimensions`, `token_counts` and `offsets`.
+/// Starts il_embed_tokens as a job. il_job_read_floats gives the vectors in order. Afterwards il_job_dimensions,
+/// il_job_offsets and il_job_token_counts describe them.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: tokenises on this thread, and then returns.
@@ -177,7 +181,7 @@ pub unsafe extern "C" fn il_rerank(
     }
 }
 
-/// Starts il_rerank as a job. il_job_read_floats gives the logits in order, and the job's result has `token_counts`.
+/// Starts il_rerank as a job. il_job_read_floats gives the logits in order, and il_job_token_counts the counts.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: tokenises on this thread, and then returns.
@@ -201,6 +205,56 @@ pub unsafe extern "C" fn il_rerank_async(
                 (arguments::text(query, n, "query")?, arguments::texts(documents, lengths, count)?);
             out.set(il_job::register(model.rerank_async(query, &documents, &options.read()?)?, model.owner)?);
             Ok(())
+        })
+    }
+}
+
+/// Gives the length of each vector of an embedding that has ended, or the number of labels of a reranking.
+///
+/// Threading: never blocks.
+/// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it neither
+/// embeds nor reranks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_dimensions(job: il_job, out: *mut usize, error: *mut il_error) -> il_status {
+    unsafe {
+        boundary(error, || {
+            Out::new(out, "out")?.set(job.get()?.with_shape(|shape| shape.dimensions)?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives each text's tokens before truncation, for an embedding or a reranking that has ended.
+///
+/// Threading: never blocks.
+/// Errors: those of il_job_dimensions; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_token_counts(
+    job: il_job,
+    out: *mut i32,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.with_shape(counts)?)) }
+}
+
+/// Gives each text's first vector, and then the number of vectors, for an embedding or a reranking that has ended.
+///
+/// Threading: never blocks.
+/// Errors: those of il_job_dimensions; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_offsets(
+    job: il_job,
+    out: *mut usize,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let out = Buffer::new(out, cap, len)?;
+            job.get()?.with_shape(|shape| out.write(&shape.offsets))?
         })
     }
 }

@@ -3,11 +3,11 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use super::arguments::{Buffer, Out, Struct};
+use super::arguments::{self, Buffer, Out, Struct};
 use super::boundary::boundary;
 use super::handles::Handle;
 use super::types::*;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::{FinishReason, Job};
 
 unsafe fn wait(
@@ -17,8 +17,8 @@ unsafe fn wait(
     how: fn(&Job, Option<Duration>) -> Result<bool>,
 ) -> Result<()> {
     let done = unsafe { Out::optional(done, "done") }?;
-    ensure!(timeout_ms >= -1, InvalidArgument, "`timeout_ms` is {timeout_ms}: pass 0 to poll, or -1 to block");
-    let ended = how(&*job.get()?, timeout_ms.try_into().ok().map(Duration::from_millis));
+    let timeout = arguments::timeout(timeout_ms)?;
+    let ended = how(&*job.get()?, timeout);
     done.inspect(|place| place.set(i32::from(!matches!(ended, Ok(false)))));
     ended.map(drop)
 }

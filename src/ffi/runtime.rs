@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use super::arguments::{Buffer, Out};
+use super::arguments::{self, Buffer, Out};
 use super::boundary::boundary;
 use super::handles::{Handle, NO_OWNER};
 use super::types::*;
@@ -49,6 +49,29 @@ pub unsafe extern "C" fn il_runtime_step(
             let jobs_left = Out::optional(jobs_left, "jobs_left")?;
             let jobs = runtime.get()?.step(Duration::from_micros(budget_us.into()));
             jobs_left.inspect(|place| place.set(jobs.try_into().unwrap_or(u32::MAX)));
+            Ok(())
+        })
+    }
+}
+
+/// Sleeps until any of the runtime's jobs may have made output or progress, or ended, since `*seen` was last set, or
+/// for `timeout_ms`: 0 only polls, and -1 has no limit. Start `*seen` at 0. The call changes it if there is news.
+///
+/// So one thread can serve any number of jobs, as futures need: poll each after every call, and once when it starts.
+///
+/// Threading: never does work, so with `drive` = manual it waits for another thread's steps.
+/// Errors: IL_ERR_INVALID_HANDLE if the runtime is released meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_runtime_watch(
+    runtime: il_runtime,
+    timeout_ms: i32,
+    seen: *mut u64,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let seen = arguments::in_out(seen, "seen")?;
+            *seen = runtime.get()?.watch(*seen, arguments::timeout(timeout_ms)?)?;
             Ok(())
         })
     }

@@ -31,6 +31,12 @@ static void blocking_and_async_match_the_reference(void) {
     CHECK(length == 7);
     OK(il_job_read_floats(job, async + 7, FLOATS - 7, &length, &error));
     CHECK(length == FLOATS - 7 && memcmp(async, blocking, sizeof async) == 0);
+    OK(il_job_dimensions(job, &length, &error));
+    CHECK(length == DIMENSIONS);
+    memset(token_counts, 0, sizeof token_counts);
+    FAILS(il_job_token_counts(job, token_counts, 2, &length, &error), IL_ERR_BUFFER_TOO_SMALL, "3");
+    OK(il_job_token_counts(job, token_counts, TEXT_COUNT, &length, &error));
+    CHECK(length == TEXT_COUNT && token_counts[0] == 2 && token_counts[1] == 23 && token_counts[2] == 25);
     CHECK(result_has(job, "\"dimensions\":40") && result_has(job, "\"token_counts\":[2,23,25]"));
 }
 
@@ -70,6 +76,21 @@ static void token_vectors_begin_with_the_pooled_one(void) {
     OK(il_job_wait(job, -1, NULL, &error));
     OK(il_job_read_floats(job, async, COUNT(async), &length, &error));
     CHECK(memcmp(async, rows, sizeof rows) == 0 && result_has(job, "\"offsets\":[0,2,25]"));
+    memset(offsets, 1, sizeof offsets);
+    OK(il_job_offsets(job, offsets, COUNT(offsets), &length, &error));
+    CHECK(length == 3 && offsets[0] == 0 && offsets[1] == 2 && offsets[2] == 2 + 23);
+}
+
+static void only_an_embedding_that_has_ended_has_a_shape(void) {
+    il_job job;
+    size_t dimensions;
+    OK(il_embed_async(manual.bert, TEXTS, NULL, 1, IL_DEFAULTS, &job, &error));
+    FAILS(il_job_dimensions(job, &dimensions, &error), IL_ERR_BUSY, "ended");
+    finish(job);
+    OK(il_model_warm_up_async(manual.bert, IL_DEFAULTS, &job, &error));
+    OK(il_job_wait(job, -1, NULL, &error));
+    FAILS(il_job_dimensions(job, &dimensions, &error), IL_ERR_INVALID_ARGUMENT, "embeds");
+    finish(job);
 }
 
 static void reranking_gives_each_label_of_each_document(void) {
@@ -91,6 +112,7 @@ static void reranking_gives_each_label_of_each_document(void) {
 
 void test_embed(void) {
     token_vectors_begin_with_the_pooled_one();
+    only_an_embedding_that_has_ended_has_a_shape();
     reranking_gives_each_label_of_each_document();
     blocking_and_async_match_the_reference();
     a_shortened_vector_is_normalised();

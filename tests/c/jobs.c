@@ -115,7 +115,43 @@ static void nothing_advances_while_it_is_paused(void) {
     finish(job);
 }
 
+static void watching_does_no_work_and_misses_no_news(void) {
+    il_session session = prompted(manual.llama, 4);
+    il_job job;
+    uint64_t seen = 0, before;
+    int32_t done = 1;
+    OK(il_generate(session, greedy(2), &job, &error));
+    OK(il_runtime_watch(manual.runtime, 0, &seen, &error));
+    before = seen;
+    OK(il_runtime_watch(manual.runtime, 20, &seen, &error));
+    OK(il_job_wait(job, 0, &done, &error));
+    CHECK(seen == before && done == 0 && state_of(session).count == 4);
+    /* It came before the call, which must not sleep through it. */
+    OK(il_job_cancel(job, &error));
+    OK(il_runtime_watch(manual.runtime, -1, &seen, &error));
+    CHECK(seen != before);
+    FAILS(il_runtime_watch(manual.runtime, 0, NULL, &error), IL_ERR_INVALID_ARGUMENT, "seen");
+    FAILS(il_runtime_watch(manual.runtime, -2, &seen, &error), IL_ERR_INVALID_ARGUMENT, "timeout_ms");
+}
+
+static void one_thread_watches_many_jobs_to_their_ends(void) {
+    il_job jobs[4];
+    uint64_t seen = 0;
+    for (size_t i = 0; i < COUNT(jobs); i++) {
+        OK(il_generate(prompted(background.llama, 4 + i), greedy(2 + 3 * (int64_t)i), &jobs[i], &error));
+    }
+    for (size_t i = 0; i < COUNT(jobs); i++) {
+        int32_t done = 0;
+        while (il_job_wait(jobs[i], 0, &done, &error) == IL_OK && !done) {
+            il_runtime_watch(background.runtime, -1, &seen, &error);
+        }
+        CHECK(result_has(jobs[i], "\"finish_reason\":\"length\""));
+    }
+}
+
 void test_jobs(void) {
+    watching_does_no_work_and_misses_no_news();
+    one_thread_watches_many_jobs_to_their_ends();
     nothing_advances_while_it_is_paused();
     manual_jobs_advance_only_when_stepped(1);
     manual_jobs_advance_only_when_stepped(2);

@@ -10,6 +10,7 @@ enum { THREADS = 4, STEPS = 8 };
 /* A thread only fills this in. The main thread checks it. */
 typedef struct {
     pthread_t thread;
+    il_runtime runtime;
     il_model model;
     const il_token *tokens;
     il_session session;
@@ -66,7 +67,25 @@ static void releasing_the_runtime_frees_a_waiting_thread(void) {
     CHECK(pthread_join(worker.thread, NULL) == 0 && worker.status == IL_OK);
 }
 
+static void *watch_until_it_fails(void *argument) {
+    Worker *worker = argument;
+    uint64_t seen = 0;
+    do {
+        worker->status = il_runtime_watch(worker->runtime, -1, &seen, &worker->error);
+    } while (worker->status == IL_OK);
+    return NULL;
+}
+
+static void releasing_the_runtime_frees_a_watching_thread(void) {
+    Worker worker = {.runtime = new_runtime("manual", 1)};
+    CHECK(pthread_create(&worker.thread, NULL, watch_until_it_fails, &worker) == 0);
+    prompted(load(worker.runtime, llama_folder), 4);
+    OK(il_runtime_release(worker.runtime, &error));
+    CHECK(pthread_join(worker.thread, NULL) == 0 && worker.status == IL_ERR_INVALID_HANDLE);
+}
+
 void test_threads(void) {
+    releasing_the_runtime_frees_a_watching_thread();
     sharing_a_model_changes_no_bit(background.llama);
     sharing_a_model_changes_no_bit(manual.llama);
     releasing_the_runtime_frees_a_waiting_thread();

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::{Demand, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
 use crate::cache::Cached;
-use crate::engine::Token;
 use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
+use crate::engine::{Embeddings, Token};
 use crate::error::Result;
 use crate::ir::{EMBEDDED, ProgramId};
 use crate::memory::reserved;
@@ -34,7 +34,7 @@ pub(in crate::engine) struct Text {
 pub(in crate::engine) struct Embed {
     pub recipe: Recipe,
     /// Before truncation.
-    pub token_counts: Vec<usize>,
+    token_counts: Vec<usize>,
     /// Each text's first row of the output, and then the number of rows.
     pub offsets: Vec<usize>,
     model: Arc<LoadedModel>,
@@ -189,12 +189,15 @@ impl Task for Embed {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<serde_json::Value> {
+    fn finish(self: Box<Self>, ending: Result<()>, report: &Report) -> Result<serde_json::Value> {
         ending?;
-        let mut result = serde_json::json!({ "dimensions": self.recipe.dimensions, "token_counts": self.token_counts });
-        if self.recipe.per_token {
-            result["offsets"] = self.offsets.into();
+        let Self { recipe: Recipe { dimensions, per_token, .. }, token_counts, offsets, .. } = *self;
+        let mut result = serde_json::json!({ "dimensions": dimensions, "token_counts": token_counts });
+        if per_token {
+            result["offsets"] = offsets[..].into();
         }
+        let shape = Embeddings { values: Vec::new(), dimensions, offsets, token_counts };
+        report.update(|output| output.shape = Some(shape));
         Ok(result)
     }
 }
