@@ -1,4 +1,4 @@
-//! Keeps the C functions of other crates out of the shared library's exports.
+//! Linker flags for cargo's own shared library. The SDK's is linked by `sdk/linking.py`.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -7,5 +7,9 @@ fn main() {
     let target = |key: &str| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     if target("FAMILY") == "unix" && target("VENDOR") != "apple" {
         println!("cargo::rustc-link-arg-cdylib=-Wl,--exclude-libs,ALL");
+    }
+    // Android 15 can have pages of 16 KB, and NDKs before r28 align to 4.
+    if target("OS") == "android" {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,max-page-size=16384");
     }
 }

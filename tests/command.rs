@@ -1,6 +1,7 @@
 //! The `il` command, as a user runs it.
 
-use std::process::Command;
+#[path = "support/launch.rs"]
+mod launch;
 
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ const BERT: &str = "tests/data/tiny-bert";
 /// The exit code, stdout and stderr.
 fn il(arguments: &[&str]) -> (i32, String, String) {
     let cache = tempfile::tempdir().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_il"));
+    let mut command = launch::il();
     command
         .args(arguments)
         .current_dir(env!("CARGO_MANIFEST_DIR"))

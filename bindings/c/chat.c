@@ -1,10 +1,10 @@
-/* Streams a chat, and takes a turn back with a snapshot. Usage: chat CHAT_MODEL_FOLDER */
+/* Streams a chat, and takes a turn back with a snapshot. Usage: chat CHAT_MODEL */
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "inlay.h"
+#include "check.h"
 
 enum { MAX_TOKENS = 48 };
 
@@ -12,16 +12,6 @@ typedef struct {
     il_token tokens[MAX_TOKENS];
     size_t count;
 } Answer;
-
-/* The library keeps no "last error": each call fills in the one that it is given. Give each thread its own. */
-static il_error error;
-
-static void check(il_status status) {
-    if (status != IL_OK) {
-        fprintf(stderr, "%s: %s\n", il_status_name(status), error.message);
-        exit(EXIT_FAILURE);
-    }
-}
 
 /* Adds a turn to the chat, and prints the answer as it comes. */
 static Answer ask(il_session session, const char *question, il_options options) {
@@ -65,7 +55,7 @@ int main(int argc, char **argv) {
     Answer first, second;
 
     if (argc != 2) {
-        fprintf(stderr, "usage: %s CHAT_MODEL_FOLDER\n", argv[0]);
+        fprintf(stderr, "usage: %s CHAT_MODEL\n", argv[0]);
         return EXIT_FAILURE;
     }
     check(il_runtime_create(IL_DEFAULTS, &runtime, &error));

@@ -1,9 +1,9 @@
-/* Embeds three sentences, and prints how alike each pair is. Usage: embed EMBEDDING_MODEL_FOLDER */
+/* Embeds three sentences, and prints how alike each pair is. Usage: embed EMBEDDING_MODEL */
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "inlay.h"
+#include "check.h"
 
 enum { COUNT = 3 };
 
@@ -12,16 +12,6 @@ static const char *const SENTENCES[COUNT] = {
     "You can buy a blade at the forge.",
     "It will rain tomorrow.",
 };
-
-/* The library keeps no "last error": each call fills in the one that it is given. Give each thread its own. */
-static il_error error;
-
-static void check(il_status status) {
-    if (status != IL_OK) {
-        fprintf(stderr, "%s: %s\n", il_status_name(status), error.message);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static float dot(const float *a, const float *b, size_t dimensions) {
     float sum = 0;
@@ -39,7 +29,7 @@ int main(int argc, char **argv) {
     size_t floats, dimensions;
 
     if (argc != 2) {
-        fprintf(stderr, "usage: %s EMBEDDING_MODEL_FOLDER\n", argv[0]);
+        fprintf(stderr, "usage: %s EMBEDDING_MODEL\n", argv[0]);
         return EXIT_FAILURE;
     }
     check(il_runtime_create(IL_DEFAULTS, &runtime, &error));

@@ -219,7 +219,7 @@ fn each_setting_that_the_cache_depends_on_is_checked() {
 
 /// Runs the calling test again, in a process in which `child_path` gives `path`.
 fn child(path: &std::path::Path) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = crate::support::launch::launch(std::env::current_exe().unwrap());
     command
         .args(["--exact", std::thread::current().name().unwrap()])
         .env("INLAY_TEST_CHILD", path)

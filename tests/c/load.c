@@ -1,10 +1,7 @@
 /* Loading models, and failing to. */
 
 #define _XOPEN_SOURCE 700
-/* macOS hides mkdtemp otherwise. */
-#define _DARWIN_C_SOURCE
 
-#include <stdlib.h>
 #include <time.h>
 
 #include "harness.h"
@@ -28,19 +25,12 @@ static void a_missing_folder_is_named(void) {
 
 /* Loads a folder that holds only this config.json. */
 static il_status load_config(const char *json) {
-    const char *temporary = getenv("TMPDIR");
-    char folder[4096], path[8192];
-    FILE *file;
+    FILE *file = fopen("config.json", "w");
     il_model model;
     il_status status;
-
-    snprintf(folder, sizeof folder, "%s/inlay-XXXXXX", temporary ? temporary : "/tmp");
-    CHECK(mkdtemp(folder) != NULL);
-    snprintf(path, sizeof path, "%s/config.json", folder);
-    file = fopen(path, "w");
     CHECK(file != NULL && fputs(json, file) >= 0 && fclose(file) == 0);
-    status = il_model_load(background.runtime, folder, IL_DEFAULTS, &model, &error);
-    CHECK(remove(path) == 0 && remove(folder) == 0);
+    status = il_model_load(background.runtime, ".", IL_DEFAULTS, &model, &error);
+    CHECK(remove("config.json") == 0);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* Runs the tests and counts their checks. Usage: harness DATA_FOLDER [--adapters] */
+/* Runs the tests and counts their checks. Start it in an empty folder. Usage: harness DATA_FOLDER [--adapters] */
 
 #include <stdlib.h>
 

@@ -1,18 +1,14 @@
 /* Snapshots as files and as bytes. */
 
-#define _XOPEN_SOURCE 700
-
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "harness.h"
 
 static void a_file_goes_to_another_runtime(il_snapshot snapshot, const State *expected) {
-    char path[] = "/tmp/inlay-save-XXXXXX";
+    const char *path = "npc.sav";
+    FILE *empty = fopen(path, "w");
     il_session session = prompted(background.llama, 3);
     il_snapshot loaded, again;
     il_job job;
-    CHECK(close(mkstemp(path)) == 0);
+    CHECK(empty != NULL && fclose(empty) == 0);
     FAILS(il_snapshot_load(background.runtime, path, IL_DEFAULTS, &loaded, &error), IL_ERR_BAD_SNAPSHOT, path);
 
     OK(il_snapshot_save(snapshot, path, IL_DEFAULTS, &error));
@@ -30,6 +26,14 @@ static void a_file_goes_to_another_runtime(il_snapshot snapshot, const State *ex
     finish(job);
     CHECK(has_state(session, expected));
     FAILS(il_snapshot_load(manual.runtime, path, IL_DEFAULTS, &loaded, &error), IL_ERR_IO, path);
+}
+
+/* Windows' own C library would read these bytes in its code page, where both names become question marks. */
+static void a_path_is_utf8(il_snapshot snapshot) {
+    il_snapshot loaded;
+    OK(il_snapshot_save(snapshot, "存档 🎮.sav", IL_DEFAULTS, &error));
+    OK(il_snapshot_load(manual.runtime, "存档 🎮.sav", IL_DEFAULTS, &loaded, &error));
+    FAILS(il_snapshot_load(manual.runtime, "模型 🦀.sav", IL_DEFAULTS, &loaded, &error), IL_ERR_IO, "模型 🦀");
 }
 
 static void bytes_go_through_a_small_buffer(il_snapshot snapshot, const State *expected) {
@@ -64,6 +68,7 @@ void test_saves(void) {
         il_snapshot snapshot;
         OK(il_kv_snapshot(session, with_text("kind", kinds[kind]), &snapshot, &error));
         a_file_goes_to_another_runtime(snapshot, &expected);
+        a_path_is_utf8(snapshot);
         bytes_go_through_a_small_buffer(snapshot, &expected);
     }
 }

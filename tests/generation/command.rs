@@ -3,13 +3,13 @@
 use std::fs;
 use std::io::Write;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use inlay::options::*;
 use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::support::data;
+use crate::support::{data, launch};
 
 struct Outcome {
     code: i32,
@@ -40,7 +40,7 @@ impl Il {
     }
 
     fn start_with(&self, model: &Path, line: &str) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_il"));
+        let mut command = launch::il();
         command.args(line.split(' ')).args(["--backend", "cpu", "--precision", "exact", "-m"]).arg(model);
         command.current_dir(self.0.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.spawn().unwrap()
@@ -172,7 +172,9 @@ fn ctrl_c_stops_the_answer_and_not_the_chat() {
     child.stdin.take().unwrap().write_all(b"Count to ten.\n/save chat\n").unwrap();
     let mut first = [0];
     std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut first).unwrap();
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+    assert!(
+        std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+    );
     let Outcome { code, stdout, stderr } = outcome(child);
     assert_eq!((code, stderr.as_str()), (0, "Saved 2 messages to chat.\n"));
     let saved: Value = serde_json::from_slice(&il.read("chat")).unwrap();

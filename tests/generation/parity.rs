@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use inlay::options::*;
 use inlay::{Model, Token};
@@ -10,14 +9,14 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 use crate::fixtures::log_softmax;
-use crate::support::data;
+use crate::support::{data, launch};
 
 /// The report, or the exit code and the message.
 fn parity(model: &Path, text: &[u8], flags: &[&str]) -> Result<Value, (i32, String)> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("my text.txt");
     fs::write(&path, text).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_il"));
+    let mut command = launch::il();
     command.args(["parity", "--json", "--backend", "cpu", "--threads", "1", "-m"]).arg(model);
     let output = command.arg("--text").arg(path).args(flags).output().unwrap();
     match output.status.code().unwrap() {

@@ -1,10 +1,10 @@
 //! What the integration tests share: fixtures, and models from the hub.
 
+pub mod launch;
 mod skip;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
@@ -27,7 +27,10 @@ pub fn hub_model(id: &'static str) -> Option<PathBuf> {
 
 fn pull(id: &str) -> Result<PathBuf, String> {
     const HUB_UNREACHABLE: i32 = 69;
-    let output = Command::new(env!("CARGO_BIN_EXE_il")).args(["pull", id]).output().unwrap();
+    if std::env::var_os("INLAY_TINY_ONLY").is_some() {
+        return Err(format!("INLAY_TINY_ONLY rules out {id}"));
+    }
+    let output = launch::il().args(["pull", id]).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
     match output.status.code() {
         Some(0) => Ok(String::from_utf8(output.stdout).unwrap().trim_end().into()),

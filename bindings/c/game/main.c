@@ -1,0 +1,102 @@
+/*
+ * A 60 Hz game in which three villagers, forked from one prompt, speak within a budget for each frame.
+ *
+ * Usage: game CHAT_MODEL [--demo]
+ * Saves go to the current folder. With --demo it plays itself, and leaves its last frame there as game.bmp.
+ */
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "demo.h"
+#include "view.h"
+
+enum { BUDGET_US = 8000 };
+
+static double now_ms(void) {
+    return 1000.0 * (double)SDL_GetPerformanceCounter() / (double)SDL_GetPerformanceFrequency();
+}
+
+static Action read_input(void) {
+    SDL_Event event;
+    while (SDL_PollEvent(&event)) {
+        SDL_Keycode key = event.type == SDL_KEYDOWN ? event.key.keysym.sym : SDLK_UNKNOWN;
+        if (event.type == SDL_QUIT || key == SDLK_ESCAPE) {
+            return QUIT;
+        } else if (key == SDLK_SPACE || key == SDLK_s || key == SDLK_l) {
+            return key == SDLK_SPACE ? ASK : key == SDLK_s ? SAVE : LOAD;
+        }
+    }
+    return NO_ACTION;
+}
+
+/* Returns the action's name for the graph. */
+static const char *act(Village *village, Action action) {
+    switch (action) {
+    case ASK:
+        village_ask(village);
+        return "ask";
+    case SAVE:
+        village_save(village);
+        return "save";
+    case LOAD:
+        village_load(village);
+        return "load";
+    default:
+        return NULL;
+    }
+}
+
+static bool play(SDL_Renderer *renderer, Village *village, Demo *demo) {
+    static Graph graph = {.budget_ms = BUDGET_US / 1000.0};
+    long late_frames = 0;
+    double next_frame = now_ms();
+    Action action = NO_ACTION;
+
+    while (action != QUIT) {
+        Frame frame;
+        double start = now_ms();
+        action = read_input();
+        action = demo != NULL && action != QUIT ? demo_next(demo, village) : action;
+        frame.event = act(village, action);
+        village_update(village, BUDGET_US);
+        frame.inlay_ms = now_ms() - start;
+
+        view_draw(renderer, village, &graph);
+        if (demo != NULL && action == QUIT && !view_save_bitmap(renderer, "game.bmp")) {
+            return false;
+        }
+        SDL_RenderPresent(renderer);
+        frame.drawing_ms = now_ms() - start - frame.inlay_ms;
+        graph.frames[graph.count++ % GRAPH_FRAMES] = frame;
+        late_frames += action != QUIT && frame.inlay_ms + frame.drawing_ms > FRAME_MS;
+
+        next_frame = SDL_max(next_frame + FRAME_MS, now_ms());
+        SDL_Delay((Uint32)SDL_max(next_frame - now_ms(), 0));
+    }
+    printf("%ld of %ld frames were late.\n", late_frames, graph.count);
+    return true;
+}
+
+int main(int argc, char **argv) {
+    static Village village;
+    static Demo demo;
+    bool is_demo = argc == 3 && SDL_strcmp(argv[2], "--demo") == 0, has_played;
+    SDL_Window *window;
+    SDL_Renderer *renderer;
+
+    if (argc != 2 && !is_demo) {
+        fprintf(stderr, "usage: %s CHAT_MODEL [--demo]\n", argv[0]);
+        return EXIT_FAILURE;
+    }
+    village_open(&village, argv[1], ".", BUDGET_US);
+    has_played = SDL_Init(SDL_INIT_VIDEO) == 0 &&
+                 SDL_CreateWindowAndRenderer(VIEW_WIDTH, VIEW_HEIGHT, 0, &window, &renderer) == 0 &&
+                 play(renderer, &village, is_demo ? &demo : NULL);
+    if (!has_played) {
+        fprintf(stderr, "SDL: %s\n", SDL_GetError());
+    }
+    village_close(&village);
+    SDL_Quit();
+    return has_played ? EXIT_SUCCESS : EXIT_FAILURE;
+}

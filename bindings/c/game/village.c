@@ -1,0 +1,238 @@
+#include "village.h"
+
+#include <string.h>
+
+#include "../check.h"
+
+enum { TOPICS = 2, PATH_BYTES = 4096 };
+
+const char *const VILLAGER_NAMES[VILLAGERS] = {"Smith", "Baker", "Shepherd"};
+
+static const char *const PROMPT = "You live in a small village. Answer the traveller in two short sentences.";
+static const char *const QUESTIONS[TOPICS][VILLAGERS] = {
+    {"What is a sword made of?", "What is bread made of?", "What do sheep eat?"},
+    {"How do you sharpen it?", "How long does it bake?", "Where do they sleep?"},
+};
+
+static il_options with_int(const char *key, int64_t value) {
+    il_options options;
+    check(il_options_create(&options, &error));
+    check(il_options_set_int(options, key, value, &error));
+    return options;
+}
+
+static bool has_ended(il_job job) {
+    int32_t done;
+    check(il_job_wait(job, 0, &done, &error));
+    return done;
+}
+
+/* Releasing a job cancels it. */
+static void drop(il_job *job) {
+    check(il_job_release(*job, &error));
+    job->id = 0;
+}
+
+static void notify(Village *village, const char *notice) {
+    snprintf(village->notice, sizeof village->notice, "%.*s", NOTICE_BYTES - 1, notice);
+}
+
+static const char *save_path(const Village *village, const char *name) {
+    static char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/%s.sav", village->save_folder, name);
+    return path;
+}
+
+void village_open(Village *village, const char *model_path, const char *save_folder, uint32_t budget_us) {
+    il_options options = with_int("gpu_slice_us", budget_us);
+    *village = (Village){.save_folder = save_folder, .scene.topic = -1};
+    /* Jobs now advance only inside il_runtime_step, so the game decides when the machine is busy. */
+    check(il_options_set_text(options, "drive", "manual", IL_NUL_TERMINATED, &error));
+    check(il_runtime_create(options, &village->runtime, &error));
+    check(il_options_release(options, &error));
+
+    check(il_options_create(&options, &error));
+    check(il_options_set_text(options, "weights", "q8_0", IL_NUL_TERMINATED, &error));
+    check(il_model_load_async(village->runtime, model_path, options, &village->preparing, &error));
+    check(il_options_release(options, &error));
+    notify(village, "Loading the model");
+}
+
+void village_close(Village *village) {
+    /* It takes its model, sessions and jobs with it. */
+    check(il_runtime_release(village->runtime, &error));
+}
+
+/* Starts the next phase, once the job of this one has ended. */
+static void prepare(Village *village) {
+    il_job ended = village->preparing;
+    if (village->phase == LOADING) {
+        check(il_job_take_model(ended, &village->model, &error));
+        check(il_model_warm_up_async(village->model, IL_DEFAULTS, &village->preparing, &error));
+        village->phase = WARMING_UP;
+    } else if (village->phase == WARMING_UP) {
+        il_options no_reply = with_int("reply", 0);
+        check(il_session_create(village->model, IL_DEFAULTS, &village->prompt, &error));
+        check(il_say(village->prompt, "system", PROMPT, IL_NUL_TERMINATED, no_reply, &village->preparing, &error));
+        check(il_options_release(no_reply, &error));
+        village->phase = READING_PROMPT;
+    } else {
+        /* A fork shares the prompt's memory, and doesn't run it again. */
+        for (int i = 0; i < VILLAGERS; i++) {
+            check(il_session_fork(village->prompt, IL_DEFAULTS, &village->villagers[i].session, &error));
+        }
+        notify(village, "The villagers are ready");
+        village->phase = PLAYING;
+    }
+    drop(&ended);
+}
+
+static void listen(Villager *villager, char *speech) {
+    /* Asked before reading, so that no text can arrive between the last read and the end. */
+    bool is_done = has_ended(villager->job);
+    size_t held = strlen(speech), added;
+    check(il_job_read_text(villager->job, speech + held, SPEECH_BYTES - 1 - held, &added, &error));
+    speech[held + added] = '\0';
+    if (is_done) {
+        drop(&villager->job);
+        villager->activity = SILENT;
+    }
+}
+
+/* A save is read, then restored, and then the villager goes on from the very word. */
+static void continue_loading(Villager *villager) {
+    il_job ended = villager->job;
+    if (villager->activity == READING_SAVE) {
+        il_snapshot snapshot;
+        check(il_job_take_snapshot(ended, &snapshot, &error));
+        check(il_kv_restore_async(villager->session, snapshot, IL_DEFAULTS, &villager->job, &error));
+        check(il_snapshot_release(snapshot, &error));
+        villager->activity = RESTORING;
+    } else {
+        il_options resume = with_int("resume", 1);
+        check(il_generate(villager->session, resume, &villager->job, &error));
+        check(il_options_release(resume, &error));
+        villager->activity = SPEAKING;
+    }
+    drop(&ended);
+}
+
+void village_update(Village *village, uint32_t budget_us) {
+    /* All who speak advance together, as one batch. */
+    check(il_runtime_step(village->runtime, budget_us, NULL, &error));
+    if (village->phase != PLAYING && has_ended(village->preparing)) {
+        prepare(village);
+    }
+    for (int i = 0; i < VILLAGERS; i++) {
+        Villager *villager = &village->villagers[i];
+        if (villager->saving.id != 0 && has_ended(villager->saving)) {
+            drop(&villager->saving);
+        }
+        if (villager->activity == SPEAKING) {
+            listen(villager, village->scene.speech[i]);
+        } else if (villager->activity != SILENT && has_ended(villager->job)) {
+            continue_loading(villager);
+        }
+    }
+}
+
+const char *village_question(const Village *village, int villager) {
+    return village->scene.topic < 0 ? NULL : QUESTIONS[village->scene.topic][villager];
+}
+
+static bool is_at_most(const Village *village, Activity busiest) {
+    for (int i = 0; i < VILLAGERS; i++) {
+        if (village->villagers[i].activity > busiest || village->villagers[i].saving.id != 0) {
+            return false;
+        }
+    }
+    return village->phase == PLAYING;
+}
+
+bool village_is_quiet(const Village *village) {
+    return is_at_most(village, SILENT);
+}
+
+void village_ask(Village *village) {
+    il_options options;
+    if (!is_at_most(village, SPEAKING)) {
+        return;
+    }
+    options = with_int("max_tokens", 48);
+    check(il_options_set_float(options, "temperature", 0, &error));
+    check(il_options_set_text(options, "overflow", "drop_turns", IL_NUL_TERMINATED, &error));
+    village->scene = (Scene){.topic = (village->scene.topic + 1) % TOPICS};
+    for (int i = 0; i < VILLAGERS; i++) {
+        Villager *villager = &village->villagers[i];
+        const char *question = village_question(village, i);
+        drop(&villager->job);
+        check(il_say(villager->session, "user", question, IL_NUL_TERMINATED, options, &villager->job, &error));
+        villager->activity = SPEAKING;
+    }
+    check(il_options_release(options, &error));
+    notify(village, "");
+}
+
+static bool has_everyone_begun(const Village *village) {
+    for (int i = 0; i < VILLAGERS; i++) {
+        if (village->scene.speech[i][0] == '\0') {
+            return false;
+        }
+    }
+    return true;
+}
+
+void village_save(Village *village) {
+    FILE *file;
+    /* Until a question has been run, a snapshot has the session as it was before it. */
+    if (!is_at_most(village, SPEAKING) || !has_everyone_begun(village)) {
+        return;
+    }
+    file = fopen(save_path(village, "scene"), "wb");
+    if (file == NULL || (fwrite(&village->scene, sizeof village->scene, 1, file) != 1) | (fclose(file) != 0)) {
+        notify(village, "The save's folder can't be written");
+        return;
+    }
+    for (int i = 0; i < VILLAGERS; i++) {
+        Villager *villager = &village->villagers[i];
+        const char *path = save_path(village, VILLAGER_NAMES[i]);
+        il_snapshot snapshot;
+        /* It copies nothing, and the villager talks on while another thread writes the file. */
+        check(il_kv_snapshot(villager->session, IL_DEFAULTS, &snapshot, &error));
+        check(il_snapshot_save_async(snapshot, path, IL_DEFAULTS, &villager->saving, &error));
+        check(il_snapshot_release(snapshot, &error));
+    }
+    notify(village, "Saved");
+}
+
+static bool read_scene(const char *path, Scene *scene) {
+    FILE *file = fopen(path, "rb");
+    bool is_whole = file != NULL && fread(scene, sizeof *scene, 1, file) == 1;
+    if (file != NULL) {
+        fclose(file);
+    }
+    for (int i = 0; i < VILLAGERS; i++) {
+        scene->speech[i][SPEECH_BYTES - 1] = '\0';
+    }
+    return is_whole && 0 <= scene->topic && scene->topic < TOPICS;
+}
+
+void village_load(Village *village) {
+    Scene scene;
+    if (!is_at_most(village, SPEAKING)) {
+        return;
+    }
+    if (!read_scene(save_path(village, "scene"), &scene)) {
+        notify(village, "There is no save yet");
+        return;
+    }
+    village->scene = scene;
+    for (int i = 0; i < VILLAGERS; i++) {
+        Villager *villager = &village->villagers[i];
+        const char *path = save_path(village, VILLAGER_NAMES[i]);
+        drop(&villager->job);
+        check(il_snapshot_load_async(village->runtime, path, IL_DEFAULTS, &villager->job, &error));
+        villager->activity = READING_SAVE;
+    }
+    notify(village, "Loaded: they go on from where they were");
+}

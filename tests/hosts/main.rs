@@ -1,0 +1,10 @@
+//! Programs in other languages build against the SDK's archive, and work.
+#![cfg(target_os = "linux")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bindings;
+mod c;
+mod programs;
+mod sdk;
