@@ -1,0 +1,579 @@
+// Typed options. Generated from src/options by bindings/templates/options.hpp.jinja. Do not edit.
+
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "lora.hpp"
+#include "option_set.hpp"
+#include "source.hpp"
+
+namespace inlay {
+
+/// The values of an option. docs/api.md explains each.
+enum class Backend : std::int32_t {
+    auto_,
+    cpu,
+    gpu,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Backend value) noexcept {
+    switch (value) {
+        case Backend::auto_: return "auto";
+        case Backend::cpu: return "cpu";
+        case Backend::gpu: return "gpu";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class CpuKernels : std::int32_t {
+    auto_,
+    reference,
+    portable,
+    avx2,
+    avx512,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(CpuKernels value) noexcept {
+    switch (value) {
+        case CpuKernels::auto_: return "auto";
+        case CpuKernels::reference: return "reference";
+        case CpuKernels::portable: return "portable";
+        case CpuKernels::avx2: return "avx2";
+        case CpuKernels::avx512: return "avx512";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Drive : std::int32_t {
+    background,
+    manual,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Drive value) noexcept {
+    switch (value) {
+        case Drive::background: return "background";
+        case Drive::manual: return "manual";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Kv : std::int32_t {
+    f16,
+    f32,
+    q8,
+    q4,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Kv value) noexcept {
+    switch (value) {
+        case Kv::f16: return "f16";
+        case Kv::f32: return "f32";
+        case Kv::q8: return "q8";
+        case Kv::q4: return "q4";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Outputs : std::int32_t {
+    last,
+    all,
+    none,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Outputs value) noexcept {
+    switch (value) {
+        case Outputs::last: return "last";
+        case Outputs::all: return "all";
+        case Outputs::none: return "none";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Overflow : std::int32_t {
+    error,
+    drop_turns,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Overflow value) noexcept {
+    switch (value) {
+        case Overflow::error: return "error";
+        case Overflow::drop_turns: return "drop_turns";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Pooling : std::int32_t {
+    mean,
+    cls,
+    last,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Pooling value) noexcept {
+    switch (value) {
+        case Pooling::mean: return "mean";
+        case Pooling::cls: return "cls";
+        case Pooling::last: return "last";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Precision : std::int32_t {
+    fast,
+    exact,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Precision value) noexcept {
+    switch (value) {
+        case Precision::fast: return "fast";
+        case Precision::exact: return "exact";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class SnapshotKind : std::int32_t {
+    full,
+    compact,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(SnapshotKind value) noexcept {
+    switch (value) {
+        case SnapshotKind::full: return "full";
+        case SnapshotKind::compact: return "compact";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
+enum class Weights : std::int32_t {
+    stored,
+    f32,
+    f16,
+    bf16,
+    q8_0,
+    q6_k,
+    q5_k_m,
+    q4_k_m,
+    q4_0,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Weights value) noexcept {
+    switch (value) {
+        case Weights::stored: return "stored";
+        case Weights::f32: return "f32";
+        case Weights::f16: return "f16";
+        case Weights::bf16: return "bf16";
+        case Weights::q8_0: return "q8_0";
+        case Weights::q6_k: return "q6_k";
+        case Weights::q5_k_m: return "q5_k_m";
+        case Weights::q4_k_m: return "q4_k_m";
+        case Weights::q4_0: return "q4_0";
+    }
+    return "unknown";
+}
+
+/// Options of creating a runtime.
+class RuntimeOptions : public OptionSet<RuntimeOptions> {
+public:
+    /// Where models run. Default: auto, which is a hardware GPU if the model fits there, else the CPU.
+    RuntimeOptions &backend(Backend value) & { return set("backend", to_string(value)); }
+    RuntimeOptions backend(Backend value) && { return std::move(backend(value)); }
+
+    /// The GPU, by its index in the list of adapters or by a part of its name. Default: the first in the list.
+    RuntimeOptions &adapter(std::string_view value) & { return set("adapter", value); }
+    RuntimeOptions adapter(std::string_view value) && { return std::move(adapter(value)); }
+
+    /// CPU threads, counting a caller that helps. Default: the physical cores that the process may use.
+    RuntimeOptions &threads(std::int64_t value) & { return set("threads", value); }
+    RuntimeOptions threads(std::int64_t value) && { return std::move(threads(value)); }
+
+    /// What makes jobs advance. Default: background.
+    RuntimeOptions &drive(Drive value) & { return set("drive", to_string(value)); }
+    RuntimeOptions drive(Drive value) && { return std::move(drive(value)); }
+
+    /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
+    RuntimeOptions &cpu_kernels(CpuKernels value) & { return set("cpu_kernels", to_string(value)); }
+    RuntimeOptions cpu_kernels(CpuKernels value) && { return std::move(cpu_kernels(value)); }
+
+    /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
+    RuntimeOptions &gpu_slice_us(std::int64_t value) & { return set("gpu_slice_us", value); }
+    RuntimeOptions gpu_slice_us(std::int64_t value) && { return std::move(gpu_slice_us(value)); }
+
+    /// The most bytes for weights, activations and caches. Idle sessions make way within it. Default: no limit.
+    RuntimeOptions &memory_limit(std::int64_t value) & { return set("memory_limit", value); }
+    RuntimeOptions memory_limit(std::int64_t value) && { return std::move(memory_limit(value)); }
+};
+
+/// Options of loading a model.
+class ModelOptions : public OptionSet<ModelOptions> {
+public:
+    /// How weights are held in memory, converted while loading. Default: stored.
+    ModelOptions &weights(Weights value) & { return set("weights", to_string(value)); }
+    ModelOptions weights(Weights value) && { return std::move(weights(value)); }
+
+    /// Whether activations may be rounded for speed. Default: fast.
+    ModelOptions &precision(Precision value) & { return set("precision", to_string(value)); }
+    ModelOptions precision(Precision value) && { return std::move(precision(value)); }
+
+    /// How the KV cache is held. Default: f16, or f32 when precision is exact.
+    ModelOptions &kv(Kv value) & { return set("kv", to_string(value)); }
+    ModelOptions kv(Kv value) && { return std::move(kv(value)); }
+
+    /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
+    ModelOptions &guards(bool value) & { return set("guards", value); }
+    ModelOptions guards(bool value) && { return std::move(guards(value)); }
+
+    /// The Source whose files the path names. Default: the file system.
+    ModelOptions &source(const Source &value) & { return set("source", value); }
+    ModelOptions source(const Source &value) && { return std::move(source(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    ModelOptions &priority(std::int64_t value) & { return set("priority", value); }
+    ModelOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of planning a model's memory.
+class PlanOptions : public OptionSet<PlanOptions> {
+public:
+    /// The tokens of the session to plan for. Default: the model's own limit.
+    PlanOptions &context(std::int64_t value) & { return set("context", value); }
+    PlanOptions context(std::int64_t value) && { return std::move(context(value)); }
+
+    /// The CPU threads to plan for. Default: the physical cores that the process may use.
+    PlanOptions &threads(std::int64_t value) & { return set("threads", value); }
+    PlanOptions threads(std::int64_t value) && { return std::move(threads(value)); }
+
+    /// How weights are held in memory, converted while loading. Default: stored.
+    PlanOptions &weights(Weights value) & { return set("weights", to_string(value)); }
+    PlanOptions weights(Weights value) && { return std::move(weights(value)); }
+
+    /// Whether activations may be rounded for speed. Default: fast.
+    PlanOptions &precision(Precision value) & { return set("precision", to_string(value)); }
+    PlanOptions precision(Precision value) && { return std::move(precision(value)); }
+
+    /// How the KV cache is held. Default: f16, or f32 when precision is exact.
+    PlanOptions &kv(Kv value) & { return set("kv", to_string(value)); }
+    PlanOptions kv(Kv value) && { return std::move(kv(value)); }
+
+    /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
+    PlanOptions &guards(bool value) & { return set("guards", value); }
+    PlanOptions guards(bool value) && { return std::move(guards(value)); }
+
+    /// The Source whose files the path names. Default: the file system.
+    PlanOptions &source(const Source &value) & { return set("source", value); }
+    PlanOptions source(const Source &value) && { return std::move(source(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    PlanOptions &priority(std::int64_t value) & { return set("priority", value); }
+    PlanOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of a job that has no others.
+class JobOptions : public OptionSet<JobOptions> {
+public:
+    /// Jobs with a higher one go first. Default: 0.
+    JobOptions &priority(std::int64_t value) & { return set("priority", value); }
+    JobOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of creating or forking a session.
+class SessionOptions : public OptionSet<SessionOptions> {
+public:
+    /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
+    SessionOptions &context(std::int64_t value) & { return set("context", value); }
+    SessionOptions context(std::int64_t value) && { return std::move(context(value)); }
+
+    /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
+    SessionOptions &prefix_cache(bool value) & { return set("prefix_cache", value); }
+    SessionOptions prefix_cache(bool value) && { return std::move(prefix_cache(value)); }
+
+    /// The Lora that adapts the model for this session. Default: none.
+    SessionOptions &lora(const Lora &value) & { return set("lora", value); }
+    SessionOptions lora(const Lora &value) && { return std::move(lora(value)); }
+};
+
+/// Options of loading a LoRA adapter.
+class LoraOptions : public OptionSet<LoraOptions> {
+public:
+    /// Multiplies the adapter's effect. Default: 1.
+    LoraOptions &scale(double value) & { return set("scale", value); }
+    LoraOptions scale(double value) && { return std::move(scale(value)); }
+
+    /// The Source whose files the path names. Default: the file system.
+    LoraOptions &source(const Source &value) & { return set("source", value); }
+    LoraOptions source(const Source &value) && { return std::move(source(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    LoraOptions &priority(std::int64_t value) & { return set("priority", value); }
+    LoraOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of decoding.
+class DecodeOptions : public OptionSet<DecodeOptions> {
+public:
+    /// The rows whose logits and hidden state are kept. Default: last.
+    DecodeOptions &outputs(Outputs value) & { return set("outputs", to_string(value)); }
+    DecodeOptions outputs(Outputs value) && { return std::move(outputs(value)); }
+
+    /// Also keeps each layer's output at the last position. Default: 0.
+    DecodeOptions &trace(bool value) & { return set("trace", value); }
+    DecodeOptions trace(bool value) && { return std::move(trace(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    DecodeOptions &priority(std::int64_t value) & { return set("priority", value); }
+    DecodeOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of taking a snapshot.
+class SnapshotOptions : public OptionSet<SnapshotOptions> {
+public:
+    /// What it holds. Default: full.
+    SnapshotOptions &kind(SnapshotKind value) & { return set("kind", to_string(value)); }
+    SnapshotOptions kind(SnapshotKind value) && { return std::move(kind(value)); }
+};
+
+/// Options of restoring a snapshot.
+class RestoreOptions : public OptionSet<RestoreOptions> {
+public:
+    /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+    RestoreOptions &replay(bool value) & { return set("replay", value); }
+    RestoreOptions replay(bool value) && { return std::move(replay(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    RestoreOptions &priority(std::int64_t value) & { return set("priority", value); }
+    RestoreOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of tokenising.
+class TokenizeOptions : public OptionSet<TokenizeOptions> {
+public:
+    /// Adds the tokens that the tokenizer puts around a text, such as BOS. Default: 1.
+    TokenizeOptions &add_special(bool value) & { return set("add_special", value); }
+    TokenizeOptions add_special(bool value) && { return std::move(add_special(value)); }
+
+    /// Turns the spelling of a control token into that token. Default: 0, so that it stays text.
+    TokenizeOptions &parse_special(bool value) & { return set("parse_special", value); }
+    TokenizeOptions parse_special(bool value) && { return std::move(parse_special(value)); }
+};
+
+/// Options of sampling a token.
+class SampleOptions : public OptionSet<SampleOptions> {
+public:
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    SampleOptions &temperature(double value) & { return set("temperature", value); }
+    SampleOptions temperature(double value) && { return std::move(temperature(value)); }
+
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    SampleOptions &top_k(std::int64_t value) & { return set("top_k", value); }
+    SampleOptions top_k(std::int64_t value) && { return std::move(top_k(value)); }
+
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    SampleOptions &top_p(double value) & { return set("top_p", value); }
+    SampleOptions top_p(double value) && { return std::move(top_p(value)); }
+
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    SampleOptions &min_p(double value) & { return set("min_p", value); }
+    SampleOptions min_p(double value) && { return std::move(min_p(value)); }
+
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    SampleOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
+    SampleOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
+
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    SampleOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
+    SampleOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
+
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    SampleOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
+    SampleOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    SampleOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
+    SampleOptions logit_bias(std::string_view value) && { return std::move(logit_bias(value)); }
+
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    SampleOptions &seed(std::int64_t value) & { return set("seed", value); }
+    SampleOptions seed(std::int64_t value) && { return std::move(seed(value)); }
+};
+
+/// Options of generating and chatting.
+class GenerateOptions : public OptionSet<GenerateOptions> {
+public:
+    /// The most tokens to generate. Default: no limit but the context.
+    GenerateOptions &max_tokens(std::int64_t value) & { return set("max_tokens", value); }
+    GenerateOptions max_tokens(std::int64_t value) && { return std::move(max_tokens(value)); }
+
+    /// Texts that end the generation and are left out of it.
+    GenerateOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
+    GenerateOptions stop(const Texts &value) && { return std::move(stop(value)); }
+
+    /// Goes on past the model's end-of-sequence tokens. Default: 0.
+    GenerateOptions &ignore_eos(bool value) & { return set("ignore_eos", value); }
+    GenerateOptions ignore_eos(bool value) && { return std::move(ignore_eos(value)); }
+
+    /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
+    GenerateOptions &logprobs(std::int64_t value) & { return set("logprobs", value); }
+    GenerateOptions logprobs(std::int64_t value) && { return std::move(logprobs(value)); }
+
+    /// A JSON Schema that the answer must satisfy.
+    GenerateOptions &json_schema(std::string_view value) & { return set("json_schema", OptionValue::json(value)); }
+    GenerateOptions json_schema(std::string_view value) && { return std::move(json_schema(value)); }
+
+    /// A regular expression that the whole answer must match.
+    GenerateOptions &regex(std::string_view value) & { return set("regex", value); }
+    GenerateOptions regex(std::string_view value) && { return std::move(regex(value)); }
+
+    /// A grammar, in Lark's syntax, that the answer must follow.
+    GenerateOptions &grammar(std::string_view value) & { return set("grammar", value); }
+    GenerateOptions grammar(std::string_view value) && { return std::move(grammar(value)); }
+
+    /// Texts to score as the answer, in place of generating one.
+    GenerateOptions &choices(const Texts &value) & { return set("choices", OptionValue::list(value)); }
+    GenerateOptions choices(const Texts &value) && { return std::move(choices(value)); }
+
+    /// In a chat, a JSON list of the functions that the model may call.
+    GenerateOptions &tools(std::string_view value) & { return set("tools", OptionValue::json(value)); }
+    GenerateOptions tools(std::string_view value) && { return std::move(tools(value)); }
+
+    /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
+    GenerateOptions &tool_choice(std::string_view value) & { return set("tool_choice", value); }
+    GenerateOptions tool_choice(std::string_view value) && { return std::move(tool_choice(value)); }
+
+    /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
+    GenerateOptions &template_args(std::string_view value) & { return set("template_args", OptionValue::json(value)); }
+    GenerateOptions template_args(std::string_view value) && { return std::move(template_args(value)); }
+
+    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+    GenerateOptions &date(std::string_view value) & { return set("date", value); }
+    GenerateOptions date(std::string_view value) && { return std::move(date(value)); }
+
+    /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
+    GenerateOptions &reply(bool value) & { return set("reply", value); }
+    GenerateOptions reply(bool value) && { return std::move(reply(value)); }
+
+    /// In a chat, what to do with messages that outgrow the context. Default: error.
+    GenerateOptions &overflow(Overflow value) & { return set("overflow", to_string(value)); }
+    GenerateOptions overflow(Overflow value) && { return std::move(overflow(value)); }
+
+    /// Goes on with the session's last generation, under the options that it had. Default: 0.
+    GenerateOptions &resume(bool value) & { return set("resume", value); }
+    GenerateOptions resume(bool value) && { return std::move(resume(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    GenerateOptions &priority(std::int64_t value) & { return set("priority", value); }
+    GenerateOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    GenerateOptions &temperature(double value) & { return set("temperature", value); }
+    GenerateOptions temperature(double value) && { return std::move(temperature(value)); }
+
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    GenerateOptions &top_k(std::int64_t value) & { return set("top_k", value); }
+    GenerateOptions top_k(std::int64_t value) && { return std::move(top_k(value)); }
+
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    GenerateOptions &top_p(double value) & { return set("top_p", value); }
+    GenerateOptions top_p(double value) && { return std::move(top_p(value)); }
+
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    GenerateOptions &min_p(double value) & { return set("min_p", value); }
+    GenerateOptions min_p(double value) && { return std::move(min_p(value)); }
+
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    GenerateOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
+    GenerateOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
+
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    GenerateOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
+    GenerateOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
+
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    GenerateOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
+    GenerateOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    GenerateOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
+    GenerateOptions logit_bias(std::string_view value) && { return std::move(logit_bias(value)); }
+
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    GenerateOptions &seed(std::int64_t value) & { return set("seed", value); }
+    GenerateOptions seed(std::int64_t value) && { return std::move(seed(value)); }
+};
+
+/// Options of embedding.
+class EmbedOptions : public OptionSet<EmbedOptions> {
+public:
+    /// The name of one of the model's prompts, to put before each text; empty for none. Default: the model's.
+    EmbedOptions &prompt_name(std::string_view value) & { return set("prompt_name", value); }
+    EmbedOptions prompt_name(std::string_view value) && { return std::move(prompt_name(value)); }
+
+    /// Turns the spelling of a control token in a text into that token. Default: 0, so that it stays text.
+    EmbedOptions &parse_special(bool value) & { return set("parse_special", value); }
+    EmbedOptions parse_special(bool value) && { return std::move(parse_special(value)); }
+
+    /// Scales each vector to length 1. Default: the model's, or 0.
+    EmbedOptions &normalize(bool value) & { return set("normalize", value); }
+    EmbedOptions normalize(bool value) && { return std::move(normalize(value)); }
+
+    /// How token vectors become one vector. Default: the model's; else mean, or last for a decoder.
+    EmbedOptions &pooling(Pooling value) & { return set("pooling", to_string(value)); }
+    EmbedOptions pooling(Pooling value) && { return std::move(pooling(value)); }
+
+    /// Keeps only this many leading dimensions, before normalising. Default: all.
+    EmbedOptions &dimensions(std::int64_t value) & { return set("dimensions", value); }
+    EmbedOptions dimensions(std::int64_t value) && { return std::move(dimensions(value)); }
+
+    /// Cuts a text that is longer than the model's limit; 0 refuses it. Default: 1.
+    EmbedOptions &truncate(bool value) & { return set("truncate", value); }
+    EmbedOptions truncate(bool value) && { return std::move(truncate(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    EmbedOptions &priority(std::int64_t value) & { return set("priority", value); }
+    EmbedOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+/// Options of reranking.
+class RerankOptions : public OptionSet<RerankOptions> {
+public:
+    /// The name of one of the model's prompts, to put before the query; empty for none. Default: the model's.
+    RerankOptions &prompt_name(std::string_view value) & { return set("prompt_name", value); }
+    RerankOptions prompt_name(std::string_view value) && { return std::move(prompt_name(value)); }
+
+    /// Turns the spelling of a control token in a text into that token. Default: 0, so that it stays text.
+    RerankOptions &parse_special(bool value) & { return set("parse_special", value); }
+    RerankOptions parse_special(bool value) && { return std::move(parse_special(value)); }
+
+    /// Cuts a pair that is longer than the model's limit, its longer text first; 0 refuses it. Default: 1.
+    RerankOptions &truncate(bool value) & { return set("truncate", value); }
+    RerankOptions truncate(bool value) && { return std::move(truncate(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    RerankOptions &priority(std::int64_t value) & { return set("priority", value); }
+    RerankOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
+}  // namespace inlay

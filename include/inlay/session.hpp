@@ -1,0 +1,151 @@
+// A sequence of tokens, with its cache and its chat.
+
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "generation.hpp"
+#include "options.hpp"
+#include "snapshot.hpp"
+
+namespace inlay {
+
+/// A sequence of tokens, with its KV cache and chat transcript. It runs one job at a time, and a second fails with
+/// ErrorCode::busy. The const functions work during a job too, and see its last committed token.
+class Session : public Handle<il_session> {
+public:
+    Session() = default;
+    /// Takes over a handle that a C function gave you. Only decode_embeds() needs the model's `hidden_size`.
+    explicit Session(il_session raw, std::size_t hidden_size = 0) noexcept : Handle(raw), hidden_size_(hidden_size) {}
+
+    /// Adds a message to the transcript, and starts the answer. `role` is usually "user". For a "system" message, set
+    /// the option `reply` to false.
+    Result<Generation> say(std::string_view role, std::string_view text, const GenerateOptions &options = {}) {
+        detail::Call call;
+        return call.make<Generation>(il_say, raw(), call.c_text(role, "role"), text.data(), text.size(),
+                                     call.options(options));
+    }
+
+    /// Replaces the transcript with `[{"role": "user", "content": "Hello"}, ...]`, and starts the answer.
+    Result<Generation> chat(std::string_view messages_json, const GenerateOptions &options = {}) {
+        detail::Call call;
+        return call.make<Generation>(il_chat, raw(), messages_json.data(), messages_json.size(), call.options(options));
+    }
+
+    /// Starts to continue the session's tokens, without a template.
+    Result<Generation> generate(const GenerateOptions &options = {}) {
+        detail::Call call;
+        return call.make<Generation>(il_generate, raw(), call.options(options));
+    }
+
+    /// Appends tokens and runs them.
+    Result<void> decode(Span<const Token> tokens, const DecodeOptions &options = {}) {
+        detail::Call call;
+        return call.run(il_decode, raw(), tokens.data(), tokens.size(), call.options(options));
+    }
+    Result<Job> decode_async(Span<const Token> tokens, const DecodeOptions &options = {}) {
+        detail::Call call;
+        return call.make<Job>(il_decode_async, raw(), tokens.data(), tokens.size(), call.options(options));
+    }
+
+    /// Appends rows of `hidden_size` floats in place of tokens' embeddings, and runs them.
+    Result<void> decode_embeds(Span<const float> rows, const DecodeOptions &options = {}) {
+        detail::Call call;
+        auto count = count_rows(rows);
+        if (!count) return count.error();
+        return call.run(il_decode_embeds, raw(), rows.data(), *count, call.options(options));
+    }
+    Result<Job> decode_embeds_async(Span<const float> rows, const DecodeOptions &options = {}) {
+        detail::Call call;
+        auto count = count_rows(rows);
+        if (!count) return count.error();
+        return call.make<Job>(il_decode_embeds_async, raw(), rows.data(), *count, call.options(options));
+    }
+
+    /// Picks a token from the last logits, and doesn't append it.
+    Result<Token> sample(const SampleOptions &options = {}) const {
+        detail::Call call;
+        return call.get<Token>(il_sample, raw(), call.options(options));
+    }
+
+    /// The logits of the last position, or of each row of a decode with Outputs::all.
+    Result<std::vector<float>> logits() const { return floats(il_logits); }
+    Result<Span<float>> logits_into(Span<float> buffer) const {
+        return detail::Call().fill<Span<float>>(buffer, il_logits, raw());
+    }
+
+    /// The hidden state after the final norm, for the same rows.
+    Result<std::vector<float>> hidden() const { return floats(il_hidden); }
+    Result<Span<float>> hidden_into(Span<float> buffer) const {
+        return detail::Call().fill<Span<float>>(buffer, il_hidden, raw());
+    }
+
+    /// Each layer's output at the last position, after a decode with the option `trace`.
+    Result<std::vector<float>> trace() const { return floats(il_trace); }
+
+    /// Every token that it holds, with -1 for a row that was given as an embedding.
+    Result<std::vector<Token>> tokens() const {
+        return detail::Call().whole<std::vector<Token>>(0, il_session_tokens, raw());
+    }
+    Result<Span<Token>> tokens_into(Span<Token> buffer) const {
+        return detail::Call().fill<Span<Token>>(buffer, il_session_tokens, raw());
+    }
+
+    /// The transcript, as chat() takes it.
+    Result<std::string> messages_json() const {
+        return detail::Call().whole<std::string>(0, il_session_messages, raw());
+    }
+
+    /// Keeps the first `length` tokens, and the messages that were complete by then.
+    Result<void> rewind(std::size_t length) { return detail::Call().run(il_session_rewind, raw(), length); }
+    Result<Job> rewind_async(std::size_t length) {
+        return detail::Call().make<Job>(il_session_rewind_async, raw(), length);
+    }
+
+    /// Makes a session with the same state, which shares this one's pages. The options default to this one's.
+    Result<Session> fork(const SessionOptions &options = {}) const {
+        detail::Call call;
+        auto forked = call.make<Session>(il_session_fork, raw(), call.options(options));
+        if (forked) forked->hidden_size_ = hidden_size_;
+        return forked;
+    }
+
+    /// Captures its state at once.
+    Result<Snapshot> snapshot(const SnapshotOptions &options = {}) const {
+        detail::Call call;
+        return call.make<Snapshot>(il_kv_snapshot, raw(), call.options(options));
+    }
+
+    /// Takes on the state of a snapshot of the same weights.
+    Result<void> restore(const Snapshot &from, const RestoreOptions &options = {}) {
+        detail::Call call;
+        return call.run(il_kv_restore, raw(), from.raw(), call.options(options));
+    }
+    Result<Job> restore_async(const Snapshot &from, const RestoreOptions &options = {}) {
+        detail::Call call;
+        return call.make<Job>(il_kv_restore_async, raw(), from.raw(), call.options(options));
+    }
+
+private:
+    Result<std::vector<float>> floats(decltype(&il_logits) function) const {
+        return detail::Call().whole<std::vector<float>>(0, function, raw());
+    }
+
+    Result<std::size_t> count_rows(Span<const float> rows) const {
+        // The library reports a missing handle, and reads nothing.
+        if (!*this) return std::size_t{0};
+        if (hidden_size_ == 0) {
+            return Error(ErrorCode::invalid_argument, "the rows' length is unknown: give `hidden_size` to Session()");
+        }
+        if (rows.size() % hidden_size_ == 0) return rows.size() / hidden_size_;
+        return Error(ErrorCode::invalid_argument,
+                     std::to_string(rows.size()) + " floats are not whole rows of " + std::to_string(hidden_size_));
+    }
+
+    std::size_t hidden_size_ = 0;
+};
+
+}  // namespace inlay
