@@ -1,0 +1,151 @@
+// The logic of the Unreal plugin, against the real library.
+
+#pragma once
+
+#include "../harness.hpp"
+#include "InlayDriver.cpp"
+
+// Records what a request's listener hears.
+struct Heard {
+    FInlayDriver::FListener listener() {
+        return {[this](std::string_view piece) {
+                    CHECK(ends == 0 && !piece.empty());
+                    streamed += piece;
+                    pieces++;
+                    if (on_text) on_text();
+                },
+                [this](const Result<void> &result, std::string_view text) {
+                    CHECK(ends++ == 0 && text == streamed);
+                    outcome = result;
+                    if (on_end) on_end();
+                }};
+    }
+
+    std::string streamed;
+    int pieces = 0, ends = 0;
+    Result<void> outcome;
+    std::function<void()> on_text, on_end;
+};
+
+struct Game {
+    Game() {
+        OK(driver.Start(on_cpu(Drive::background).threads(2)));
+        Heard loaded;
+        driver.LoadModel(data("tiny-llama"), exact(), loaded.listener());
+        FAILS(driver.NewSession(), invalid_handle, "no model");
+        OK(run(loaded));
+        session = driver.NewSession().value();
+    }
+
+    Result<void> run(const Heard &heard) {
+        while (heard.ends == 0) driver.Tick(200us);
+        return heard.outcome;
+    }
+
+    // Its reply is letters, so that every token is a piece of text.
+    FInlayDriver::FRequestId say(Session &to, Heard &heard, int tokens = 4) {
+        return driver.Say(to, "user", "Hello", letters(tokens), heard.listener());
+    }
+
+    static GenerateOptions letters(int tokens) {
+        return GenerateOptions().temperature(0).max_tokens(tokens).regex("[a-z]{2000}");
+    }
+
+    FInlayDriver driver;
+    Session session;
+};
+
+TEST(the_driver_streams_what_a_session_says) {
+    Game game;
+    Session twin = game.session.fork().value();
+    Heard heard;
+    game.say(game.session, heard, 24);
+    OK(game.run(heard));
+    CHECK(heard.pieces > 0 && heard.streamed == twin.say("user", "Hello", Game::letters(24))->finish().value());
+    CHECK(has(game.driver.ReadLog(), "CPU") && game.driver.ReadLog().empty());
+}
+
+TEST(the_driver_reports_errors_in_a_later_tick) {
+    Game game;
+    Heard first, second, missing;
+    game.say(game.session, first);
+    game.say(game.session, second);
+    game.driver.LoadModel("no such model", {}, missing.listener());
+    CHECK(second.ends == 0 && missing.ends == 0);
+    FAILS(game.run(second), busy, "job");
+    FAILS(game.run(missing), io, "no such model");
+    OK(game.run(first));
+    OK(game.driver.NewSession());
+    FAILS(game.driver.Start(RuntimeOptions().threads(0)), invalid_argument, "threads");
+}
+
+TEST(a_callback_can_cancel_its_request_and_start_another) {
+    Game game;
+    Heard first, second, third;
+    auto id = game.say(game.session, first, 400);
+    first.on_text = [&] {
+        game.driver.Cancel(id);
+        game.driver.Cancel(id);
+        game.say(game.session, second);
+        game.driver.Tick(1s);
+        CHECK(second.pieces == 0);
+    };
+    second.on_end = [&] { game.say(game.session, third); };
+    OK(game.run(third));
+    OK(second.outcome);
+    CHECK(first.pieces == 1 && first.ends == 0 && second.ends == 1);
+}
+
+TEST(a_callback_can_silence_a_request_that_ended_in_the_same_tick) {
+    for (bool stops : {false, true}) {
+        Game game;
+        Session other = game.session.fork().value();
+        Heard first, second;
+        game.say(game.session, first);
+        auto id = game.say(other, second);
+        first.on_text = [&] { stops ? game.driver.Stop() : game.driver.Cancel(id); };
+        game.driver.Tick(1h);
+        game.driver.Tick(1h);
+        CHECK(first.pieces == 1 && first.ends == (stops ? 0 : 1) && second.pieces == 0 && second.ends == 0);
+    }
+}
+
+TEST(a_stopped_driver_fails_its_requests) {
+    Game game;
+    game.driver.Stop();
+    game.driver.SetPaused(true);
+    Heard heard;
+    game.say(game.session, heard);
+    FAILS(game.run(heard), invalid_handle, "runtime");
+}
+
+TEST(a_paused_driver_does_no_work) {
+    Game game;
+    Heard heard;
+    game.say(game.session, heard);
+    game.driver.SetPaused(true);
+    game.driver.Tick(20ms);
+    CHECK(game.session.tokens()->empty());
+    FAILS(FInlayDriver::Save(game.session), busy, "paused");
+    game.driver.SetPaused(false);
+    OK(game.run(heard));
+}
+
+TEST(a_save_loads_in_another_game) {
+    Game game, later;
+    Heard said, restored, refused, expected, actual;
+    game.say(game.session, said);
+    OK(game.run(said));
+    auto bytes = FInlayDriver::Save(game.session).value();
+
+    later.driver.Restore(later.session, bytes, restored.listener());
+    OK(later.run(restored));
+    later.driver.Restore(later.session, {}, refused.listener());
+    FAILS(later.run(refused), bad_snapshot, "");
+
+    game.say(game.session, expected);
+    later.say(later.session, actual);
+    OK(game.run(expected));
+    OK(later.run(actual));
+    CHECK(later.session.messages_json().value() == game.session.messages_json().value());
+}
