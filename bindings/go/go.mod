@@ -1,3 +1,3 @@
-module inlay-sample
+module inlay
 
-go 1.21
+go 1.24

@@ -1,0 +1,620 @@
+// Code generated from bindings/templates/options.go.jinja. DO NOT EDIT.
+
+package inlay
+
+import "slices"
+
+// Option is accepted by every call that takes options. [WithOption] makes one.
+type Option interface {
+	RuntimeOption
+	ModelOption
+	PlanOption
+	JobOption
+	SessionOption
+	LoRAOption
+	DecodeOption
+	SnapshotOption
+	RestoreOption
+	TokenizeOption
+	SampleOption
+	GenerateOption
+	EmbedOption
+	RerankOption
+}
+
+// RuntimeOption is an option of [NewRuntime].
+type RuntimeOption interface {
+	option
+	isRuntimeOption()
+}
+
+func (setting) isRuntimeOption() {}
+
+// ModelOption is an option of [Runtime.LoadModel].
+type ModelOption interface {
+	option
+	isModelOption()
+}
+
+func (setting) isModelOption() {}
+
+// PlanOption is an option of [PlanModel].
+type PlanOption interface {
+	option
+	isPlanOption()
+}
+
+func (setting) isPlanOption() {}
+
+// JobOption is an option of a job that has no others, such as [Snapshot.Save].
+type JobOption interface {
+	option
+	isJobOption()
+}
+
+func (setting) isJobOption() {}
+
+// SessionOption is an option of [Model.NewSession] and [Session.Fork].
+type SessionOption interface {
+	option
+	isSessionOption()
+}
+
+func (setting) isSessionOption() {}
+
+// LoRAOption is an option of [Model.LoadLoRA].
+type LoRAOption interface {
+	option
+	isLoRAOption()
+}
+
+func (setting) isLoRAOption() {}
+
+// DecodeOption is an option of [Session.Decode] and [Session.DecodeEmbeds].
+type DecodeOption interface {
+	option
+	isDecodeOption()
+}
+
+func (setting) isDecodeOption() {}
+
+// SnapshotOption is an option of [Session.Snapshot].
+type SnapshotOption interface {
+	option
+	isSnapshotOption()
+}
+
+func (setting) isSnapshotOption() {}
+
+// RestoreOption is an option of [Session.Restore].
+type RestoreOption interface {
+	option
+	isRestoreOption()
+}
+
+func (setting) isRestoreOption() {}
+
+// TokenizeOption is an option of [Model.Tokenize].
+type TokenizeOption interface {
+	option
+	isTokenizeOption()
+}
+
+func (setting) isTokenizeOption() {}
+
+// SampleOption is an option of [Session.Sample].
+type SampleOption interface {
+	option
+	isSampleOption()
+}
+
+func (setting) isSampleOption() {}
+
+// GenerateOption is an option of [Session.Say], [Session.Chat] and [Session.Generate].
+type GenerateOption interface {
+	option
+	isGenerateOption()
+}
+
+func (setting) isGenerateOption() {}
+
+// EmbedOption is an option of [Model.Embed] and [Model.EmbedTokens].
+type EmbedOption interface {
+	option
+	isEmbedOption()
+}
+
+func (setting) isEmbedOption() {}
+
+// RerankOption is an option of [Model.Rerank].
+type RerankOption interface {
+	option
+	isRerankOption()
+}
+
+func (setting) isRerankOption() {}
+
+// Backend is one of the choices below. The name of a choice that a later library adds converts to it.
+type Backend string
+
+// The choices of [Backend].
+const (
+	BackendAuto Backend = "auto"
+	BackendCPU  Backend = "cpu"
+	BackendGPU  Backend = "gpu"
+)
+
+// CPUKernels is one of the choices below. The name of a choice that a later library adds converts to it.
+type CPUKernels string
+
+// The choices of [CPUKernels].
+const (
+	CPUKernelsAuto      CPUKernels = "auto"
+	CPUKernelsReference CPUKernels = "reference"
+	CPUKernelsPortable  CPUKernels = "portable"
+	CPUKernelsAVX2      CPUKernels = "avx2"
+	CPUKernelsAVX512    CPUKernels = "avx512"
+)
+
+// Drive is one of the choices below. The name of a choice that a later library adds converts to it.
+type Drive string
+
+// The choices of [Drive].
+const (
+	DriveBackground Drive = "background"
+	DriveManual     Drive = "manual"
+)
+
+// KV is one of the choices below. The name of a choice that a later library adds converts to it.
+type KV string
+
+// The choices of [KV].
+const (
+	KVF16 KV = "f16"
+	KVF32 KV = "f32"
+	KVQ8  KV = "q8"
+	KVQ4  KV = "q4"
+)
+
+// Outputs is one of the choices below. The name of a choice that a later library adds converts to it.
+type Outputs string
+
+// The choices of [Outputs].
+const (
+	OutputsLast Outputs = "last"
+	OutputsAll  Outputs = "all"
+	OutputsNone Outputs = "none"
+)
+
+// Overflow is one of the choices below. The name of a choice that a later library adds converts to it.
+type Overflow string
+
+// The choices of [Overflow].
+const (
+	OverflowError     Overflow = "error"
+	OverflowDropTurns Overflow = "drop_turns"
+)
+
+// Pooling is one of the choices below. The name of a choice that a later library adds converts to it.
+type Pooling string
+
+// The choices of [Pooling].
+const (
+	PoolingMean Pooling = "mean"
+	PoolingCLS  Pooling = "cls"
+	PoolingLast Pooling = "last"
+)
+
+// Precision is one of the choices below. The name of a choice that a later library adds converts to it.
+type Precision string
+
+// The choices of [Precision].
+const (
+	PrecisionFast  Precision = "fast"
+	PrecisionExact Precision = "exact"
+)
+
+// SnapshotKind is one of the choices below. The name of a choice that a later library adds converts to it.
+type SnapshotKind string
+
+// The choices of [SnapshotKind].
+const (
+	SnapshotKindFull    SnapshotKind = "full"
+	SnapshotKindCompact SnapshotKind = "compact"
+)
+
+// Weights is one of the choices below. The name of a choice that a later library adds converts to it.
+type Weights string
+
+// The choices of [Weights].
+const (
+	WeightsStored Weights = "stored"
+	WeightsF32    Weights = "f32"
+	WeightsF16    Weights = "f16"
+	WeightsBF16   Weights = "bf16"
+	WeightsQ8_0   Weights = "q8_0"
+	WeightsQ6K    Weights = "q6_k"
+	WeightsQ5KM   Weights = "q5_k_m"
+	WeightsQ4KM   Weights = "q4_k_m"
+	WeightsQ4_0   Weights = "q4_0"
+)
+
+// WithBackend sets backend. Where models run. Default: auto, which is a hardware GPU if the model fits there, else the
+// CPU.
+func WithBackend(value Backend) RuntimeOption {
+	return setting{"backend", value}
+}
+
+// WithAdapter sets adapter. The GPU, by its index in the list of adapters or by a part of its name. Default: the first
+// in the list.
+func WithAdapter(value string) RuntimeOption {
+	return setting{"adapter", value}
+}
+
+// WithThreads sets threads.
+//
+// As [RuntimeOption]: CPU threads, counting a caller that helps. Default: the physical cores that the process may use.
+//
+// As [PlanOption]: The CPU threads to plan for. Default: the physical cores that the process may use.
+func WithThreads(value int) interface {
+	RuntimeOption
+	PlanOption
+} {
+	return setting{"threads", value}
+}
+
+// WithDrive sets drive. What makes jobs advance. Default: background.
+func WithDrive(value Drive) RuntimeOption {
+	return setting{"drive", value}
+}
+
+// WithCPUKernels sets cpu_kernels. The tier of CPU kernels. Default: auto, the fastest that this CPU has.
+func WithCPUKernels(value CPUKernels) RuntimeOption {
+	return setting{"cpu_kernels", value}
+}
+
+// WithGPUSliceUs sets gpu_slice_us. How long one submission to the GPU should take, in microseconds. Default: a whole
+// step.
+func WithGPUSliceUs(value int) RuntimeOption {
+	return setting{"gpu_slice_us", value}
+}
+
+// WithMemoryLimit sets memory_limit. The most bytes for weights, activations and caches. Idle sessions make way within
+// it. Default: no limit.
+func WithMemoryLimit(value int64) RuntimeOption {
+	return setting{"memory_limit", value}
+}
+
+// WithWeights sets weights. How weights are held in memory, converted while loading. Default: stored.
+func WithWeights(value Weights) interface {
+	ModelOption
+	PlanOption
+} {
+	return setting{"weights", value}
+}
+
+// WithPrecision sets precision. Whether activations may be rounded for speed. Default: fast.
+func WithPrecision(value Precision) interface {
+	ModelOption
+	PlanOption
+} {
+	return setting{"precision", value}
+}
+
+// WithKV sets kv. How the KV cache is held. Default: f16, or f32 when precision is exact.
+func WithKV(value KV) interface {
+	ModelOption
+	PlanOption
+} {
+	return setting{"kv", value}
+}
+
+// WithGuards sets guards. Puts canaries between the activation slots, and so runs the model on the CPU. Default: false.
+func WithGuards(value bool) interface {
+	ModelOption
+	PlanOption
+} {
+	return setting{"guards", value}
+}
+
+// WithSource sets source. The Source whose files the path names. Default: the file system.
+func WithSource(value *Source) interface {
+	ModelOption
+	PlanOption
+	LoRAOption
+} {
+	return setting{"source", value}
+}
+
+// WithPriority sets priority. Jobs with a higher one go first. Default: 0.
+func WithPriority(value int) interface {
+	ModelOption
+	PlanOption
+	JobOption
+	LoRAOption
+	DecodeOption
+	RestoreOption
+	GenerateOption
+	EmbedOption
+	RerankOption
+} {
+	return setting{"priority", value}
+}
+
+// WithContext sets context.
+//
+// As [PlanOption]: The tokens of the session to plan for. Default: the model's own limit.
+//
+// As [SessionOption]: The most tokens that the session holds; memory is taken as it fills. Default: the model's own
+// limit.
+func WithContext(value int) interface {
+	PlanOption
+	SessionOption
+} {
+	return setting{"context", value}
+}
+
+// WithPrefixCache sets prefix_cache. Shares the cache of a common prefix with the model's other sessions. Default:
+// true.
+func WithPrefixCache(value bool) SessionOption {
+	return setting{"prefix_cache", value}
+}
+
+// WithLoRA sets lora. The Lora that adapts the model for this session. Default: none.
+func WithLoRA(value *LoRA) SessionOption {
+	return setting{"lora", value}
+}
+
+// WithScale sets scale. Multiplies the adapter's effect. Default: 1.
+func WithScale(value float64) LoRAOption {
+	return setting{"scale", value}
+}
+
+// WithOutputs sets outputs. The rows whose logits and hidden state are kept. Default: last.
+func WithOutputs(value Outputs) DecodeOption {
+	return setting{"outputs", value}
+}
+
+// WithTrace sets trace. Also keeps each layer's output at the last position. Default: false.
+func WithTrace(value bool) DecodeOption {
+	return setting{"trace", value}
+}
+
+// WithKind sets kind. What it holds. Default: full.
+func WithKind(value SnapshotKind) SnapshotOption {
+	return setting{"kind", value}
+}
+
+// WithReplay sets replay. Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again.
+// Default: false.
+func WithReplay(value bool) RestoreOption {
+	return setting{"replay", value}
+}
+
+// WithAddSpecial sets add_special. Adds the tokens that the tokenizer puts around a text, such as BOS. Default: true.
+func WithAddSpecial(value bool) TokenizeOption {
+	return setting{"add_special", value}
+}
+
+// WithParseSpecial sets parse_special.
+//
+// As [TokenizeOption]: Turns the spelling of a control token into that token. Default: false, so that it stays text.
+//
+// As [EmbedOption]: Turns the spelling of a control token in a text into that token. Default: false, so that it stays
+// text.
+func WithParseSpecial(value bool) interface {
+	TokenizeOption
+	EmbedOption
+	RerankOption
+} {
+	return setting{"parse_special", value}
+}
+
+// WithTemperature sets temperature. Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
+// If the model's generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+func WithTemperature(value float64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"temperature", value}
+}
+
+// WithTopK sets top_k. Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+func WithTopK(value int) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"top_k", value}
+}
+
+// WithTopP sets top_p. Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or
+// 1.
+func WithTopP(value float64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"top_p", value}
+}
+
+// WithMinP sets min_p. Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's,
+// or 0.
+func WithMinP(value float64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"min_p", value}
+}
+
+// WithRepeatPenalty sets repeat_penalty. Divides a positive logit, and multiplies a negative one, if the session holds
+// the token. Default: the model's, or 1.
+func WithRepeatPenalty(value float64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"repeat_penalty", value}
+}
+
+// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that the session holds it.
+// Default: 0.
+func WithFrequencyPenalty(value float64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"frequency_penalty", value}
+}
+
+// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if the session holds it. Default: 0.
+func WithPresencePenalty(value float64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"presence_penalty", value}
+}
+
+// WithLogitBias sets logit_bias. Numbers to add to logits, by token id, such as {"42": -100}.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithLogitBias(value any) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"logit_bias", document(value)}
+}
+
+// WithSeed sets seed. Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random
+// one.
+func WithSeed(value int64) interface {
+	SampleOption
+	GenerateOption
+} {
+	return setting{"seed", value}
+}
+
+// WithMaxTokens sets max_tokens. The most tokens to generate. Default: no limit but the context.
+func WithMaxTokens(value int) GenerateOption {
+	return setting{"max_tokens", value}
+}
+
+// WithStop sets stop. Texts that end the generation and are left out of it.
+func WithStop(values ...string) GenerateOption {
+	return setting{"stop", slices.Clone(values)}
+}
+
+// WithIgnoreEOS sets ignore_eos. Goes on past the model's end-of-sequence tokens. Default: false.
+func WithIgnoreEOS(value bool) GenerateOption {
+	return setting{"ignore_eos", value}
+}
+
+// WithLogprobs sets logprobs. Reports each token's log-probability, with this many of the likeliest tokens in its
+// place. Default: none.
+func WithLogprobs(value int) GenerateOption {
+	return setting{"logprobs", value}
+}
+
+// WithJSONSchema sets json_schema. A JSON Schema that the answer must satisfy.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithJSONSchema(value any) GenerateOption {
+	return setting{"json_schema", document(value)}
+}
+
+// WithRegex sets regex. A regular expression that the whole answer must match.
+func WithRegex(value string) GenerateOption {
+	return setting{"regex", value}
+}
+
+// WithGrammar sets grammar. A grammar, in Lark's syntax, that the answer must follow.
+func WithGrammar(value string) GenerateOption {
+	return setting{"grammar", value}
+}
+
+// WithChoices sets choices. Texts to score as the answer, in place of generating one.
+func WithChoices(values ...string) GenerateOption {
+	return setting{"choices", slices.Clone(values)}
+}
+
+// WithTools sets tools. In a chat, a JSON list of the functions that the model may call.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithTools(value any) GenerateOption {
+	return setting{"tools", document(value)}
+}
+
+// WithToolChoice sets tool_choice. Whether the model calls a tool: auto, none, required, or the name of the one to
+// call. Default: auto.
+func WithToolChoice(value string) GenerateOption {
+	return setting{"tool_choice", value}
+}
+
+// WithTemplateArgs sets template_args. In a chat, a JSON object of further variables for the template, such as
+// {"enable_thinking": false}.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithTemplateArgs(value any) GenerateOption {
+	return setting{"template_args", document(value)}
+}
+
+// WithDate sets date. In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local
+// time.
+func WithDate(value string) GenerateOption {
+	return setting{"date", value}
+}
+
+// WithReply sets reply. In a chat, whether the model answers; false only runs the messages, ready for forking. Default:
+// true.
+func WithReply(value bool) GenerateOption {
+	return setting{"reply", value}
+}
+
+// WithOverflow sets overflow. In a chat, what to do with messages that outgrow the context. Default: error.
+func WithOverflow(value Overflow) GenerateOption {
+	return setting{"overflow", value}
+}
+
+// WithResume sets resume. Goes on with the session's last generation, under the options that it had. Default: false.
+func WithResume(value bool) GenerateOption {
+	return setting{"resume", value}
+}
+
+// WithPromptName sets prompt_name.
+//
+// As [EmbedOption]: The name of one of the model's prompts, to put before each text; empty for none. Default: the
+// model's.
+//
+// As [RerankOption]: The name of one of the model's prompts, to put before the query; empty for none. Default: the
+// model's.
+func WithPromptName(value string) interface {
+	EmbedOption
+	RerankOption
+} {
+	return setting{"prompt_name", value}
+}
+
+// WithNormalize sets normalize. Scales each vector to length 1. Default: the model's, or false.
+func WithNormalize(value bool) EmbedOption {
+	return setting{"normalize", value}
+}
+
+// WithPooling sets pooling. How token vectors become one vector. Default: the model's; else mean, or last for a
+// decoder.
+func WithPooling(value Pooling) EmbedOption {
+	return setting{"pooling", value}
+}
+
+// WithDimensions sets dimensions. Keeps only this many leading dimensions, before normalising. Default: all.
+func WithDimensions(value int) EmbedOption {
+	return setting{"dimensions", value}
+}
+
+// WithTruncate sets truncate.
+//
+// As [EmbedOption]: Cuts a text that is longer than the model's limit; false refuses it. Default: true.
+//
+// As [RerankOption]: Cuts a pair that is longer than the model's limit, its longer text first; false refuses it.
+// Default: true.
+func WithTruncate(value bool) interface {
+	EmbedOption
+	RerankOption
+} {
+	return setting{"truncate", value}
+}

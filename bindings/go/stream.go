@@ -1,0 +1,93 @@
+package inlay
+
+// #include <inlay.h>
+import "C"
+
+import (
+	"cmp"
+	"iter"
+)
+
+// Generation is a job whose output can be read as it comes. Each piece is read once, and is kept until then.
+// [Job.Wait] gives the whole reply, whatever has been read.
+type Generation struct {
+	*Job[*Reply]
+}
+
+func asGeneration(job *Job[*Reply], err error) (*Generation, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Generation{job}, nil
+}
+
+// Chunk is what a generation has made since the last one. Its fields are separate streams, which needn't keep step.
+type Chunk struct {
+	Text      string    // The answer, in whole characters, without control tokens or the stop string.
+	Reasoning string    // What a thinking model writes before its answer.
+	Tokens    []Token   // Every token, EOS and stop strings included.
+	Logprobs  []float32 // That of each token under WithLogprobs, or of each choice under WithChoices.
+}
+
+// Text yields the answer in pieces of whole characters until the job ends. An error is the last thing that it yields.
+// Leaving the loop early cancels the job, so the session is free after the loop however that ends.
+func (g *Generation) Text() iter.Seq2[string, error] {
+	return stream(g, g.readText, func(text string) bool { return text == "" })
+}
+
+// Chunks is like [Generation.Text], but yields all of the output.
+func (g *Generation) Chunks() iter.Seq2[Chunk, error] {
+	return stream(g, g.Poll, func(c Chunk) bool {
+		return len(c.Text)+len(c.Reasoning)+len(c.Tokens)+len(c.Logprobs) == 0
+	})
+}
+
+// Poll returns the output that is ready, which may be none, and never blocks. It suits a loop of frames. Poll once
+// more after [Job.Done], since the last words arrive with the end.
+func (g *Generation) Poll() (Chunk, error) {
+	job := g.state
+	// The answer is read first, so that none of it can come ahead of its reasoning.
+	text, textErr := g.readText()
+	reasoning, reasoningErr := asString(drain[byte](&job.object, func(b buffer[C.char]) {
+		C.il_job_read_reasoning(job.id, b.out, b.cap, b.len, b.e)
+	}))
+	tokens, tokensErr := drain[Token](&job.object, func(b buffer[C.il_token]) {
+		C.il_job_read_tokens(job.id, b.out, b.cap, b.len, b.e)
+	})
+	logprobs, logprobsErr := job.readFloats()
+	return Chunk{text, reasoning, tokens, logprobs}, cmp.Or(textErr, reasoningErr, tokensErr, logprobsErr)
+}
+
+func (g *Generation) readText() (string, error) {
+	return asString(drain[byte](&g.state.object, func(b buffer[C.char]) {
+		C.il_job_read_text(g.state.id, b.out, b.cap, b.len, b.e)
+	}))
+}
+
+func stream[T any](g *Generation, read func() (T, error), isEmpty func(T) bool) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		defer g.Cancel()
+		var err error
+		for hasEnded := false; err == nil && !hasEnded; {
+			news := g.state.runtime.watcher.nextNews()
+			hasEnded = g.state.hasEnded()
+			var piece T
+			if piece, err = read(); !isEmpty(piece) && !yield(piece, nil) {
+				return
+			}
+			if err == nil {
+				select {
+				case <-news:
+				case <-g.Done():
+				}
+			}
+		}
+		if err == nil {
+			err = g.state.err
+		}
+		if err != nil {
+			var none T
+			yield(none, err)
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package inlay
+
+// #include <inlay.h>
+import "C"
+
+// Token is an index into a model's vocabulary.
+type Token int32
+
+// Tokenize turns text into tokens.
+func (m *Model) Tokenize(text string, options ...TokenizeOption) ([]Token, error) {
+	return fillWith[Token](&m.handle, gather(options), len(text)/2+8, func(o C.il_options, b buffer[C.il_token]) {
+		C.il_tokenize(m.handle.id, chars(text), C.size_t(len(text)), o, b.out, b.cap, b.len, b.e)
+	})
+}
+
+// Detokenize turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
+func (m *Model) Detokenize(tokens []Token) (string, error) {
+	return asString(fill[byte](&m.handle, 8*len(tokens), func(b buffer[C.char]) {
+		C.il_detokenize(m.handle.id, first[C.il_token](tokens), C.size_t(len(tokens)), b.out, b.cap, b.len, b.e)
+	}))
+}
+
+// TokenizeChat returns the tokens that [Session.Chat] would run for the same messages and options.
+func (m *Model) TokenizeChat(messages []Message, options ...GenerateOption) ([]Token, error) {
+	text, err := marshalMessages(messages)
+	if err != nil {
+		return nil, err
+	}
+	return fillWith[Token](&m.handle, gather(options), len(text), func(o C.il_options, b buffer[C.il_token]) {
+		C.il_chat_tokenize(m.handle.id, chars(text), C.size_t(len(text)), o, b.out, b.cap, b.len, b.e)
+	})
+}
+
+// RenderChat returns the text that [Session.Chat] would tokenise. It is for reading: it doesn't show which control
+// tokens are a message's mere text.
+func (m *Model) RenderChat(messages []Message, options ...GenerateOption) (string, error) {
+	text, err := marshalMessages(messages)
+	if err != nil {
+		return "", err
+	}
+	return asString(fillWith[byte](&m.handle, gather(options), 2*len(text), func(o C.il_options, b buffer[C.char]) {
+		C.il_chat_render(m.handle.id, chars(text), C.size_t(len(text)), o, b.out, b.cap, b.len, b.e)
+	}))
+}
+
+// TokenEmbeddings returns the rows that [Session.DecodeEmbeds] takes in place of these tokens. It is a blocking call
+// that can't be cancelled.
+func (m *Model) TokenEmbeddings(tokens []Token) ([][]float32, error) {
+	values, err := fill[float32](&m.handle, len(tokens)*m.info.HiddenSize, func(b buffer[C.float]) {
+		C.il_token_embeddings(m.handle.id, first[C.il_token](tokens), C.size_t(len(tokens)), b.out, b.cap, b.len, b.e)
+	})
+	return rows(values, m.info.HiddenSize), err
+}
