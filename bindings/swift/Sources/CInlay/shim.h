@@ -1,0 +1,1 @@
+#include <inlay.h>

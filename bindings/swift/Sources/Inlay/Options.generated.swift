@@ -1,0 +1,834 @@
+// Generated from the Rust definitions by bindings/templates/Options.swift.jinja. Do not edit.
+
+/// The values of an option. Later versions may add more.
+public struct Backend: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `auto`
+    public static let auto = Self(rawValue: "auto")
+    /// `cpu`
+    public static let cpu = Self(rawValue: "cpu")
+    /// `gpu`
+    public static let gpu = Self(rawValue: "gpu")
+}
+
+/// The values of an option. Later versions may add more.
+public struct CpuKernels: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `auto`
+    public static let auto = Self(rawValue: "auto")
+    /// `reference`
+    public static let reference = Self(rawValue: "reference")
+    /// `portable`
+    public static let portable = Self(rawValue: "portable")
+    /// `avx2`
+    public static let avx2 = Self(rawValue: "avx2")
+    /// `avx512`
+    public static let avx512 = Self(rawValue: "avx512")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Drive: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `background`
+    public static let background = Self(rawValue: "background")
+    /// `manual`
+    public static let manual = Self(rawValue: "manual")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Kv: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `f16`
+    public static let f16 = Self(rawValue: "f16")
+    /// `f32`
+    public static let f32 = Self(rawValue: "f32")
+    /// `q8`
+    public static let q8 = Self(rawValue: "q8")
+    /// `q4`
+    public static let q4 = Self(rawValue: "q4")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Outputs: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `last`
+    public static let last = Self(rawValue: "last")
+    /// `all`
+    public static let all = Self(rawValue: "all")
+    /// `none`, under a name that can't be mistaken for `Optional.none`.
+    public static let nothing = Self(rawValue: "none")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Overflow: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `error`
+    public static let error = Self(rawValue: "error")
+    /// `drop_turns`
+    public static let dropTurns = Self(rawValue: "drop_turns")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Pooling: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `mean`
+    public static let mean = Self(rawValue: "mean")
+    /// `cls`
+    public static let cls = Self(rawValue: "cls")
+    /// `last`
+    public static let last = Self(rawValue: "last")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Precision: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `fast`
+    public static let fast = Self(rawValue: "fast")
+    /// `exact`
+    public static let exact = Self(rawValue: "exact")
+}
+
+/// The values of an option. Later versions may add more.
+public struct SnapshotKind: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `full`
+    public static let full = Self(rawValue: "full")
+    /// `compact`
+    public static let compact = Self(rawValue: "compact")
+}
+
+/// The values of an option. Later versions may add more.
+public struct Weights: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `stored`
+    public static let stored = Self(rawValue: "stored")
+    /// `f32`
+    public static let f32 = Self(rawValue: "f32")
+    /// `f16`
+    public static let f16 = Self(rawValue: "f16")
+    /// `bf16`
+    public static let bf16 = Self(rawValue: "bf16")
+    // swift-format-ignore: AlwaysUseLowerCamelCase
+    /// `q8_0`
+    public static let q8_0 = Self(rawValue: "q8_0")
+    /// `q6_k`
+    public static let q6K = Self(rawValue: "q6_k")
+    /// `q5_k_m`
+    public static let q5KM = Self(rawValue: "q5_k_m")
+    /// `q4_k_m`
+    public static let q4KM = Self(rawValue: "q4_k_m")
+    // swift-format-ignore: AlwaysUseLowerCamelCase
+    /// `q4_0`
+    public static let q4_0 = Self(rawValue: "q4_0")
+}
+
+/// Options of creating a runtime.
+public struct RuntimeOptions: Options {
+    /// The GPU, by its index in the list of adapters or by a part of its name. Default: the first in the list.
+    public var adapter: String?
+    /// Where models run. Default: auto, which is a hardware GPU if the model fits there, else the CPU.
+    public var backend: Backend?
+    /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
+    public var cpuKernels: CpuKernels?
+    /// What makes jobs advance. Default: background.
+    public var drive: Drive?
+    /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
+    public var gpuSliceUs: Int?
+    /// The most bytes for weights, activations and caches. Idle sessions make way within it. Default: no limit.
+    public var memoryLimit: Int?
+    /// CPU threads, counting a caller that helps. Default: the physical cores that the process may use.
+    public var threads: Int?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        adapter: String? = nil,
+        backend: Backend? = nil,
+        cpuKernels: CpuKernels? = nil,
+        drive: Drive? = nil,
+        gpuSliceUs: Int? = nil,
+        memoryLimit: Int? = nil,
+        threads: Int? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.adapter = adapter
+        self.backend = backend
+        self.cpuKernels = cpuKernels
+        self.drive = drive
+        self.gpuSliceUs = gpuSliceUs
+        self.memoryLimit = memoryLimit
+        self.threads = threads
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["adapter"] = adapter.map { .text($0) }
+        values["backend"] = backend.map { .text($0.rawValue) }
+        values["cpu_kernels"] = cpuKernels.map { .text($0.rawValue) }
+        values["drive"] = drive.map { .text($0.rawValue) }
+        values["gpu_slice_us"] = gpuSliceUs.map { .int($0) }
+        values["memory_limit"] = memoryLimit.map { .int($0) }
+        values["threads"] = threads.map { .int($0) }
+        return values
+    }
+}
+
+/// Options of loading a model.
+public struct ModelOptions: Options {
+    /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
+    public var guards: Bool?
+    /// How the KV cache is held. Default: f16, or f32 when precision is exact.
+    public var kv: Kv?
+    /// Whether activations may be rounded for speed. Default: fast.
+    public var precision: Precision?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// The Source whose files the path names. Default: the file system.
+    public var source: Source?
+    /// How weights are held in memory, converted while loading. Default: stored.
+    public var weights: Weights?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        guards: Bool? = nil,
+        kv: Kv? = nil,
+        precision: Precision? = nil,
+        priority: Int? = nil,
+        source: Source? = nil,
+        weights: Weights? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.guards = guards
+        self.kv = kv
+        self.precision = precision
+        self.priority = priority
+        self.source = source
+        self.weights = weights
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["guards"] = guards.map { .flag($0) }
+        values["kv"] = kv.map { .text($0.rawValue) }
+        values["precision"] = precision.map { .text($0.rawValue) }
+        values["priority"] = priority.map { .int($0) }
+        values["source"] = source.map { .source($0) }
+        values["weights"] = weights.map { .text($0.rawValue) }
+        return values
+    }
+}
+
+/// Options of planning a model's memory.
+public struct PlanOptions: Options {
+    /// The tokens of the session to plan for. Default: the model's own limit.
+    public var context: Int?
+    /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
+    public var guards: Bool?
+    /// How the KV cache is held. Default: f16, or f32 when precision is exact.
+    public var kv: Kv?
+    /// Whether activations may be rounded for speed. Default: fast.
+    public var precision: Precision?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// The Source whose files the path names. Default: the file system.
+    public var source: Source?
+    /// The CPU threads to plan for. Default: the physical cores that the process may use.
+    public var threads: Int?
+    /// How weights are held in memory, converted while loading. Default: stored.
+    public var weights: Weights?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        context: Int? = nil,
+        guards: Bool? = nil,
+        kv: Kv? = nil,
+        precision: Precision? = nil,
+        priority: Int? = nil,
+        source: Source? = nil,
+        threads: Int? = nil,
+        weights: Weights? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.context = context
+        self.guards = guards
+        self.kv = kv
+        self.precision = precision
+        self.priority = priority
+        self.source = source
+        self.threads = threads
+        self.weights = weights
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["context"] = context.map { .int($0) }
+        values["guards"] = guards.map { .flag($0) }
+        values["kv"] = kv.map { .text($0.rawValue) }
+        values["precision"] = precision.map { .text($0.rawValue) }
+        values["priority"] = priority.map { .int($0) }
+        values["source"] = source.map { .source($0) }
+        values["threads"] = threads.map { .int($0) }
+        values["weights"] = weights.map { .text($0.rawValue) }
+        return values
+    }
+}
+
+/// Options of a job that has no others.
+public struct JobOptions: Options {
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        priority: Int? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.priority = priority
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["priority"] = priority.map { .int($0) }
+        return values
+    }
+}
+
+/// Options of creating or forking a session.
+public struct SessionOptions: Options {
+    /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
+    public var context: Int?
+    /// The Lora that adapts the model for this session. Default: none.
+    public var lora: Lora?
+    /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
+    public var prefixCache: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        context: Int? = nil,
+        lora: Lora? = nil,
+        prefixCache: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.context = context
+        self.lora = lora
+        self.prefixCache = prefixCache
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["context"] = context.map { .int($0) }
+        values["lora"] = lora.map { .lora($0) }
+        values["prefix_cache"] = prefixCache.map { .flag($0) }
+        return values
+    }
+}
+
+/// Options of loading a LoRA adapter.
+public struct LoraOptions: Options {
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Multiplies the adapter's effect. Default: 1.
+    public var scale: Double?
+    /// The Source whose files the path names. Default: the file system.
+    public var source: Source?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        priority: Int? = nil,
+        scale: Double? = nil,
+        source: Source? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.priority = priority
+        self.scale = scale
+        self.source = source
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["priority"] = priority.map { .int($0) }
+        values["scale"] = scale.map { .float($0) }
+        values["source"] = source.map { .source($0) }
+        return values
+    }
+}
+
+/// Options of decoding.
+public struct DecodeOptions: Options {
+    /// The rows whose logits and hidden state are kept. Default: last.
+    public var outputs: Outputs?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Also keeps each layer's output at the last position. Default: 0.
+    public var trace: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        outputs: Outputs? = nil,
+        priority: Int? = nil,
+        trace: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.outputs = outputs
+        self.priority = priority
+        self.trace = trace
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["outputs"] = outputs.map { .text($0.rawValue) }
+        values["priority"] = priority.map { .int($0) }
+        values["trace"] = trace.map { .flag($0) }
+        return values
+    }
+}
+
+/// Options of taking a snapshot.
+public struct SnapshotOptions: Options {
+    /// What it holds. Default: full.
+    public var kind: SnapshotKind?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        kind: SnapshotKind? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.kind = kind
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["kind"] = kind.map { .text($0.rawValue) }
+        return values
+    }
+}
+
+/// Options of restoring a snapshot.
+public struct RestoreOptions: Options {
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+    public var replay: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        priority: Int? = nil,
+        replay: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.priority = priority
+        self.replay = replay
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["priority"] = priority.map { .int($0) }
+        values["replay"] = replay.map { .flag($0) }
+        return values
+    }
+}
+
+/// Options of tokenising.
+public struct TokenizeOptions: Options {
+    /// Adds the tokens that the tokenizer puts around a text, such as BOS. Default: 1.
+    public var addSpecial: Bool?
+    /// Turns the spelling of a control token into that token. Default: 0, so that it stays text.
+    public var parseSpecial: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        addSpecial: Bool? = nil,
+        parseSpecial: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.addSpecial = addSpecial
+        self.parseSpecial = parseSpecial
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["add_special"] = addSpecial.map { .flag($0) }
+        values["parse_special"] = parseSpecial.map { .flag($0) }
+        return values
+    }
+}
+
+/// Options of sampling a token.
+public struct SampleOptions: Options {
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    public var frequencyPenalty: Double?
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    public var logitBias: JSON?
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    public var minP: Double?
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    public var presencePenalty: Double?
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    public var repeatPenalty: Double?
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    public var seed: Int?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    public var temperature: Double?
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    public var topK: Int?
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    public var topP: Double?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        frequencyPenalty: Double? = nil,
+        logitBias: JSON? = nil,
+        minP: Double? = nil,
+        presencePenalty: Double? = nil,
+        repeatPenalty: Double? = nil,
+        seed: Int? = nil,
+        temperature: Double? = nil,
+        topK: Int? = nil,
+        topP: Double? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.frequencyPenalty = frequencyPenalty
+        self.logitBias = logitBias
+        self.minP = minP
+        self.presencePenalty = presencePenalty
+        self.repeatPenalty = repeatPenalty
+        self.seed = seed
+        self.temperature = temperature
+        self.topK = topK
+        self.topP = topP
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
+        values["logit_bias"] = logitBias.map { .json($0) }
+        values["min_p"] = minP.map { .float($0) }
+        values["presence_penalty"] = presencePenalty.map { .float($0) }
+        values["repeat_penalty"] = repeatPenalty.map { .float($0) }
+        values["seed"] = seed.map { .int($0) }
+        values["temperature"] = temperature.map { .float($0) }
+        values["top_k"] = topK.map { .int($0) }
+        values["top_p"] = topP.map { .float($0) }
+        return values
+    }
+}
+
+/// Options of generating and chatting.
+public struct GenerateOptions: Options {
+    /// Texts to score as the answer, in place of generating one.
+    public var choices: [String]?
+    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+    public var date: String?
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    public var frequencyPenalty: Double?
+    /// A grammar, in Lark's syntax, that the answer must follow.
+    public var grammar: String?
+    /// Goes on past the model's end-of-sequence tokens. Default: 0.
+    public var ignoreEos: Bool?
+    /// A JSON Schema that the answer must satisfy.
+    public var jsonSchema: JSON?
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    public var logitBias: JSON?
+    /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
+    public var logprobs: Int?
+    /// The most tokens to generate. Default: no limit but the context.
+    public var maxTokens: Int?
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    public var minP: Double?
+    /// In a chat, what to do with messages that outgrow the context. Default: error.
+    public var overflow: Overflow?
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    public var presencePenalty: Double?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// A regular expression that the whole answer must match.
+    public var regex: String?
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    public var repeatPenalty: Double?
+    /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
+    public var reply: Bool?
+    /// Goes on with the session's last generation, under the options that it had. Default: 0.
+    public var resume: Bool?
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    public var seed: Int?
+    /// Texts that end the generation and are left out of it.
+    public var stop: [String]?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    public var temperature: Double?
+    /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
+    public var templateArgs: JSON?
+    /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
+    public var toolChoice: String?
+    /// In a chat, a JSON list of the functions that the model may call.
+    public var tools: JSON?
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    public var topK: Int?
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    public var topP: Double?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        choices: [String]? = nil,
+        date: String? = nil,
+        frequencyPenalty: Double? = nil,
+        grammar: String? = nil,
+        ignoreEos: Bool? = nil,
+        jsonSchema: JSON? = nil,
+        logitBias: JSON? = nil,
+        logprobs: Int? = nil,
+        maxTokens: Int? = nil,
+        minP: Double? = nil,
+        overflow: Overflow? = nil,
+        presencePenalty: Double? = nil,
+        priority: Int? = nil,
+        regex: String? = nil,
+        repeatPenalty: Double? = nil,
+        reply: Bool? = nil,
+        resume: Bool? = nil,
+        seed: Int? = nil,
+        stop: [String]? = nil,
+        temperature: Double? = nil,
+        templateArgs: JSON? = nil,
+        toolChoice: String? = nil,
+        tools: JSON? = nil,
+        topK: Int? = nil,
+        topP: Double? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.choices = choices
+        self.date = date
+        self.frequencyPenalty = frequencyPenalty
+        self.grammar = grammar
+        self.ignoreEos = ignoreEos
+        self.jsonSchema = jsonSchema
+        self.logitBias = logitBias
+        self.logprobs = logprobs
+        self.maxTokens = maxTokens
+        self.minP = minP
+        self.overflow = overflow
+        self.presencePenalty = presencePenalty
+        self.priority = priority
+        self.regex = regex
+        self.repeatPenalty = repeatPenalty
+        self.reply = reply
+        self.resume = resume
+        self.seed = seed
+        self.stop = stop
+        self.temperature = temperature
+        self.templateArgs = templateArgs
+        self.toolChoice = toolChoice
+        self.tools = tools
+        self.topK = topK
+        self.topP = topP
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["choices"] = choices.map { .list($0) }
+        values["date"] = date.map { .text($0) }
+        values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
+        values["grammar"] = grammar.map { .text($0) }
+        values["ignore_eos"] = ignoreEos.map { .flag($0) }
+        values["json_schema"] = jsonSchema.map { .json($0) }
+        values["logit_bias"] = logitBias.map { .json($0) }
+        values["logprobs"] = logprobs.map { .int($0) }
+        values["max_tokens"] = maxTokens.map { .int($0) }
+        values["min_p"] = minP.map { .float($0) }
+        values["overflow"] = overflow.map { .text($0.rawValue) }
+        values["presence_penalty"] = presencePenalty.map { .float($0) }
+        values["priority"] = priority.map { .int($0) }
+        values["regex"] = regex.map { .text($0) }
+        values["repeat_penalty"] = repeatPenalty.map { .float($0) }
+        values["reply"] = reply.map { .flag($0) }
+        values["resume"] = resume.map { .flag($0) }
+        values["seed"] = seed.map { .int($0) }
+        values["stop"] = stop.map { .list($0) }
+        values["temperature"] = temperature.map { .float($0) }
+        values["template_args"] = templateArgs.map { .json($0) }
+        values["tool_choice"] = toolChoice.map { .text($0) }
+        values["tools"] = tools.map { .json($0) }
+        values["top_k"] = topK.map { .int($0) }
+        values["top_p"] = topP.map { .float($0) }
+        return values
+    }
+}
+
+/// Options of embedding.
+public struct EmbedOptions: Options {
+    /// Keeps only this many leading dimensions, before normalising. Default: all.
+    public var dimensions: Int?
+    /// Scales each vector to length 1. Default: the model's, or 0.
+    public var normalize: Bool?
+    /// Turns the spelling of a control token in a text into that token. Default: 0, so that it stays text.
+    public var parseSpecial: Bool?
+    /// How token vectors become one vector. Default: the model's; else mean, or last for a decoder.
+    public var pooling: Pooling?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// The name of one of the model's prompts, to put before each text; empty for none. Default: the model's.
+    public var promptName: String?
+    /// Cuts a text that is longer than the model's limit; 0 refuses it. Default: 1.
+    public var truncate: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        dimensions: Int? = nil,
+        normalize: Bool? = nil,
+        parseSpecial: Bool? = nil,
+        pooling: Pooling? = nil,
+        priority: Int? = nil,
+        promptName: String? = nil,
+        truncate: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.dimensions = dimensions
+        self.normalize = normalize
+        self.parseSpecial = parseSpecial
+        self.pooling = pooling
+        self.priority = priority
+        self.promptName = promptName
+        self.truncate = truncate
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["dimensions"] = dimensions.map { .int($0) }
+        values["normalize"] = normalize.map { .flag($0) }
+        values["parse_special"] = parseSpecial.map { .flag($0) }
+        values["pooling"] = pooling.map { .text($0.rawValue) }
+        values["priority"] = priority.map { .int($0) }
+        values["prompt_name"] = promptName.map { .text($0) }
+        values["truncate"] = truncate.map { .flag($0) }
+        return values
+    }
+}
+
+/// Options of reranking.
+public struct RerankOptions: Options {
+    /// Turns the spelling of a control token in a text into that token. Default: 0, so that it stays text.
+    public var parseSpecial: Bool?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// The name of one of the model's prompts, to put before the query; empty for none. Default: the model's.
+    public var promptName: String?
+    /// Cuts a pair that is longer than the model's limit, its longer text first; 0 refuses it. Default: 1.
+    public var truncate: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        parseSpecial: Bool? = nil,
+        priority: Int? = nil,
+        promptName: String? = nil,
+        truncate: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.parseSpecial = parseSpecial
+        self.priority = priority
+        self.promptName = promptName
+        self.truncate = truncate
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["parse_special"] = parseSpecial.map { .flag($0) }
+        values["priority"] = priority.map { .int($0) }
+        values["prompt_name"] = promptName.map { .text($0) }
+        values["truncate"] = truncate.map { .flag($0) }
+        return values
+    }
+}

@@ -1,0 +1,72 @@
+internal import CInlay
+
+/// The threads and the device. One serves any number of models, and lives as long as anything made from it.
+public final class Runtime: Sendable {
+    let handle: il_runtime
+    let watcher: Watcher
+    private let isClosed = Locked(false)
+
+    /// Opens the device and starts the threads. Unless the back end is the CPU, it blocks while graphics drivers load.
+    public init(options: RuntimeOptions = .init()) throws {
+        try Library.requireCompatible()
+        handle = try options.get(il_runtime()) { il_runtime_create($0, $1, $2) }
+        watcher = Watcher(runtime: handle)
+    }
+
+    deinit { close() }
+
+    /// Cancels all jobs, frees all that was made from the runtime, and waits for its threads to end.
+    ///
+    /// Calls that are waiting, and all later ones, throw. Dropping the last reference does the same.
+    public func close() {
+        // A second caller waits for the first, so that no reader of a source is still running when it returns.
+        isClosed.withLock { isClosed in
+            if !isClosed { il_runtime_release(handle, nil) }
+            isClosed = true
+        }
+    }
+
+    /// Loads a Hugging Face folder or a GGUF file. Its files are not used afterwards.
+    public func loadModel(atPath path: String, options: ModelOptions = .init()) async throws -> Model {
+        try await startLoadingModel(atPath: path, options: options).value
+    }
+
+    /// Starts ``loadModel(atPath:options:)`` as a job.
+    public func startLoadingModel(atPath path: String, options: ModelOptions = .init()) throws -> Job<Model> {
+        let path = try path.withoutNUL("path")
+        return try Job(self, options) {
+            il_model_load_async(handle, path, $0, $1, $2)
+        } finish: { job in
+            try Model(fetch(il_model()) { il_job_take_model(job, $0, $1) }, in: self)
+        }
+    }
+
+    /// Works on the jobs for about this long. With ``Drive/manual``, call it once a frame.
+    ///
+    /// - Returns: The number of jobs that have not ended.
+    @discardableResult
+    public func step(for budget: Duration) throws -> Int {
+        Int(try fetch(0) { il_runtime_step(handle, budget.count(of: .microseconds(1)), $0, $1) })
+    }
+
+    /// Stops all work until ``resume()``. Once it returns nothing more is sent to the GPU, as iOS demands of an app in
+    /// the background.
+    public func pause() throws {
+        try check { il_runtime_pause(handle, $0) }
+    }
+
+    /// Undoes any number of calls to ``pause()``.
+    public func resume() throws {
+        try check { il_runtime_resume(handle, $0) }
+    }
+
+    /// Takes the log's unread lines: which device each model runs on and why, and warnings.
+    public func readLog() throws -> String {
+        String(characters: try drain { il_runtime_read_log(handle, $0, $1, $2, $3) })
+    }
+
+    /// The memory that counts towards ``RuntimeOptions/memoryLimit``.
+    public var memoryBytes: Int {
+        get throws { Int(try fetch(0) { il_runtime_memory_bytes(handle, $0, $1) }) }
+    }
+}
