@@ -5,7 +5,7 @@ source "$(dirname "$0")/../testing.sh"
 need swift
 
 # SwiftPM and Clang keep their caches there.
-export XDG_CACHE_HOME="$INLAY_BUILD/cache" XDG_CONFIG_HOME="$INLAY_BUILD/config"
+export XDG_CACHE_HOME="$INLAY_BUILD/cache" XDG_CONFIG_HOME="$INLAY_BUILD/config" XDG_DATA_HOME="$INLAY_BUILD/data"
 flags=(
     --cache-path "$XDG_CACHE_HOME" --config-path "$XDG_CONFIG_HOME" --security-path "$XDG_CONFIG_HOME"
     -Xswiftc -warnings-as-errors -Xlinker -rpath -Xlinker "$INLAY_SDK/lib"
