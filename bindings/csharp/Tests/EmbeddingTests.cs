@@ -1,0 +1,63 @@
+using System;
+using System.Linq;
+using System.Threading.Tasks;
+using static Inlay.Tests.Fixtures;
+
+namespace Inlay.Tests
+{
+    internal static class EmbeddingTests
+    {
+        public static async Task VectorsMatchTheReference()
+        {
+            Json gold = ReadJson("tiny-bert/embeddings.json");
+            Json[] cases = gold["cases"].Items.TakeWhile(item => item["prompt_name"].Text == "null").ToArray();
+            string[] texts = cases.Select(item => item["text"].Text).ToArray();
+            int dimensions = gold["dimensions"].Int;
+            using Model model = Shared.Runtime.LoadModel($"{Data}/tiny-bert", Exact);
+            var reports = new Reports();
+            foreach (Batch<float[]> batch in new[] { model.Embed(texts), await model.EmbedAsync(texts, null, reports) })
+            {
+                Assert.Equal((texts.Length, dimensions, dimensions), (batch.Count, batch.Dimensions, batch[1].Length));
+                Assert.Same(cases.Select(item => item["tokens"].Int), batch.TokenCounts);
+                Assert.Close(
+                    ReadFloats("tiny-bert/vectors.bin").Take(texts.Length * dimensions), batch.SelectMany(row => row));
+            }
+            reports.AssertRoseToOne();
+            Assert.Equal(0, model.Embed(Array.Empty<string>()).Count);
+            Assert.Equal(7, model.Embed(new[] { "" }, new() { Dimensions = 7 })[0].Length);
+            Assert.Fails(Status.ContextFull, "", model.EmbedAsync(texts, new() { Truncate = false }));
+            Assert.Fails(Status.Unsupported, "", () => model.CreateSession());
+            Assert.Throws<ArgumentNullException>(() => model.Embed(new string[] { null! }));
+        }
+
+        public static async Task TokenVectorsMatchTheReference()
+        {
+            Json gold = ReadJson("encoders/roberta/embeddings.json");
+            string[] texts = { "", gold["cases"].Items[gold["token_case"]["case"].Int]["text"].Text };
+            using Model model = Shared.Runtime.LoadModel($"{Data}/encoders/roberta", Exact);
+            foreach (Batch<float[][]> batch in new[] { model.EmbedTokens(texts), await model.EmbedTokensAsync(texts) })
+            {
+                Assert.Equal(gold["cases"].Items[0]["tokens"].Int, batch[0].Length);
+                Assert.Close(ReadFloats("encoders/roberta/token_vectors.bin"), batch[1].SelectMany(row => row));
+            }
+        }
+
+        public static async Task ScoresMatchTheReference()
+        {
+            foreach (string name in new[] { "bert", "modernbert", "xlm-roberta" })
+            {
+                using Model model = Shared.Runtime.LoadModel($"{Data}/rerankers/{name}", Exact);
+                Json[] cases = ReadJson($"rerankers/{name}/scores.json")["cases"].Items.Take(4).ToArray();
+                string query = cases[0]["query"].Text;
+                string[] texts = cases.Select(item => item["document"].Text).ToArray();
+                foreach (var batch in new[] { model.Rerank(query, texts), await model.RerankAsync(query, texts) })
+                {
+                    Assert.Equal(model.Info.Labels, batch.Dimensions);
+                    Assert.Same(cases.Select(item => item["tokens"].Int), batch.TokenCounts);
+                    Assert.Close(cases.SelectMany(item => item["logits"].Floats), batch.SelectMany(row => row));
+                }
+            }
+            Assert.Fails(Status.Unsupported, "", () => Shared.Model.Rerank("a", new[] { "b" }));
+        }
+    }
+}
