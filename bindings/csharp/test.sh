@@ -65,9 +65,9 @@ components=("$INLAY_UNITY_PACKAGE"/Runtime/*.cs Tests/Unity/UnityStandIn.cs)
 for_net -target:library -out:"$net/Player.dll" -unsafe -define:'UNITY_IOS;UNITY_2021_2_OR_NEWER' \
     "$INLAY_UNITY_PACKAGE"/Plugins/Managed/*.cs "${components[@]}"
 
-# Debian has Mono's own facade for .NET Standard only in mono-devel.
+# Debian has Mono's own facades for .NET Standard only in mono-devel.
+cp "$sdk"/Microsoft/Microsoft.NET.Build.Extensions/{net461/lib/netstandard,net47/lib/System.ValueTuple}.dll "$mono"
 cp "$built/Inlay/release_netstandard2.0/Inlay.Managed.dll" "$mono"
-cp "$sdk/Microsoft/Microsoft.NET.Build.Extensions/net461/lib/netstandard.dll" "$mono"
 for_mono -target:library -out:"$mono/Inlay.Unity.dll" -doc:"$mono/Inlay.Unity.xml" -define:UNITY_EDITOR \
     "${components[@]}"
 (cd ../unity && readme_block csharp) >"$mono/Readme.cs"

@@ -1,5 +1,4 @@
 using System;
-using System.Runtime.InteropServices;
 using Inlay.Native;
 using static Inlay.Native.NativeMethods;
 
@@ -13,6 +12,9 @@ namespace Inlay
         private bool isArranged;
 
         public RuntimeRelease(il_runtime runtime) => this.runtime = runtime;
+
+        /// <summary>Where the type is missing or was stripped, this is merely false.</summary>
+        public static bool IsMono => Type.GetType("Mono.Runtime") != null;
 
         /// <summary>Returns once the threads have been joined, also if another thread came first.</summary>
         public void Run()
@@ -42,7 +44,7 @@ namespace Inlay
         {
             lock (gate)
             {
-                if (!isArranged && RuntimeInformation.FrameworkDescription.StartsWith("Mono", StringComparison.Ordinal))
+                if (!isArranged && IsMono)
                 {
                     isArranged = true;
                     AppDomain.CurrentDomain.ProcessExit += OnExit;

@@ -11,8 +11,6 @@ namespace Inlay.Tests
     {
         private static readonly Lazy<Bench> Common = new(() => new Bench(Drive.Background));
 
-        public static bool IsMono => Type.GetType("Mono.Runtime") != null;
-
         public static Bench Shared => Common.Value;
 
         public static ModelOptions Exact => new() { Precision = Precision.Exact };

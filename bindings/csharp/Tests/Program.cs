@@ -25,7 +25,7 @@ namespace Inlay.Tests
                 .Where(test => arguments.Length == 0 || arguments.Any(Name(test).Contains))
                 .ToArray();
             int passed = tests.Count(Passes);
-            Console.WriteLine($"{passed} of {tests.Length} passed on {(Fixtures.IsMono ? "Mono" : ".NET")}");
+            Console.WriteLine($"{passed} of {tests.Length} passed on {(RuntimeRelease.IsMono ? "Mono" : ".NET")}");
             return passed == tests.Length && (passed > 0 || arguments.Length > 0) ? 0 : 1;
         }
 
