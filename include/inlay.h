@@ -194,7 +194,8 @@ typedef struct {
  * Copies up to `size` bytes of a file, from `offset` on, into `buffer`. Returns how many, or 0 or less if it fails.
  *
  * It is called on any thread, but only while a call or a job that was given the source runs, and never at the same
- * time as another reader of that source. It must not call this library, throw or unwind.
+ * time as another reader of that source. It must not call this library, throw or unwind. Mono waits at exit for
+ * every thread that has called into it, so there release the runtime first.
  */
 typedef int64_t (*il_reader)(void *user, uint64_t offset, void *buffer, size_t size);
 
@@ -279,7 +280,7 @@ typedef struct {
      */
     int32_t reserved;
     /**
-     * Taken at load.
+     * Taken at load: the matrices as the back end holds them, with padding, and the vectors.
      */
     uint64_t weight_bytes;
     /**
@@ -513,7 +514,7 @@ il_status il_options_set_float(il_options options, const char *key, double value
 il_status il_options_set_text(il_options options, const char *key, const char *text, size_t n, il_error *error);
 
 /**
- * Sets a JSON document.
+ * Sets a JSON document. An array of strings also serves as a list, and so [] as an empty one.
  *
  * Threading: never blocks.
  * Errors: only the common ones. The key and the JSON are checked by the call that takes the options.
@@ -581,7 +582,7 @@ il_status il_runtime_watch(il_runtime runtime, int32_t timeout_ms, uint64_t *see
 /**
  * Stops all work until il_runtime_resume. Once it returns, nothing more is sent to the GPU, as a mobile system demands
  * of an app in the background. Jobs can still be started and cancelled, and a blocking call waits for the runtime to
- * resume.
+ * resume. But snapshots can be saved and read meanwhile, unless they are full ones of a model on a GPU.
  *
  * Threading: waits for at most one slice of work.
  * Errors: only the common ones.
@@ -1008,7 +1009,7 @@ il_status il_kv_restore(il_session session, il_snapshot snapshot, il_options opt
  * it was.
  *
  * Ownership: release `*out` with il_job_release.
- * Threading: returns at once, unless the snapshot was taken on another il_model and il_snapshot_export_async has not
+ * Threading: returns at once, unless the snapshot was taken in another runtime and il_snapshot_export_async has not
  * made its bytes. Then it waits for them.
  * Errors: those of il_kv_restore, here or as the job's error.
  */
@@ -1427,7 +1428,7 @@ il_status il_job_result(il_job job, char *json, size_t cap, size_t *len, il_erro
  *
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a
- * generation.
+ * generation. Scoring `choices` is none.
  */
 il_status il_job_summary(il_job job, il_summary *out, il_error *error);
 

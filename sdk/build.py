@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", help="a Rust target (default: this machine's)")
     parser.add_argument("--out", type=Path, help="the folder to put both in (default: target/sdk)")
+    parser.add_argument("--no-command", action="store_true", help="leaves `il` out, as on phones")
     parser.add_argument(
         "--library",
         type=Path,
@@ -97,7 +98,8 @@ def build(arguments: argparse.Namespace) -> Path:
     if arguments.library:
         compiled = already_built(arguments.library, arguments.command, target)
     else:
-        compiled = compile_for(target, with_command=not re.search("android|ios", target))
+        is_phone = re.search("android|ios", target)
+        compiled = compile_for(target, with_command=not (is_phone or arguments.no_command))
     out = (arguments.out or target_folder() / "sdk").resolve()
     prefix = out / f"inlay-{VERSION}-{target}"
     libraries = assemble(prefix, target, compiled)

@@ -69,7 +69,8 @@ class Linker:
         made = Libraries(f"lib/{soname}", "lib/libinlay.a", soname=soname)
 
         # A section group would be dropped for its twin in another Rust library of the host's.
-        merged = self.merged(exports(), "-Wl,--gc-sections", "-Wl,--force-group-allocation")
+        # Collecting garbage already would turn weak references into strong ones.
+        merged = self.merged(exports(), "-Wl,--force-group-allocation")
         keep = f"--keep-global-symbols={self.export_list(exports())}"
         run(self.tool("objcopy"), keep, "--strip-debug", "-R", ".llvmbc", "-R", ".llvmcmd", merged)
         run(self.tool("ar"), "crsD", self.prefix / made.static, merged)

@@ -113,6 +113,7 @@ func TestOldTurnsAreDropped(t *testing.T) {
 }
 
 func TestChoicesAreScored(t *testing.T) {
+	fails(t, errorOf(prompted(t, llama(t)).Generate(t.Context(), inlay.WithChoices())), inlay.ErrInvalidArgument)
 	answer := must(prompted(t, llama(t)).StartGenerate(t.Context(), inlay.WithChoices(" the", " the ferry")))
 	reply := must(answer.Wait())
 	short, long := reply.Choices[0], reply.Choices[1]

@@ -95,9 +95,7 @@ func (j *jobState) poll() bool {
 func (j *jobState) end(err error) {
 	j.stopContext()
 	if len(j.loan) > 0 {
-		j.runtime.closing.Lock()
 		err = j.loan.end(err)
-		j.runtime.closing.Unlock()
 	}
 	j.hasResult, j.err = err == nil, err
 	if cause := contextError(j.ctx); cause != nil {

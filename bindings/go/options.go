@@ -104,6 +104,9 @@ func set(options C.il_options, name string, value any) error {
 	case interface{ handleID() C.uint64_t }:
 		return call(func(e *C.il_error) { C.il_options_set_handle(options, key, v.handleID(), e) })
 	case []string:
+		if len(v) == 0 {
+			return set(options, name, json.RawMessage("[]"))
+		}
 		for _, text := range v {
 			add := func(e *C.il_error) { C.il_options_add_text(options, key, chars(text), C.size_t(len(text)), e) }
 			if err := call(add); err != nil {

@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"math"
-	"sync"
 	"time"
 )
 
@@ -13,8 +12,6 @@ import (
 type Runtime struct {
 	handle  object[C.il_runtime]
 	watcher watcher
-	// closing is held while the handle is released: its jobs' handles go stale a moment before those jobs stop.
-	closing sync.Mutex
 }
 
 // NewRuntime opens the device and starts the threads. It blocks while the graphics drivers load, unless the back end
@@ -72,9 +69,7 @@ func (r *Runtime) MemoryBytes() (int64, error) {
 // Close cancels the runtime's jobs, joins its threads, and closes all that was made from it. Calls that are waiting
 // for its jobs return [ErrInvalidHandle].
 func (r *Runtime) Close() error {
-	r.closing.Lock()
 	err := r.handle.close()
-	r.closing.Unlock()
 	r.watcher.poll()
 	return err
 }

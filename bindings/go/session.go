@@ -13,7 +13,6 @@ type Session struct {
 // origin is what a session needs of its model, which may be closed before it.
 type origin struct {
 	runtime               *Runtime
-	model                 C.il_model
 	vocabSize, hiddenSize int
 }
 
@@ -23,7 +22,7 @@ func (m *Model) NewSession(options ...SessionOption) (*Session, error) {
 	err := m.handle.callWith(gather(options), func(o C.il_options, e *C.il_error) {
 		C.il_session_create(m.handle.id, o, &id, e)
 	})
-	return origin{m.runtime, m.handle.id, m.info.VocabSize, m.info.HiddenSize}.session(id, err)
+	return origin{m.runtime, m.info.VocabSize, m.info.HiddenSize}.session(id, err)
 }
 
 // Fork makes a new session with the same state. The two share their cache's pages, and neither affects the other.

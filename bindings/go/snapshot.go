@@ -10,15 +10,13 @@ import "context"
 type Snapshot struct {
 	handle  object[C.il_snapshot]
 	runtime *Runtime
-	// model is the one that it was taken on, or none if it came from bytes.
-	model C.il_model
 }
 
-func (r *Runtime) snapshot(id C.il_snapshot, model C.il_model, err error) (*Snapshot, error) {
+func (r *Runtime) snapshot(id C.il_snapshot, err error) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Snapshot{runtime: r, model: model}
+	s := &Snapshot{runtime: r}
 	s.handle.own(id, func(id C.il_snapshot, e *C.il_error) { C.il_snapshot_release(id, e) })
 	return s, nil
 }
@@ -29,26 +27,17 @@ func (s *Session) Snapshot(options ...SnapshotOption) (*Snapshot, error) {
 	err := s.handle.callWith(gather(options), func(o C.il_options, e *C.il_error) {
 		C.il_kv_snapshot(s.handle.id, o, &id, e)
 	})
-	return s.runtime.snapshot(id, s.model, err)
+	return s.runtime.snapshot(id, err)
 }
 
 // Restore gives the session the state of a snapshot of the same weights, whatever its back end and settings were. If
 // it fails, the session is as it was.
 func (s *Session) Restore(ctx context.Context, snapshot *Snapshot, options ...RestoreOption) error {
-	restore := s.restore(snapshot, options)
-	// Otherwise starting the restore would wait for the bytes, out of the context's reach.
-	if snapshot != nil && snapshot.model.id != 0 && snapshot.model != s.model {
-		export := snapshot.export(nil)
-		if priority, ok := restore.settings["priority"]; ok {
-			export.settings["priority"] = priority
-		}
-		restore.err = errorOf(export.run(ctx))
-	}
-	return errorOf(restore.run(ctx))
+	return errorOf(s.restore(snapshot, options).run(ctx))
 }
 
-// StartRestore starts [Session.Restore] as a job. For a snapshot that was taken on another [Model] or with another
-// [LoRA], it first blocks to make the bytes, unless [Snapshot.Export] has.
+// StartRestore starts [Session.Restore] as a job. For a snapshot that was taken in another [Runtime], both first block
+// to make its bytes, unless [Snapshot.Export] has.
 func (s *Session) StartRestore(
 	ctx context.Context, snapshot *Snapshot, options ...RestoreOption,
 ) (*Job[Outcome], error) {
@@ -105,7 +94,7 @@ func (r *Runtime) loadSnapshot(path string, options []JobOption) work[*Snapshot]
 func (j *jobState) takeSnapshot() (*Snapshot, error) {
 	var id C.il_snapshot
 	err := j.call(func(e *C.il_error) { C.il_job_take_snapshot(j.id, &id, e) })
-	return j.runtime.snapshot(id, C.il_model{}, err)
+	return j.runtime.snapshot(id, err)
 }
 
 // Close releases the snapshot. Sessions that were restored from it, and jobs that use it, are not affected.

@@ -78,7 +78,7 @@ func (r *Runtime) ReadSnapshot(ctx context.Context, reader io.Reader) (*Snapshot
 	size := all.Len()
 	var id C.il_snapshot
 	err := r.handle.call(func(e *C.il_error) { C.il_snapshot_create(r.handle.id, C.uint64_t(size), &id, e) })
-	snapshot, err := r.snapshot(id, C.il_model{}, err)
+	snapshot, err := r.snapshot(id, err)
 	if err != nil {
 		return nil, err
 	}

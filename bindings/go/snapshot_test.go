@@ -102,13 +102,13 @@ func TestReadingASnapshotHeedsItsReaderAndContext(t *testing.T) {
 }
 
 func TestAContextEndsTheRestoreOfAnotherModelsSnapshot(t *testing.T) {
-	rt, origin := held(t)
-	snapshot := must(origin.Snapshot())
+	snapshot := must(prompted(t, llama(t)).Snapshot())
+	rt, target := held(t)
 	check(rt.Pause())
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		eventually(func() bool { return must(rt.Step(0)) == 1 })
 		cancel()
 	}()
-	fails(t, must(llama(t).NewSession()).Restore(ctx, snapshot), context.Canceled)
+	fails(t, target.Restore(ctx, snapshot), context.Canceled)
 }

@@ -196,7 +196,7 @@ func TestALoadThatIsStoppedOutlastsTheReadThatHasBegun(t *testing.T) {
 			eventually(func() bool { return stacksHold("il_job_cancel") })
 		} else {
 			go rt.Close()
-			eventually(func() bool { return errorOf(job.Progress()) != nil })
+			eventually(func() bool { return stacksHold("il_runtime_release") })
 		}
 		equal(t, isDone(job), false)
 		close(proceed)

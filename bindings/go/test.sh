@@ -26,6 +26,6 @@ if [[ -n $unformatted ]]; then
 fi
 
 go vet ./...
-go test -count=1 -timeout=5m .
+go test -count=1 -timeout=3m .
 go build -o "$INLAY_BUILD/sample" ./cmd/sample
 go build -C "$user_module" -o "$INLAY_BUILD/readme" .

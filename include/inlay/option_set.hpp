@@ -43,8 +43,9 @@ public:
         return value;
     }
 
-    /// A list of texts. An empty one leaves its key unset.
+    /// A list of texts.
     static OptionValue list(const Texts &texts) {
+        if (texts.size() == 0) return json("[]");
         OptionValue value(0);
         value.kind_ = Kind::list;
         for (std::size_t index = 0; index < texts.size(); index++) {

@@ -66,7 +66,7 @@ impl Session {
     fn answer(&self, mut lease: Lease, mut messages: Vec<Message>, options: &GenerateOptions) -> Result<Job> {
         let given = messages.len();
         let prompt = self.core.model.fit_chat(&mut messages, options, self.core.settings.context)?;
-        self.check_room(0, prompt.len())?;
+        self.core.check_room(0, prompt.len())?;
         let dropped = given - messages.len();
         lease.state.sequence.replace(&prompt);
         lease.state.transcript.replace(messages, prompt.len());

@@ -114,6 +114,17 @@ impl Driver {
         turn
     }
 
+    /// An app saves as it goes to the background, so saving goes on while the runtime is paused.
+    pub fn paused_turn(&mut self, slice: Slice) -> Turn {
+        let mut turn = Turn::default();
+        for job in self.jobs.drain(..).filter(|job| job.outlasts_pause) {
+            let next = job.poll(slice);
+            turn.host_has_work |= matches!(next, Next::Again);
+            turn.has_news |= !matches!(next, Next::Blocked);
+        }
+        turn
+    }
+
     /// Keeps the demands that go into the next step, in order, and returns the rows that it may have, and the jobs
     /// that must wait.
     fn choose(&mut self, demands: &mut Vec<(Arc<JobCore>, Demand)>) -> (usize, Vec<Arc<JobCore>>) {

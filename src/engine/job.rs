@@ -28,6 +28,7 @@ pub(super) struct JobCore {
     task: Mutex<Option<Box<dyn Task>>>,
     report: Report,
     pub priority: i64,
+    pub outlasts_pause: bool,
     last_step: AtomicU64,
     is_paused: AtomicBool,
 }
@@ -65,7 +66,8 @@ impl Report {
 impl JobCore {
     pub fn new(task: Box<dyn Task>, priority: i64) -> Self {
         let (report, last_step, is_paused) = Default::default();
-        Self { task: Mutex::new(Some(task)), report, priority, last_step, is_paused }
+        let outlasts_pause = task.outlasts_pause();
+        Self { task: Mutex::new(Some(task)), report, priority, outlasts_pause, last_step, is_paused }
     }
 
     pub fn is_paused(&self) -> bool {

@@ -108,7 +108,8 @@ impl Runtime {
 
     /// Stops all work until [`Self::resume`]. Once this returns, nothing more is sent to the GPU.
     ///
-    /// Jobs can still be started and cancelled. A blocking call waits for the runtime to resume.
+    /// Jobs can still be started and cancelled. A blocking call waits for the runtime to resume. But snapshots can be
+    /// saved and read meanwhile, unless they are full ones of a GPU's.
     pub fn pause(&self) {
         self.shared.scheduler.pause();
         self.shared.pool.rest();

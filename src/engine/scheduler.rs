@@ -26,6 +26,8 @@ const TURN: Duration = Duration::from_millis(2);
 pub(super) struct Scheduler {
     ledger: Arc<Ledger>,
     queue: Mutex<Queue>,
+    /// Held while shutting down, so that nobody hears of it before the jobs have let go of the host's memory.
+    closing: Mutex<()>,
     /// For callers: a job has news, or the driver is free.
     changed: Condvar,
     /// For the background thread: there is work that nobody is doing.
@@ -37,6 +39,8 @@ struct Queue {
     jobs: Vec<Arc<JobCore>>,
     driver: Driver,
     driver_taken: bool,
+    /// The turn that took it began before a pause, and so may use the device.
+    may_be_stepping: bool,
     /// Whether a turn might get anything done.
     runnable: bool,
     paused: bool,
@@ -62,7 +66,8 @@ impl<T> Offloaded<T> {
 impl Scheduler {
     pub fn start(drive: Drive, ledger: Arc<Ledger>) -> Result<Arc<Self>> {
         let [changed, unattended] = Default::default();
-        let scheduler = Arc::new(Self { ledger, queue: Mutex::default(), changed, unattended });
+        let scheduler =
+            Arc::new(Self { ledger, queue: Mutex::default(), closing: Mutex::default(), changed, unattended });
         if drive == Drive::Background {
             let served = scheduler.clone();
             scheduler.queue.lock().threads.push(threads::spawn("driver", move || served.serve())?);
@@ -146,6 +151,7 @@ impl Scheduler {
             self.sleep(&mut queue, deadline);
         }
         drop(queue);
+        drop(self.closing.lock());
         Ok(self.live_queue()?.news)
     }
 
@@ -172,7 +178,7 @@ impl Scheduler {
     pub fn pause(&self) {
         let mut queue = self.queue.lock();
         queue.paused = true;
-        while queue.driver_taken && queue.paused {
+        while queue.driver_taken && queue.may_be_stepping && queue.paused {
             self.changed.wait(&mut queue);
         }
     }
@@ -187,6 +193,7 @@ impl Scheduler {
     }
 
     pub fn shut_down(&self) {
+        let _closing = self.closing.lock();
         let mut queue = self.queue.lock();
         queue.released = true;
         let (jobs, threads) = (std::mem::take(&mut queue.jobs), std::mem::take(&mut queue.threads));
@@ -216,16 +223,20 @@ impl Scheduler {
 
     /// `None` if there is nothing to do, or another thread is doing it.
     fn try_turn(&self, queue: &mut MutexGuard<'_, Queue>, deadline: Option<Instant>, may_wait: bool) -> Option<Turn> {
-        if queue.driver_taken || !queue.runnable || queue.paused || queue.released {
+        if queue.driver_taken || !queue.runnable || queue.released {
             return None;
         }
         let mut driver = std::mem::take(&mut queue.driver);
-        (queue.driver_taken, queue.runnable) = (true, false);
+        let is_paused = queue.paused;
+        (queue.driver_taken, queue.may_be_stepping, queue.runnable) = (true, !is_paused, false);
         driver.jobs.clone_from(&queue.jobs);
 
         let turn_end = Instant::now() + TURN;
         let slice = Slice { deadline: deadline.map_or(turn_end, |deadline| deadline.min(turn_end)), may_wait };
-        let turn = MutexGuard::unlocked(queue, || driver.turn(slice, &self.ledger));
+        let turn = MutexGuard::unlocked(queue, || match is_paused {
+            true => driver.paused_turn(slice),
+            false => driver.turn(slice, &self.ledger),
+        });
 
         queue.jobs.retain(|job| !job.has_ended());
         (queue.driver, queue.driver_taken) = (driver, false);

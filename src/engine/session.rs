@@ -44,7 +44,7 @@ impl Session {
         let (len, shares_prefixes) = (state.sequence.len(), options.prefix_cache.unwrap_or(defaults.shares_prefixes));
         let settings = SessionSettings { context, shares_prefixes, lora: lora.cloned() };
         let session = Self { core: Arc::new(SessionCore::new(model, settings, state)) };
-        session.check_room(0, len)?;
+        session.core.check_room(0, len)?;
         session.core.model.add_session(&session.core);
         Ok(session)
     }
@@ -133,21 +133,10 @@ impl Session {
         self.core.read(|state| state.sequence.outputs.clone()).ok_or_else(no_outputs)
     }
 
-    pub(super) fn check_room(&self, held: usize, more: usize) -> Result<()> {
-        let context = self.core.settings.context;
-        ensure!(
-            more <= context - held,
-            ContextFull,
-            "{} tokens don't fit a context of {context}: rewind, shorten the input, or use a larger `context`",
-            held.saturating_add(more)
-        );
-        Ok(())
-    }
-
     fn lease_with_room(&self, count: usize) -> Result<Lease> {
         ensure!(count > 0, InvalidArgument, "there is nothing to decode: pass at least one token or row");
         let mut lease = self.core.lease()?;
-        self.check_room(lease.state.sequence.len(), count)?;
+        self.core.check_room(lease.state.sequence.len(), count)?;
         lease.state.transcript.note_unlisted(lease.state.sequence.len());
         Ok(lease)
     }

@@ -40,6 +40,17 @@ struct Committed {
 }
 
 impl SessionCore {
+    pub fn check_room(&self, held: usize, more: usize) -> Result<()> {
+        let context = self.settings.context;
+        ensure!(
+            more <= context - held,
+            ContextFull,
+            "{} tokens don't fit a context of {context}: rewind, shorten the input, or use a larger `context`",
+            held.saturating_add(more)
+        );
+        Ok(())
+    }
+
     pub fn new(model: Arc<LoadedModel>, settings: SessionSettings, state: State) -> Self {
         let committed = Committed { state, draft: None, is_leased: false, last_used: model.runtime.ledger.tick() };
         Self { model, settings, committed: Mutex::new(committed) }

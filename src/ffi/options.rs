@@ -100,7 +100,7 @@ pub unsafe extern "C" fn il_options_set_text(
     unsafe { boundary(error, || options.set(key, Value::Text(arguments::text(text, n, "text")?.into()))) }
 }
 
-/// Sets a JSON document.
+/// Sets a JSON document. An array of strings also serves as a list, and so [] as an empty one.
 ///
 /// Threading: never blocks.
 /// Errors: only the common ones. The key and the JSON are checked by the call that takes the options.

@@ -79,7 +79,7 @@ pub unsafe extern "C" fn il_runtime_watch(
 
 /// Stops all work until il_runtime_resume. Once it returns, nothing more is sent to the GPU, as a mobile system demands
 /// of an app in the background. Jobs can still be started and cancelled, and a blocking call waits for the runtime to
-/// resume.
+/// resume. But snapshots can be saved and read meanwhile, unless they are full ones of a model on a GPU.
 ///
 /// Threading: waits for at most one slice of work.
 /// Errors: only the common ones.
@@ -122,10 +122,11 @@ pub unsafe extern "C" fn il_runtime_read_log(
 pub unsafe extern "C" fn il_runtime_release(runtime: il_runtime, error: *mut il_error) -> il_status {
     unsafe {
         boundary(error, || {
-            if let Some(runtime) = runtime.release()? {
-                runtime.shut_down();
+            // Its jobs end before their handles go stale: a host that finds one stale may free what the job borrowed.
+            if runtime.id() != 0 {
+                runtime.get()?.shut_down();
             }
-            Ok(())
+            runtime.release().map(drop)
         })
     }
 }

@@ -54,7 +54,7 @@ pub unsafe extern "C" fn il_kv_restore(
 /// it was.
 ///
 /// Ownership: release `*out` with il_job_release.
-/// Threading: returns at once, unless the snapshot was taken on another il_model and il_snapshot_export_async has not
+/// Threading: returns at once, unless the snapshot was taken in another runtime and il_snapshot_export_async has not
 /// made its bytes. Then it waits for them.
 /// Errors: those of il_kv_restore, here or as the job's error.
 #[unsafe(no_mangle)]

@@ -188,7 +188,7 @@ pub struct il_plan {
     pub window: i32,
     /// 0. It keeps the next field at the same offset on every platform.
     pub reserved: i32,
-    /// Taken at load.
+    /// Taken at load: the matrices as the back end holds them, with padding, and the vectors.
     pub weight_bytes: u64,
     /// Taken at load too, and shared by all sessions. It doesn't grow with the context.
     pub activation_bytes: u64,

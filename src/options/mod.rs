@@ -302,6 +302,8 @@ mod tests {
         options.set("reply", &Value::Int(0)).unwrap();
         assert_eq!(options.sampling.temperature, Some(2.0));
         assert_eq!(options.stop, Some(vec!["\n".to_string()]));
+        options.set("stop", &Value::Json("[]".into())).unwrap();
+        assert_eq!(options.stop, Some(Vec::new()));
         assert_eq!((options.reply, options.max_tokens), (Some(false), None));
     }
 
@@ -309,6 +311,7 @@ mod tests {
     fn refusals_name_the_cause() {
         assert!(refusal("temprature", Value::Int(1)).contains("nearest is `temperature`"));
         assert!(refusal("max_tokens", Value::Float(1.5)).contains("takes an integer, not the float 1.5"));
+        assert!(refusal("stop", Value::Json("[1]".into())).contains("takes a list of texts"));
         assert!(refusal("reply", Value::Int(2)).contains("0 or 1"));
         assert!(refusal("top_p", Value::Float(f64::NAN)).contains("from 0 to 1, not NaN"));
         let choice = ModelOptions::default().set("kv", &Value::Text("q3".into())).unwrap_err();

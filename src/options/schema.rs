@@ -17,7 +17,7 @@ pub enum Value {
     Float(f64),
     /// A text, or the name of a choice. It also serves as a list of one.
     Text(String),
-    /// A JSON document.
+    /// A JSON document. An array of strings also serves as a list.
     Json(String),
     /// A list of texts.
     List(Vec<String>),
@@ -178,7 +178,7 @@ field!(f64, Float, Value::Float, Value::Float(number) => *number, Value::Int(num
 field!(String, Text, Value::Text, Value::Text(text) => text.clone());
 field!(Json, Json, |json: Json| Value::Json(json.0), Value::Json(text) => text.into());
 field!(Handle, Handle, Value::Handle, Value::Handle(handle) => handle.clone());
-field!(Vec<String>, List, Value::List, Value::List(texts) => texts.clone(), Value::Text(text) => vec![text.clone()]);
+field!(Vec<String>, List, Value::List, Value::List(texts) => texts.clone(), Value::Text(text) => vec![text.clone()], Value::Json(json) => serde_json::from_str(json).ok()?);
 
 pub(super) fn convert<T: Field>(key: &str, value: &Value) -> Result<T> {
     T::from_value(value).ok_or_else(|| {
@@ -223,7 +223,7 @@ fn unknown_key(key: &str, known: &[Key]) -> Error {
     }
 }
 
-/// Defines an enum whose variants are chosen by name.
+/// Defines an enum whose variants are chosen by name. Add new ones last: Unity's scenes store their positions.
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$doc])*

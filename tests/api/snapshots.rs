@@ -194,9 +194,51 @@ fn a_save_that_could_not_be_made_or_read_is_refused() {
     finish(&talker.chat(&messages, &greedy(1)).unwrap());
     let snapshot = talker.snapshot(&Default::default()).unwrap();
     assert_refused(snapshot.save(&path, &Default::default()), Status::Unsupported, "nest");
-    runtime.pause();
-    assert_refused(snapshot.save_async(&path, &Default::default()), Status::Busy, "paused");
     assert!(!path.exists());
+}
+
+#[test]
+fn starting_to_restore_another_model_s_snapshot_does_no_work() {
+    let (runtime, tokens) = (manual(), some_tokens(70, 0));
+    let (model, other) = (tiny_llama(&runtime), tiny_llama(&runtime));
+    let (snapshot, restored) = (session(&other, &tokens).snapshot(&Default::default()).unwrap(), session(&model, &[5]));
+    let bystander = session(&model, &[5]).generate(&greedy(1)).unwrap();
+    let job = restored.restore_async(&snapshot, &Default::default()).unwrap();
+    assert_eq!((bystander.progress(), restored.tokens()), (0.0, vec![5]));
+    assert_eq!(finish(&job)["tokens_run"], 0);
+    assert_as_fresh(&model, &restored, &tokens);
+}
+
+#[test]
+fn a_paused_runtime_saves_all_that_needs_no_gpu() {
+    let folder = tempfile::tempdir().unwrap();
+    for runtime in [Some(manual()), Some(cpu()), gpu()].into_iter().flatten() {
+        let model = tiny_llama(&runtime);
+        let talker = session(&model, &some_tokens(70, 0));
+        let job = talker.generate(&greedy(900)).unwrap();
+        runtime.pause();
+        let tokens = talker.tokens();
+        let take = |kind| talker.snapshot(&SnapshotOptions::default().kind(kind)).unwrap();
+        let mut kinds = vec![SnapshotKind::Compact];
+        match model.info().backend {
+            Backend::Gpu => assert_refused(take(SnapshotKind::Full).read(0, &mut [0]), Status::Busy, "paused"),
+            _ => kinds.push(SnapshotKind::Full),
+        }
+        for &kind in &kinds {
+            take(kind).save(folder.path().join(kind.name()), &Default::default()).unwrap();
+            assert!(fs::read(folder.path().join(kind.name())).unwrap() == bytes_of(&take(kind)));
+        }
+        assert_eq!(talker.tokens(), tokens);
+
+        job.cancel();
+        runtime.resume();
+        for kind in kinds {
+            let saved = runtime.load_snapshot(folder.path().join(kind.name()), &Default::default()).unwrap();
+            let restored = session(&model, &[]);
+            restored.restore(&saved, &Default::default()).unwrap();
+            assert_eq!(restored.tokens(), tokens);
+        }
+    }
 }
 
 #[test]

@@ -1,7 +1,10 @@
 /* Several threads share a model and a runtime. */
 
+#define _XOPEN_SOURCE 700
+
 #include <pthread.h>
 #include <sched.h>
+#include <time.h>
 
 #include "harness.h"
 
@@ -84,7 +87,51 @@ static void releasing_the_runtime_frees_a_watching_thread(void) {
     CHECK(pthread_join(worker.thread, NULL) == 0 && worker.status == IL_ERR_INVALID_HANDLE);
 }
 
+/* The reader holds this while it runs. */
+static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER;
+
+static int is_reading(void) {
+    return pthread_mutex_trylock(&reading) != 0 || pthread_mutex_unlock(&reading) != 0;
+}
+
+static int64_t fail_slowly(void *user, uint64_t offset, void *buffer, size_t size) {
+    const struct timespec pause = {.tv_nsec = 200 * 1000 * 1000};
+    (void)user, (void)offset, (void)buffer, (void)size;
+    pthread_mutex_lock(&reading);
+    nanosleep(&pause, NULL);
+    pthread_mutex_unlock(&reading);
+    return -1;
+}
+
+static void *release_runtime(void *argument) {
+    Worker *worker = argument;
+    worker->status = il_runtime_release(worker->runtime, &worker->error);
+    return NULL;
+}
+
+static void a_job_whose_handle_is_stale_has_let_go_of_its_reader(void) {
+    Worker worker = {.runtime = new_runtime("manual", 2)};
+    il_options options = with_int("priority", 0);
+    il_source source;
+    float progress;
+    OK(il_source_create(&source, &error));
+    OK(il_source_add_reader(source, "config.json", 10, fail_slowly, NULL, &error));
+    OK(il_options_set_handle(options, "source", source.id, &error));
+    OK(il_model_load_async(worker.runtime, "", options, &worker.job, &error));
+    for (int tries = 0; tries < 1000 * 1000 && !is_reading(); tries++) {
+        sched_yield();
+    }
+    CHECK(pthread_create(&worker.thread, NULL, release_runtime, &worker) == 0);
+    while (il_job_progress(worker.job, &progress, NULL) == IL_OK) {
+        sched_yield();
+    }
+    CHECK(!is_reading());
+    CHECK(pthread_join(worker.thread, NULL) == 0 && worker.status == IL_OK);
+    OK(il_source_release(source, &error));
+}
+
 void test_threads(void) {
+    a_job_whose_handle_is_stale_has_let_go_of_its_reader();
     releasing_the_runtime_frees_a_watching_thread();
     sharing_a_model_changes_no_bit(background.llama);
     sharing_a_model_changes_no_bit(manual.llama);

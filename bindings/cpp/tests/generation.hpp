@@ -124,6 +124,7 @@ TEST(saying_equals_a_chat) {
 TEST(json_and_lists_reach_the_library) {
     Fixture fixture;
     Session session = prompted(fixture.llama);
+    FAILS(session.generate(GenerateOptions().choices(std::vector<std::string>())), invalid_argument, "0 texts");
     Generation scoring = session.generate(GenerateOptions().choices(std::vector{" the"s, " the ferry"s})).value();
     OK(scoring.wait());
     Floats scores = scoring.read_logprobs().value();

@@ -96,11 +96,7 @@ namespace Inlay
 
         private protected override void Release(bool isFinalizing)
         {
-            if (il_job_release(Handle, null) != IL_OK && loan != null)
-            {
-                // The handle went with its runtime, whose threads may still be reading.
-                Owner.Ending.Wait();
-            }
+            _ = il_job_release(Handle, null);
             loan?.Release();
         }
     }

@@ -1,5 +1,6 @@
 using System;
 using System.Collections.Generic;
+using System.Linq;
 using Inlay.Native;
 using static Inlay.Native.NativeMethods;
 
@@ -67,6 +68,7 @@ namespace Inlay
                 string text => SetText(il_options_set_text, key, text, error),
                 Options.JsonText json => SetText(il_options_set_json, key, json.Text, error),
                 NativeObject other => il_options_set_handle(Handle, key, other.LiveId(), error),
+                IEnumerable<string> texts when !texts.Any() => SetText(il_options_set_json, key, "[]", error),
                 _ => AddTexts(key, (IEnumerable<string>)value, error),
             };
         }

@@ -29,14 +29,6 @@ namespace Inlay
             }
         }
 
-        /// <summary>Returns once a release that has begun has joined the threads.</summary>
-        public void Wait()
-        {
-            lock (gate)
-            {
-            }
-        }
-
         /// <summary>
         /// Mono doesn't exit while a thread that has ever called a reader is alive, and it runs finalizers only later.
         /// </summary>

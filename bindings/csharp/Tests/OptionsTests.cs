@@ -51,6 +51,7 @@ namespace Inlay.Tests
             using Session session = Shared.Model.Prompted();
             Assert.Fails(Status.InvalidArgument, "temprature", () => session.Sample(new() { ["temprature"] = 1 }));
             Assert.Fails(Status.InvalidArgument, "top_p", () => session.Sample(new() { TopP = 2 }));
+            Assert.Fails(Status.InvalidArgument, "0 texts", () => session.Generate(new() { Choices = new string[0] }));
             Assert.Fails(Status.InvalidArgument, "priority", session.DecodeAsync(Prompt, new() { Priority = 5000 }));
             Assert.Throws<ArgumentException>(() => new JobOptions()["priority"] = DateTime.Now);
             Assert.Throws<ArgumentOutOfRangeException>(() => new ModelOptions().Kv = (Kv)99);

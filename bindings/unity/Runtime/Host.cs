@@ -7,7 +7,6 @@ namespace Inlay.Unity
     internal sealed class Host : IDisposable, IProgress<float>
     {
         private Runtime? runtime;
-        private bool isPaused;
 
         /// <summary>Begins to load. Any error goes into <see cref="Model"/>.</summary>
         public Host(RuntimeOptions options, string root, string path, ModelOptions modelOptions) =>
@@ -27,7 +26,6 @@ namespace Inlay.Unity
 
         public void SetPaused(bool paused)
         {
-            isPaused = paused;
             if (paused)
             {
                 runtime?.Pause();
@@ -38,20 +36,10 @@ namespace Inlay.Unity
             }
         }
 
-        public byte[] Save(Session session, SnapshotKind kind)
+        public static byte[] Save(Session session, SnapshotKind kind)
         {
-            // An app saves as it goes to the background, when the runtime may be paused already and makes no bytes.
-            bool wasPaused = isPaused;
-            SetPaused(false);
-            try
-            {
-                using Snapshot snapshot = session.TakeSnapshot(new SnapshotOptions { Kind = kind });
-                return snapshot.ToArray();
-            }
-            finally
-            {
-                SetPaused(wasPaused);
-            }
+            using Snapshot snapshot = session.TakeSnapshot(new SnapshotOptions { Kind = kind });
+            return snapshot.ToArray();
         }
 
         public void Dispose()

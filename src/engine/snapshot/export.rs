@@ -14,6 +14,7 @@ use crate::engine::tasks::Next;
 use crate::error::Result;
 use crate::ir::{PageId, Part};
 use crate::memory::Arena;
+use crate::options::Backend;
 
 /// What is fetched from a GPU at a time, and what is copied between two looks at the clock.
 const FETCH_BYTES: u64 = 32 << 20;
@@ -88,6 +89,10 @@ impl Export {
             plain: Vec::new(),
             output,
         })
+    }
+
+    pub fn needs_gpu(&self) -> bool {
+        self.live.model.info.backend == Backend::Gpu && !self.blocks.is_empty()
     }
 
     /// [`Next::Finished`] when the bytes can be taken.

@@ -99,6 +99,10 @@ impl Save {
 }
 
 impl Task for Save {
+    fn outlasts_pause(&self) -> bool {
+        !self.export.as_ref().is_some_and(Export::needs_gpu)
+    }
+
     fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
         if let Some(export) = &mut self.export {
             match export.advance(slice, report)? {

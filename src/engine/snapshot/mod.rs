@@ -83,7 +83,7 @@ impl Session {
 
     /// Starts [`Self::restore`] as a job, which is all or nothing.
     ///
-    /// If the snapshot is of another loaded model, and has no bytes yet, this call waits for them.
+    /// If the snapshot is of another runtime, and has no bytes yet, this call waits for them.
     pub fn restore_async(&self, snapshot: &Snapshot, options: &RestoreOptions) -> Result<Job> {
         self.scheduler().submit(self.restore_task(snapshot, options)?, options.priority)
     }
@@ -94,11 +94,10 @@ impl Session {
         let is_own =
             |live: &&Arc<Live>| Arc::ptr_eq(&live.model, &self.core.model) && live.adapter == self.core.adapter();
         if let Some(live) = snapshot.0.live.as_ref().filter(is_own) {
-            self.check_room(0, live.state.sequence.len())?;
+            self.core.check_room(0, live.state.sequence.len())?;
             return Restore::sharing(lease, live.state.clone());
         }
-        let (bytes, may_replay) = (snapshot.exported(options.priority)?, options.replay.unwrap_or(false));
-        Restore::importing(lease, bytes, may_replay, |tokens| self.check_room(0, tokens))
+        Restore::importing(lease, snapshot, options)
     }
 }
 
@@ -207,9 +206,14 @@ impl Snapshot {
 
     fn exported(&self, priority: Option<i64>) -> Result<Bytes> {
         if self.sealed().is_none() {
+            let (scheduler, task) = (&self.0.runtime.scheduler, Keep::new(self)?);
             // Waiting here would hang an `_async` call, and perhaps the only thread that could resume.
-            ensure!(!self.0.runtime.scheduler.is_paused(), Busy, "the snapshot's runtime is paused: resume it first");
-            self.0.runtime.scheduler.run(Keep::new(self)?, priority)?;
+            ensure!(
+                task.outlasts_pause() || !scheduler.is_paused(),
+                Busy,
+                "the snapshot's cache is on the GPU, and its runtime is paused: resume it, or set `kind` to compact"
+            );
+            scheduler.run(task, priority)?;
         }
         Ok(self.sealed().expect("they were just made"))
     }
@@ -229,6 +233,10 @@ impl Keep {
 }
 
 impl Task for Keep {
+    fn outlasts_pause(&self) -> bool {
+        !self.export.as_ref().is_some_and(Export::needs_gpu)
+    }
+
     fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
         let Some(export) = &mut self.export else { return Ok(Next::Finished) };
         let next = export.advance(slice, report)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::format::{self, Block, CHECKSUM_BYTES, Header, Identity, damaged};
-use super::{Bytes, page_of};
+use super::{Bytes, Keep, Snapshot, page_of};
 use crate::backend::Slice;
 use crate::cache::{Cached, Moment, Outputs as OutputRows, PageTable, Sequence};
 use crate::engine::job::Report;
@@ -16,14 +16,17 @@ use crate::engine::tasks::{Decode, Demand, Next, StepBuilder, StepResults, Task}
 use crate::error::{Result, bail, ensure};
 use crate::ir::{EMBEDDED, PageId, Part, PerStore, Store};
 use crate::memory::reserved;
-use crate::options::Outputs;
+use crate::options::{Outputs, RestoreOptions};
 
 const RUN_BYTES: usize = 256 << 10;
 
 pub struct Restore {
     /// Its lease holds the restored state. It runs the tokens whose cache the snapshot lacks.
     decode: Decode,
+    /// What comes first for a snapshot that has no bytes yet.
+    export: Option<Keep>,
     import: Option<Import>,
+    may_replay: bool,
 }
 
 struct Import {
@@ -44,38 +47,36 @@ impl Restore {
     /// For a state that is on the session's own model.
     pub fn sharing(mut lease: Lease, state: State) -> Result<Self> {
         lease.state = state;
-        Ok(Self { decode: Decode::new(lease, Outputs::Last)?, import: None })
+        Ok(Self { decode: Decode::new(lease, Outputs::Last)?, export: None, import: None, may_replay: false })
     }
 
-    pub(super) fn importing(
-        mut lease: Lease,
-        bytes: Bytes,
-        may_replay: bool,
-        check_room: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<Self> {
+    pub(super) fn importing(lease: Lease, snapshot: &Snapshot, options: &RestoreOptions) -> Result<Self> {
+        // Only its own runtime may read a model's pages.
+        let is_near = Arc::ptr_eq(&snapshot.0.runtime, &lease.session.model.runtime);
+        let may_replay = options.replay.unwrap_or(false);
+        let mut restore = Self { may_replay, ..Self::sharing(lease, State::default())? };
+        if is_near && snapshot.sealed().is_none() {
+            restore.export = Some(Keep::new(snapshot)?);
+        } else {
+            restore.begin_import(snapshot.exported(options.priority)?)?;
+        }
+        Ok(restore)
+    }
+
+    fn begin_import(&mut self, bytes: Bytes) -> Result<()> {
         let (header, header_end) = Header::read(&bytes.data)?;
-        let model = &lease.session.model;
-        let takes_cache = check_model(&header, Identity::of(model, lease.session.adapter()), may_replay)?;
-        check_room(header.tokens as usize)?;
+        let (session, model) = (&self.decode.lease.session, &self.decode.lease.session.model);
+        let takes_cache = check_model(&header, Identity::of(model, session.adapter()), self.may_replay)?;
+        session.check_room(0, header.tokens as usize)?;
         model.check_memory(header.tokens as usize)?;
         let body_end = bytes.data.len() - CHECKSUM_BYTES;
         if takes_cache {
             header.check_cache(&model.graph, body_end - header_end)?;
         }
         let (checksum, checked) = (Box::default(), if bytes.is_verified { usize::MAX } else { 0 });
-        let import = Import {
-            bytes,
-            header,
-            header_end,
-            takes_cache,
-            checksum,
-            checked,
-            parts: None,
-            read: 0,
-            plain: Vec::new(),
-        };
-        lease.state = State::default();
-        Ok(Self { decode: Decode::new(lease, Outputs::Last)?, import: Some(import) })
+        let (parts, read, plain) = Default::default();
+        self.import = Some(Import { bytes, header, header_end, takes_cache, checksum, checked, parts, read, plain });
+        Ok(())
     }
 
     /// A session that had given up its pages when it was saved has its outputs, and runs its tokens when next used.
@@ -85,7 +86,7 @@ impl Restore {
 
     /// Commits at once if there is nothing to do.
     pub fn try_commit(&self) -> bool {
-        let is_ready = self.import.is_none() && !self.needs_steps();
+        let is_ready = self.export.is_none() && self.import.is_none() && !self.needs_steps();
         if is_ready {
             self.decode.lease.commit();
         }
@@ -233,6 +234,13 @@ impl Import {
 
 impl Task for Restore {
     fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
+        if let Some(export) = &mut self.export {
+            // Its progress is not the restore's.
+            let next = export.poll(slice, &Report::default())?;
+            let Some(bytes) = export.snapshot.sealed() else { return Ok(next) };
+            self.export = None;
+            self.begin_import(bytes)?;
+        }
         let model = self.decode.lease.session.model.clone();
         while let Some(import) = &mut self.import {
             if !import.check_run()? && !import.fill_part(&model)? {

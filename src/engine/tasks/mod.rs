@@ -31,6 +31,11 @@ pub(super) trait Task: Send {
     /// Does what needs no model, and says what comes next. It is also called while the task's step is in flight.
     fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next>;
 
+    /// Whether it goes on while the runtime is paused. Then it must need no step, and no GPU.
+    fn outlasts_pause(&self) -> bool {
+        false
+    }
+
     /// After [`Next::Step`]: adds as many rows to the step as there is room for, which may be none.
     fn schedule(&mut self, _step: &mut StepBuilder<'_>) -> Result<()> {
         Ok(())

@@ -119,14 +119,14 @@ TEST(a_stopped_driver_fails_its_requests) {
     FAILS(game.run(heard), invalid_handle, "runtime");
 }
 
-TEST(a_paused_driver_does_no_work) {
+TEST(a_paused_driver_saves_but_does_no_other_work) {
     Game game;
     Heard heard;
     game.say(game.session, heard);
     game.driver.SetPaused(true);
     game.driver.Tick(20ms);
     CHECK(game.session.tokens()->empty());
-    FAILS(FInlayDriver::Save(game.session), busy, "paused");
+    OK(FInlayDriver::Save(game.session));
     game.driver.SetPaused(false);
     OK(game.run(heard));
 }

@@ -16,8 +16,7 @@ final class JobCore: Sendable {
     }
 
     deinit {
-        // If another thread is closing the runtime, the job may still be reading the loan until that is done.
-        if il_job_release(handle, nil) == IL_ERR_INVALID_HANDLE { runtime.close() }
+        il_job_release(handle, nil)
         withExtendedLifetime(loan) {}
     }
 

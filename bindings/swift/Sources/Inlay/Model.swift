@@ -63,7 +63,7 @@ public final class Model: Sendable {
 
     /// Starts an empty session. It takes memory only as it fills.
     public func makeSession(options: SessionOptions = .init()) throws -> Session {
-        Session(try options.get(il_session()) { il_session_create(handle, $0, $1, $2) }, of: self, options: options)
+        Session(try options.get(il_session()) { il_session_create(handle, $0, $1, $2) }, of: self)
     }
 
     /// Pays the costs of first use now, so that later steps take steady times.

@@ -34,9 +34,12 @@ public struct OptionValue: Sendable {
         Self { options, key in try check { il_options_set_text(options, key, value, value.utf8.count, $0) } }
     }
 
-    /// A list of texts. An empty one leaves the option unset.
+    /// A list of texts.
     public static func list(_ values: [String]) -> Self {
         Self { options, key in
+            if values.isEmpty {
+                try check { il_options_set_json(options, key, "[]", 2, $0) }
+            }
             for value in values {
                 try check { il_options_add_text(options, key, value, value.utf8.count, $0) }
             }

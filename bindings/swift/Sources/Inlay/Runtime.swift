@@ -4,7 +4,6 @@ internal import CInlay
 public final class Runtime: Sendable {
     let handle: il_runtime
     let watcher: Watcher
-    private let isClosed = Locked(false)
 
     /// Opens the device and starts the threads. Unless the back end is the CPU, it blocks while graphics drivers load.
     public init(options: RuntimeOptions = .init()) throws {
@@ -19,11 +18,7 @@ public final class Runtime: Sendable {
     ///
     /// Calls that are waiting, and all later ones, throw. Dropping the last reference does the same.
     public func close() {
-        // A second caller waits for the first, so that no reader of a source is still running when it returns.
-        isClosed.withLock { isClosed in
-            if !isClosed { il_runtime_release(handle, nil) }
-            isClosed = true
-        }
+        il_runtime_release(handle, nil)
     }
 
     /// Loads a Hugging Face folder or a GGUF file. Its files are not used afterwards.

@@ -5,20 +5,11 @@ internal import CInlay
 /// It runs one job at a time, and a second throws ``Status/busy``. Reading it during a job sees the last token that the
 /// job has committed.
 public final class Session: Sendable {
-    /// Which weights a session runs. Only those with the same can share pages.
-    struct Lineage: Equatable {
-        let model: UInt64
-        let lora: UInt64?
-    }
-
     let handle: il_session
-    let lineage: Lineage
     /// The model that it runs on.
     public let model: Model
 
-    init(_ handle: il_session, of model: Model, options: SessionOptions, parent: Session? = nil) {
-        let lora = options.values["lora"].map { ($0.object as? Lora)?.handle.id } ?? parent?.lineage.lora
-        self.lineage = Lineage(model: model.handle.id, lora: lora)
+    init(_ handle: il_session, of model: Model) {
         self.handle = handle
         self.model = model
     }
@@ -65,7 +56,7 @@ public final class Session: Sendable {
     /// Makes a session with the same state, at once. The two share memory, and neither affects the other.
     public func fork(options: SessionOptions = .init()) throws -> Session {
         let fork = try options.get(il_session()) { il_session_fork(handle, $0, $1, $2) }
-        return Session(fork, of: model, options: options, parent: self)
+        return Session(fork, of: model)
     }
 
     /// Picks a token from the last logits. It is not appended: decode it for that.

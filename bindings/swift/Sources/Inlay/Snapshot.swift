@@ -5,13 +5,10 @@ import Foundation
 public final class Snapshot: Sendable {
     fileprivate let handle: il_snapshot
     private let runtime: Runtime
-    /// That of the session whose pages it shares, or `nil` if it came from bytes.
-    fileprivate let origin: Session.Lineage?
 
-    fileprivate init(_ handle: il_snapshot, in runtime: Runtime, origin: Session.Lineage? = nil) {
+    fileprivate init(_ handle: il_snapshot, in runtime: Runtime) {
         self.handle = handle
         self.runtime = runtime
-        self.origin = origin
     }
 
     deinit { il_snapshot_release(handle, nil) }
@@ -38,7 +35,9 @@ public final class Snapshot: Sendable {
 
     /// Starts ``export(options:)`` as a job.
     public func startExporting(options: JobOptions = .init()) throws -> Job<Data> {
-        try startMakingBytes(options) { _ in
+        try Job(runtime, options) {
+            il_snapshot_export_async(handle, $0, $1, $2)
+        } finish: { _ in
             var data = Data(count: try self.byteCount)
             try data.withUnsafeMutableBytes { (bytes: UnsafeMutableRawBufferPointer) in
                 let start = bytes.bindMemory(to: UInt8.self).baseAddress
@@ -47,32 +46,22 @@ public final class Snapshot: Sendable {
             return data
         }
     }
-
-    fileprivate func startMakingBytes<Value>(
-        _ options: JobOptions, finish: @escaping @Sendable (il_job) throws -> Value
-    ) throws -> Job<Value> {
-        try Job(runtime, options, start: { il_snapshot_export_async(handle, $0, $1, $2) }, finish: finish)
-    }
 }
 
 extension Session {
     /// Captures the session's state at once, during a job too. It shares the session's memory rather than copying it.
     public func snapshot(options: SnapshotOptions = .init()) throws -> Snapshot {
         let snapshot = try options.get(il_snapshot()) { il_kv_snapshot(handle, $0, $1, $2) }
-        return Snapshot(snapshot, in: model.runtime, origin: lineage)
+        return Snapshot(snapshot, in: model.runtime)
     }
 
     /// Takes on the state of a snapshot of the same weights, whatever its runtime and settings were.
     public func restore(_ snapshot: Snapshot, options: RestoreOptions = .init()) async throws {
-        if let origin = snapshot.origin, origin != lineage {
-            // Otherwise starting the job would block while the bytes are made.
-            try await snapshot.startMakingBytes(JobOptions(priority: options.priority)) { _ in }.value
-        }
         try await startRestoring(snapshot, options: options).value
     }
 
-    /// Starts ``restore(_:options:)`` as a job. If the snapshot was taken on another ``Model`` or ``Lora``, and was
-    /// never exported, this blocks while its bytes are made.
+    /// Starts ``restore(_:options:)`` as a job. If the snapshot was taken in another ``Runtime``, and was never
+    /// exported, this blocks while its bytes are made.
     public func startRestoring(_ snapshot: Snapshot, options: RestoreOptions = .init()) throws -> Job<Void> {
         try Job(model.runtime, options) { il_kv_restore_async(handle, snapshot.handle, $0, $1, $2) }
     }

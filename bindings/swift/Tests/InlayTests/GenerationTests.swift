@@ -79,6 +79,7 @@ import Testing
 
     @Test func choicesAreScored() async throws {
         let first = try model.detokenize([gold.continuation[0]])
+        await expectFailure(.invalidArgument, "0 texts") { try prompted(model).generate(options: .init(choices: [])) }
         let generation = try prompted(model).generate(options: .init(choices: [first, "zz"]))
         let reply = try await generation.value
         #expect(reply.choices.map(\.text) == [first, "zz"] && reply.finishReason == nil)

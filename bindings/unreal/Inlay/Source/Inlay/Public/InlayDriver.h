@@ -51,7 +51,7 @@ public:
     FRequestId Say(inlay::Session& Session, std::string_view Role, std::string_view Text,
         const inlay::GenerateOptions& Options, FListener Listener);
 
-    /** A session's tokens and transcript, without its cache. While paused, it fails with ErrorCode::busy. */
+    /** A session's tokens and transcript, without its cache. It works while paused too. */
     static inlay::Result<std::vector<std::uint8_t>> Save(const inlay::Session& Session);
     /** Runs saved tokens again, on patched weights too. After a failure the session is as it was. */
     FRequestId Restore(inlay::Session& Session, inlay::Span<const std::uint8_t> Bytes, FListener Listener);
