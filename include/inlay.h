@@ -427,7 +427,7 @@ typedef struct {
 #define IL_FINISH_STOP 2
 
 /**
- * It reached `max_tokens`, or `reply` was 0.
+ * It reached `max_tokens`, or had nothing to generate: `reply` was 0, or it scored `choices`.
  */
 #define IL_FINISH_LENGTH 3
 
@@ -437,7 +437,7 @@ typedef struct {
 #define IL_FINISH_CONTEXT_FULL 4
 
 /**
- * It was cancelled, or its runtime was released.
+ * It was cancelled.
  */
 #define IL_FINISH_CANCELLED 5
 
@@ -610,7 +610,8 @@ il_status il_runtime_read_log(il_runtime runtime, char *out, size_t cap, size_t 
  * "none" succeeds.
  *
  * Ownership: the handle is stale afterwards.
- * Threading: blocks until its threads have ended. Calls that other threads are blocked in return.
+ * Threading: blocks until its threads have ended. Calls that other threads are blocked in fail with
+ * IL_ERR_INVALID_HANDLE.
  * Errors: only the common ones.
  */
 il_status il_runtime_release(il_runtime runtime, il_error *error);
@@ -1428,7 +1429,7 @@ il_status il_job_result(il_job job, char *json, size_t cap, size_t *len, il_erro
  *
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a
- * generation. Scoring `choices` is none.
+ * generation.
  */
 il_status il_job_summary(il_job job, il_summary *out, il_error *error);
 

@@ -41,7 +41,7 @@ func (r *Runtime) Step(budget time.Duration) (jobsLeft int, err error) {
 }
 
 // Pause stops all work until [Runtime.Resume]. Once it returns, nothing more is sent to the GPU. Jobs can still be
-// started and cancelled.
+// started and cancelled. Snapshots can still be saved, except full ones on a GPU.
 func (r *Runtime) Pause() error {
 	return r.handle.call(func(e *C.il_error) { C.il_runtime_pause(r.handle.id, e) })
 }

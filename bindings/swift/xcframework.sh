@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds CInlay.xcframework beside Package.swift, for macOS, iOS and its simulator. It needs Xcode, Python and Rust, with:
+# Builds CInlay.xcframework beside Package.swift, for macOS, iOS and its simulator. It needs Xcode, Python 3.11 and Rust, with:
 #
 #   rustup target add {aarch64,x86_64}-apple-{darwin,ios} aarch64-apple-ios-sim
 set -euo pipefail

@@ -74,6 +74,7 @@ public:
     }
 
     /// Stops all work, as an app in the background must. Blocking calls wait for resume().
+    /// Snapshots can still be saved, except full ones on a GPU.
     Result<void> pause() { return detail::Call().run(il_runtime_pause, raw()); }
     /// Undoes any number of calls to pause().
     Result<void> resume() { return detail::Call().run(il_runtime_resume, raw()); }

@@ -16,7 +16,7 @@ use super::job::JobCore;
 use super::ledger::Ledger;
 use super::tasks::Task;
 use crate::backend::Slice;
-use crate::error::{Result, contain, ensure};
+use crate::error::{Error, Result, contain, error};
 use crate::options::Drive;
 use crate::threads;
 
@@ -117,8 +117,7 @@ impl Scheduler {
 
     fn live_queue(&self) -> Result<MutexGuard<'_, Queue>> {
         let queue = self.queue.lock();
-        ensure!(!queue.released, InvalidHandle, "the runtime was released: create another, and load the model again");
-        Ok(queue)
+        if queue.released { Err(released()) } else { Ok(queue) }
     }
 
     /// Call after a job has changed outside a turn.
@@ -203,7 +202,8 @@ impl Scheduler {
         let driver = std::mem::take(&mut queue.driver);
         drop(queue);
 
-        jobs.iter().for_each(|job| job.cancel());
+        // Not a cancel, after which a generation would count as a success.
+        jobs.iter().for_each(|job| job.fail(&released()));
         drop(driver);
         self.wake();
         for thread in threads {
@@ -255,6 +255,10 @@ impl Scheduler {
             self.unattended.notify_one();
         }
     }
+}
+
+fn released() -> Error {
+    error!(InvalidHandle, "the runtime was released: create another, and load the model again")
 }
 
 fn deadline_after(timeout: Option<Duration>) -> Option<Instant> {

@@ -28,7 +28,7 @@ pub enum FinishReason {
     Eos,
     /// A `stop` text came up.
     Stop,
-    /// It reached `max_tokens`, or `reply` was off.
+    /// It reached `max_tokens`, or had nothing to generate: `reply` was off, or it scored `choices`.
     Length,
     /// The session is full.
     ContextFull,

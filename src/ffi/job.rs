@@ -150,7 +150,7 @@ pub unsafe extern "C" fn il_job_result(
 ///
 /// Threading: never blocks.
 /// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a
-/// generation. Scoring `choices` is none.
+/// generation.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_job_summary(job: il_job, out: *mut il_summary, error: *mut il_error) -> il_status {
     unsafe {

@@ -116,7 +116,8 @@ pub unsafe extern "C" fn il_runtime_read_log(
 /// "none" succeeds.
 ///
 /// Ownership: the handle is stale afterwards.
-/// Threading: blocks until its threads have ended. Calls that other threads are blocked in return.
+/// Threading: blocks until its threads have ended. Calls that other threads are blocked in fail with
+/// IL_ERR_INVALID_HANDLE.
 /// Errors: only the common ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_runtime_release(runtime: il_runtime, error: *mut il_error) -> il_status {

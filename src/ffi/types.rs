@@ -68,11 +68,11 @@ pub type il_finish_reason = i32;
 pub const IL_FINISH_EOS: il_finish_reason = 1;
 /// A `stop` text came up.
 pub const IL_FINISH_STOP: il_finish_reason = 2;
-/// It reached `max_tokens`, or `reply` was 0.
+/// It reached `max_tokens`, or had nothing to generate: `reply` was 0, or it scored `choices`.
 pub const IL_FINISH_LENGTH: il_finish_reason = 3;
 /// The session is full.
 pub const IL_FINISH_CONTEXT_FULL: il_finish_reason = 4;
-/// It was cancelled, or its runtime was released.
+/// It was cancelled.
 pub const IL_FINISH_CANCELLED: il_finish_reason = 5;
 
 /// An index into a model's vocabulary.

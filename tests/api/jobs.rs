@@ -117,7 +117,10 @@ fn dropping_the_runtime_ends_its_jobs_at_any_moment() {
         let generation = session.generate(&greedy(1000)).unwrap();
         let load = runtime.load_async(data("tiny-llama"), &exact()).unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| finish(&generation));
+            scope.spawn(|| match generation.wait(None) {
+                Ok(_) => assert_eq!(generation.summary().unwrap().generated_tokens, 1000),
+                failure => assert_refused(failure, Status::InvalidHandle, "released"),
+            });
             thread::sleep(Duration::from_micros(50 * round));
             drop(runtime);
         });

@@ -224,16 +224,18 @@ fn a_paused_runtime_saves_all_that_needs_no_gpu() {
             Backend::Gpu => assert_refused(take(SnapshotKind::Full).read(0, &mut [0]), Status::Busy, "paused"),
             _ => kinds.push(SnapshotKind::Full),
         }
-        for &kind in &kinds {
-            take(kind).save(folder.path().join(kind.name()), &Default::default()).unwrap();
-            assert!(fs::read(folder.path().join(kind.name())).unwrap() == bytes_of(&take(kind)));
-        }
+        let through_a_file = |kind: SnapshotKind| {
+            let path = folder.path().join(kind.name());
+            take(kind).save(&path, &Default::default()).unwrap();
+            assert!(fs::read(&path).unwrap() == bytes_of(&take(kind)));
+            runtime.load_snapshot(path, &Default::default()).unwrap()
+        };
+        let saves: Vec<_> = kinds.into_iter().map(through_a_file).collect();
         assert_eq!(talker.tokens(), tokens);
 
         job.cancel();
         runtime.resume();
-        for kind in kinds {
-            let saved = runtime.load_snapshot(folder.path().join(kind.name()), &Default::default()).unwrap();
+        for saved in saves {
             let restored = session(&model, &[]);
             restored.restore(&saved, &Default::default()).unwrap();
             assert_eq!(restored.tokens(), tokens);

@@ -60,14 +60,18 @@ static void releasing_the_runtime_frees_a_waiting_thread(void) {
     il_session session = prompted(load(runtime, llama_folder), 4);
     Worker worker = {0};
     size_t held = 0;
+    int32_t has_ended = 0;
     OK(il_generate(session, greedy(CONTEXT), &worker.job, &error));
     CHECK(pthread_create(&worker.thread, NULL, wait_for_job, &worker) == 0);
     /* Only the waiting thread can do the work, so a new token shows that it is inside the call. */
     while (il_session_tokens(session, NULL, 0, &held, NULL) == IL_OK && held == 4) {
         sched_yield();
     }
+    /* Or it could end by itself first. */
+    OK(il_job_pause(worker.job, &error));
+    OK(il_job_wait(worker.job, 0, &has_ended, &error));
     OK(il_runtime_release(runtime, &error));
-    CHECK(pthread_join(worker.thread, NULL) == 0 && worker.status == IL_OK);
+    CHECK(pthread_join(worker.thread, NULL) == 0 && (has_ended || worker.status == IL_ERR_INVALID_HANDLE));
 }
 
 static void *watch_until_it_fails(void *argument) {

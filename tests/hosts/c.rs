@@ -92,7 +92,7 @@ fn assert_the_game_plays(mut game: Command, folder: &Path) {
     let printed = succeed(game.arg(model).arg("--demo"));
     for (name, word) in [("Smith", "sword"), ("Baker", "bread"), ("Shepherd", "grass")] {
         assert!(after(&printed, &format!("{name}: ")).contains(word), "{printed}");
-        assert!(folder.join(format!("{name}.sav")).exists());
+        assert!(folder.join(format!("{name}-0.sav")).exists());
     }
     assert_eq!(after(&printed, "After the load they said "), "the same.");
     assert!(fs::metadata(folder.join("game.bmp")).unwrap().len() > 960 * 540 * 3);

@@ -12,8 +12,9 @@ static bool has_everyone_said(const Village *village, size_t bytes) {
     return true;
 }
 
-static void report(const Scene *first, const Scene *second) {
-    bool is_same = true;
+static void report(const Demo *demo, const Scene *second) {
+    const Scene *first = &demo->first_time;
+    bool is_same = demo->has_gone_back;
     for (int i = 0; i < VILLAGERS; i++) {
         printf("%s: %s\n", VILLAGER_NAMES[i], second->speech[i]);
         is_same = is_same && strcmp(first->speech[i], second->speech[i]) == 0;
@@ -22,13 +23,14 @@ static void report(const Scene *first, const Scene *second) {
 }
 
 Action demo_next(Demo *demo, const Village *village) {
+    demo->has_gone_back |= strlen(village->scene.speech[0]) < strlen(demo->first_time.speech[0]);
     if (demo->last == ASK ? !has_everyone_said(village, 20) : !village_is_quiet(village)) {
         return NO_ACTION;
     }
     if (demo->last == SAVE) {
         demo->first_time = village->scene;
     } else if (demo->last == LOAD) {
-        report(&demo->first_time, &village->scene);
+        report(demo, &village->scene);
     }
     return ++demo->last;
 }

@@ -10,6 +10,8 @@ typedef enum { NO_ACTION, ASK, SAVE, LOAD, QUIT } Action;
 typedef struct {
     Action last;
     Scene first_time;
+    /* The load took the first villager's speech back to its beginning. */
+    bool has_gone_back;
 } Demo;
 
 /* What the player does in this frame. */

@@ -37,10 +37,48 @@ static void notify(Village *village, const char *notice) {
     snprintf(village->notice, sizeof village->notice, "%.*s", NOTICE_BYTES - 1, notice);
 }
 
-static const char *save_path(const Village *village, const char *name) {
+/* A save that is missing or damaged mustn't end the game. */
+static bool succeeds(Village *village, il_status status) {
+    if (status != IL_OK) {
+        notify(village, error.message);
+    }
+    return status == IL_OK;
+}
+
+static const char *save_path(const Village *village, const char *name, int slot) {
     static char path[PATH_BYTES];
-    snprintf(path, sizeof path, "%s/%s.sav", village->save_folder, name);
+    snprintf(path, sizeof path, "%s/%s-%d.sav", village->save_folder, name, slot);
     return path;
+}
+
+static bool write_scene(const Village *village, const Scene *scene) {
+    FILE *file = fopen(save_path(village, "scene", 0), "wb");
+    bool is_whole = file != NULL && fwrite(scene, sizeof *scene, 1, file) == 1;
+    return file != NULL && fclose(file) == 0 && is_whole;
+}
+
+static bool read_scene(const Village *village, Scene *scene) {
+    FILE *file = fopen(save_path(village, "scene", 0), "rb");
+    bool is_whole = file != NULL && fread(scene, sizeof *scene, 1, file) == 1;
+    if (file != NULL) {
+        fclose(file);
+    }
+    for (int i = 0; i < VILLAGERS; i++) {
+        scene->speech[i][SPEECH_BYTES - 1] = '\0';
+    }
+    return is_whole && 0 <= scene->topic && scene->topic < TOPICS;
+}
+
+static void continue_saving(Village *village, int32_t timeout_ms) {
+    int32_t done = 1;
+    bool is_good = true;
+    for (int i = 0; i < VILLAGERS && done && is_good; i++) {
+        is_good = succeeds(village, il_job_wait(village->villagers[i].saving, timeout_ms, &done, &error));
+    }
+    if (done && is_good) {
+        notify(village, write_scene(village, &village->unsaved) ? "Saved" : "The save's folder can't be written");
+    }
+    village->is_saving = is_good && !done;
 }
 
 void village_open(Village *village, const char *model_path, const char *save_folder, uint32_t budget_us) {
@@ -59,6 +97,9 @@ void village_open(Village *village, const char *model_path, const char *save_fol
 }
 
 void village_close(Village *village) {
+    if (village->is_saving) {
+        continue_saving(village, -1);
+    }
     /* It takes its model, sessions and jobs with it. */
     check(il_runtime_release(village->runtime, &error));
 }
@@ -100,20 +141,26 @@ static void listen(Villager *villager, char *speech) {
 }
 
 /* A save is read, then restored, and then the villager goes on from the very word. */
-static void continue_loading(Villager *villager) {
+static void continue_loading(Village *village, Villager *villager) {
     il_job ended = villager->job;
-    if (villager->activity == READING_SAVE) {
+    int32_t done;
+    bool is_good = succeeds(village, il_job_wait(ended, 0, &done, &error));
+    if (is_good && !done) {
+        return;
+    }
+    villager->job.id = 0;
+    if (is_good && villager->activity == READING_SAVE) {
         il_snapshot snapshot;
         check(il_job_take_snapshot(ended, &snapshot, &error));
-        check(il_kv_restore_async(villager->session, snapshot, IL_DEFAULTS, &villager->job, &error));
+        is_good =
+            succeeds(village, il_kv_restore_async(villager->session, snapshot, IL_DEFAULTS, &villager->job, &error));
         check(il_snapshot_release(snapshot, &error));
-        villager->activity = RESTORING;
-    } else {
+    } else if (is_good) {
         il_options resume = with_int("resume", 1);
-        check(il_generate(villager->session, resume, &villager->job, &error));
+        is_good = succeeds(village, il_generate(villager->session, resume, &villager->job, &error));
         check(il_options_release(resume, &error));
-        villager->activity = SPEAKING;
     }
+    villager->activity = !is_good ? SILENT : villager->activity == READING_SAVE ? RESTORING : SPEAKING;
     drop(&ended);
 }
 
@@ -123,15 +170,15 @@ void village_update(Village *village, uint32_t budget_us) {
     if (village->phase != PLAYING && has_ended(village->preparing)) {
         prepare(village);
     }
+    if (village->is_saving) {
+        continue_saving(village, 0);
+    }
     for (int i = 0; i < VILLAGERS; i++) {
         Villager *villager = &village->villagers[i];
-        if (villager->saving.id != 0 && has_ended(villager->saving)) {
-            drop(&villager->saving);
-        }
         if (villager->activity == SPEAKING) {
             listen(villager, village->scene.speech[i]);
-        } else if (villager->activity != SILENT && has_ended(villager->job)) {
-            continue_loading(villager);
+        } else if (villager->activity != SILENT) {
+            continue_loading(village, villager);
         }
     }
 }
@@ -142,11 +189,11 @@ const char *village_question(const Village *village, int villager) {
 
 static bool is_at_most(const Village *village, Activity busiest) {
     for (int i = 0; i < VILLAGERS; i++) {
-        if (village->villagers[i].activity > busiest || village->villagers[i].saving.id != 0) {
+        if (village->villagers[i].activity > busiest) {
             return false;
         }
     }
-    return village->phase == PLAYING;
+    return village->phase == PLAYING && !village->is_saving;
 }
 
 bool village_is_quiet(const Village *village) {
@@ -158,7 +205,7 @@ void village_ask(Village *village) {
     if (!is_at_most(village, SPEAKING)) {
         return;
     }
-    options = with_int("max_tokens", 48);
+    options = with_int("max_tokens", 80);
     check(il_options_set_float(options, "temperature", 0, &error));
     check(il_options_set_text(options, "overflow", "drop_turns", IL_NUL_TERMINATED, &error));
     village->scene = (Scene){.topic = (village->scene.topic + 1) % TOPICS};
@@ -183,38 +230,25 @@ static bool has_everyone_begun(const Village *village) {
 }
 
 void village_save(Village *village) {
-    FILE *file;
+    Scene last;
     /* Until a question has been run, a snapshot has the session as it was before it. */
     if (!is_at_most(village, SPEAKING) || !has_everyone_begun(village)) {
         return;
     }
-    file = fopen(save_path(village, "scene"), "wb");
-    if (file == NULL || (fwrite(&village->scene, sizeof village->scene, 1, file) != 1) | (fclose(file) != 0)) {
-        notify(village, "The save's folder can't be written");
-        return;
-    }
-    for (int i = 0; i < VILLAGERS; i++) {
+    village->unsaved = village->scene;
+    village->unsaved.slot = read_scene(village, &last) && last.slot == 0;
+    village->is_saving = true;
+    for (int i = 0; i < VILLAGERS && village->is_saving; i++) {
         Villager *villager = &village->villagers[i];
-        const char *path = save_path(village, VILLAGER_NAMES[i]);
+        const char *path = save_path(village, VILLAGER_NAMES[i], village->unsaved.slot);
         il_snapshot snapshot;
+        drop(&villager->saving);
         /* It copies nothing, and the villager talks on while another thread writes the file. */
         check(il_kv_snapshot(villager->session, IL_DEFAULTS, &snapshot, &error));
-        check(il_snapshot_save_async(snapshot, path, IL_DEFAULTS, &villager->saving, &error));
+        village->is_saving =
+            succeeds(village, il_snapshot_save_async(snapshot, path, IL_DEFAULTS, &villager->saving, &error));
         check(il_snapshot_release(snapshot, &error));
     }
-    notify(village, "Saved");
-}
-
-static bool read_scene(const char *path, Scene *scene) {
-    FILE *file = fopen(path, "rb");
-    bool is_whole = file != NULL && fread(scene, sizeof *scene, 1, file) == 1;
-    if (file != NULL) {
-        fclose(file);
-    }
-    for (int i = 0; i < VILLAGERS; i++) {
-        scene->speech[i][SPEECH_BYTES - 1] = '\0';
-    }
-    return is_whole && 0 <= scene->topic && scene->topic < TOPICS;
 }
 
 void village_load(Village *village) {
@@ -222,17 +256,18 @@ void village_load(Village *village) {
     if (!is_at_most(village, SPEAKING)) {
         return;
     }
-    if (!read_scene(save_path(village, "scene"), &scene)) {
+    if (!read_scene(village, &scene)) {
         notify(village, "There is no save yet");
         return;
     }
     village->scene = scene;
+    notify(village, "Loaded: they go on from where they were");
     for (int i = 0; i < VILLAGERS; i++) {
         Villager *villager = &village->villagers[i];
-        const char *path = save_path(village, VILLAGER_NAMES[i]);
+        const char *path = save_path(village, VILLAGER_NAMES[i], scene.slot);
+        il_status status;
         drop(&villager->job);
-        check(il_snapshot_load_async(village->runtime, path, IL_DEFAULTS, &villager->job, &error));
-        villager->activity = READING_SAVE;
+        status = il_snapshot_load_async(village->runtime, path, IL_DEFAULTS, &villager->job, &error);
+        villager->activity = succeeds(village, status) ? READING_SAVE : SILENT;
     }
-    notify(village, "Loaded: they go on from where they were");
 }

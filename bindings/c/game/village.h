@@ -12,6 +12,8 @@ enum { VILLAGERS = 3, SPEECH_BYTES = 512, NOTICE_BYTES = 128 };
 /* What is on the screen, and in the game's own part of a save. */
 typedef struct {
     int topic;
+    /* Which of two sets of files has the villagers. A save writes the other, so it can't spoil the last one. */
+    int slot;
     char speech[VILLAGERS][SPEECH_BYTES];
 } Scene;
 
@@ -34,6 +36,9 @@ typedef struct {
     il_job preparing;
     Villager villagers[VILLAGERS];
     Scene scene;
+    /* It is written last, once the villagers' files are whole. */
+    Scene unsaved;
+    bool is_saving;
     const char *save_folder;
     char notice[NOTICE_BYTES];
 } Village;

@@ -104,6 +104,7 @@ namespace Inlay
         /// <summary>
         /// Stops all work until <see cref="Resume"/>. Once it returns, nothing more is sent to the GPU, as a mobile
         /// system demands of an app in the background. A blocking call waits for the runtime to resume.
+        /// Snapshots can still be saved, except full ones on a GPU.
         /// </summary>
         public void Pause()
         {

@@ -38,6 +38,16 @@ namespace Inlay.Tests
             Assert.Equal(FinishReason.ContextFull, all.Wait().FinishReason);
         }
 
+        public static void ChoicesAreScored()
+        {
+            using Session session = Shared.Model.Prompted();
+            using Generation scoring = session.Generate(new() { Choices = new[] { " the", " the ferry" } });
+            Summary summary = scoring.Wait();
+            float[] scores = scoring.ReadLogprobs();
+            Assert.That(summary.PromptTokens == Prompt.Length && summary.GeneratedTokens == 0);
+            Assert.That(scores.Length == 2 && scores[1] < scores[0] && scores[0] < 0);
+        }
+
         public static void JsonByNameReachesTheLibrary()
         {
             using Session session = Shared.Model.Prompted();

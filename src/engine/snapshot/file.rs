@@ -175,6 +175,10 @@ impl Open {
 }
 
 impl Task for Open {
+    fn outlasts_pause(&self) -> bool {
+        true
+    }
+
     fn poll(&mut self, _: Slice, report: &Report) -> Result<Next> {
         let Some(bytes) = self.reading.take()? else { return Ok(Next::Blocked) };
         report.update(|output| output.snapshot = Some(Snapshot::of_bytes(&self.runtime, bytes)));

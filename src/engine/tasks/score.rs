@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::{Decode, Demand, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
-use crate::engine::Token;
 use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
 use crate::engine::state::{Lease, SessionCore, SessionSettings};
+use crate::engine::{FinishReason, Summary, Token};
 use crate::error::{Result, ensure};
 use crate::ir::Store;
 use crate::options::{GenerateOptions, Outputs};
@@ -31,6 +32,7 @@ pub(in crate::engine) struct Score {
     /// What makes the prompt's last logits log-probabilities, once it has been run.
     normalizer: Option<f32>,
     choices: Vec<Choice>,
+    started: Instant,
     /// The tokens that end a choice. If there are none, it is left open.
     endings: Vec<Token>,
     /// The choices after those that have a score, in order.
@@ -88,6 +90,7 @@ impl Score {
             prompt: Decode::new(lease, Outputs::Last)?,
             normalizer: None,
             choices,
+            started: Instant::now(),
             endings,
             forks: VecDeque::new(),
             scores: Vec::new(),
@@ -215,15 +218,25 @@ impl Task for Score {
         self.prompt.evict()
     }
 
-    fn finish(self: Box<Self>, ending: Result<()>, _: &Report) -> Result<Value> {
+    fn finish(self: Box<Self>, ending: Result<()>, report: &Report) -> Result<Value> {
         ending?;
+        let prompt_tokens = self.prompt.lease.state.sequence.len();
+        let summary = Summary {
+            finish_reason: FinishReason::Length,
+            prompt_tokens,
+            reused_tokens: prompt_tokens.saturating_sub(self.prompt.tokens_run),
+            generated_tokens: 0,
+            prompt_time: self.started.elapsed(),
+            generation_time: Duration::ZERO,
+        };
+        report.update(|output| output.summary = Some(summary));
         let scored = self.choices.iter().zip(&self.scores);
         let entry =
             |(choice, score): (&Choice, _)| json!({"text": choice.text, "tokens": choice.tokens, "logprob": score});
         Ok(json!({
             "choices": scored.map(entry).collect::<Vec<_>>(),
-            "prompt_tokens": self.prompt.lease.state.sequence.len(),
-            "reused_tokens": self.prompt.lease.state.sequence.len().saturating_sub(self.prompt.tokens_run),
+            "prompt_tokens": prompt_tokens,
+            "reused_tokens": summary.reused_tokens,
             "dropped_messages": self.dropped_messages,
         }))
     }

@@ -45,7 +45,7 @@ public final class Runtime: Sendable {
     }
 
     /// Stops all work until ``resume()``. Once it returns nothing more is sent to the GPU, as iOS demands of an app in
-    /// the background.
+    /// the background. Snapshots can still be saved, except full ones on a GPU.
     public func pause() throws {
         try check { il_runtime_pause(handle, $0) }
     }
