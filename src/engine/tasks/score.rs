@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
