@@ -144,7 +144,9 @@ impl Snapshot<'_> {
         }
         let mut target: PathBuf = name.split('/').map(|_| "..").chain(["..", "blobs"]).collect();
         target.extend(blob.path.file_name());
-        symlink(target, &link).or_else(|_| blob.place_without_link(&link, is_new)).map_err(HubError::disk(&link))
+        // Wine says that it has made a link, and hasn't.
+        let linked = symlink(target, &link).and_then(|()| fs::symlink_metadata(&link).map(drop));
+        linked.or_else(|_| blob.place_without_link(&link, is_new)).map_err(HubError::disk(&link))
     }
 
     /// Makes this the snapshot that `revision` means. Writes only what changed, so a read-only cache will do.
