@@ -43,39 +43,72 @@ macro_rules! for_bits {
     };
 }
 
+/// A loop that is unrolled, so that where the list is a constant each field becomes just its own few instructions.
+macro_rules! for_each_field {
+    ($field:ident in $fields:ident => $body:block) => {
+        for_each_field!($field in $fields => $body: 0 1 2 3 4)
+    };
+    ($field:ident in $fields:ident => $body:block: $($index:literal)+) => {{
+        assert!($fields.len() <= [$($index),+].len());
+        $(if let Some(&$field) = $fields.get($index) $body)+
+    }};
+}
+
+/// Changes each eight bytes of `target`, as one word, by those of `source`.
+#[inline(always)]
+fn mix<const RUN: usize>(target: &mut [u8; RUN], source: &[u8; RUN], change: impl Fn(u64, u64) -> u64) {
+    let word = |bytes: &[u8]| u64::from_le_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)));
+    for (target, source) in target.chunks_exact_mut(RUN.min(8)).zip(source.chunks_exact(RUN.min(8))) {
+        target.copy_from_slice(&change(word(target), word(source)).to_le_bytes()[..RUN.min(8)]);
+    }
+}
+
+const EACH_BYTE: u64 = u64::MAX / 255;
+
 impl Bits {
+    /// The mask of a value's bits in each byte, and what makes quants of eight bits unsigned.
+    const fn mask_and_flip(count: usize) -> (u64, u64) {
+        (EACH_BYTE * (255 >> (8 - count)), if count == 8 { EACH_BYTE << 7 } else { 0 })
+    }
+
     /// A field that starts at bit 0 must come first: it clears the values.
-    #[inline]
+    #[inline(always)]
     fn read(self, bytes: &[u8], values: &mut [u8]) {
+        #[inline(always)]
         fn read<const COUNT: usize, const RUN: usize>(bytes: &[u8], from: usize, values: &mut [u8]) {
-            let (mask, kept) = (u8::MAX >> (8 - COUNT), if from == 0 { 0 } else { u8::MAX });
-            let flip = if COUNT == 8 { 0x80 } else { 0 };
+            let ((mask, flip), kept) = (Bits::mask_and_flip(COUNT), if from == 0 { 0 } else { u64::MAX });
+            if (COUNT, RUN) == (1, 1) {
+                for (&byte, values) in bytes.iter().zip(values.as_chunks_mut::<8>().0) {
+                    // Byte n keeps bit n, and a carry takes that to its top.
+                    let tops = ((u64::from(byte) * EACH_BYTE) & 0x8040_2010_0804_0201) + EACH_BYTE * 127;
+                    mix(values, &tops.to_le_bytes(), |old, tops| old & kept | (tops >> 7 & mask) << from);
+                }
+                return;
+            }
             for (bytes, runs) in
                 bytes.as_chunks::<RUN>().0.iter().zip(values.as_chunks_mut::<RUN>().0.chunks_exact_mut(8 / COUNT))
             {
                 for (place, values) in runs.iter_mut().enumerate() {
-                    for (value, byte) in values.iter_mut().zip(bytes) {
-                        *value = *value & kept | ((byte >> (place * COUNT) & mask) ^ flip) << from;
-                    }
+                    mix(values, bytes, |old, bytes| old & kept | ((bytes >> (place * COUNT) & mask) ^ flip) << from);
                 }
             }
         }
         for_bits!(self, read(bytes, self.from, values));
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, values: &[u8], bytes: &mut [u8]) {
+        #[inline(always)]
         fn write<const COUNT: usize, const RUN: usize>(values: &[u8], from: usize, bytes: &mut [u8]) {
-            let (mask, flip) = (u8::MAX >> (8 - COUNT), if COUNT == 8 { 0x80 } else { 0 });
+            let (mask, flip) = Bits::mask_and_flip(COUNT);
             for (bytes, runs) in
                 bytes.as_chunks_mut::<RUN>().0.iter_mut().zip(values.as_chunks::<RUN>().0.chunks_exact(8 / COUNT))
             {
-                *bytes = [flip; RUN];
+                let mut packed = [flip as u8; RUN];
                 for (place, values) in runs.iter().enumerate() {
-                    for (byte, value) in bytes.iter_mut().zip(values) {
-                        *byte ^= (value >> from & mask) << (place * COUNT);
-                    }
+                    mix(&mut packed, values, |old, values| old ^ (values >> from & mask) << (place * COUNT));
                 }
+                *bytes = packed;
             }
         }
         for_bits!(self, write(values, self.from, bytes));
@@ -83,7 +116,7 @@ impl Bits {
 }
 
 impl Field {
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, layout: Layout) -> usize {
         match self {
             Self::Factor | Self::OffsetFactor | Self::NegatedOffsetFactor => 2,
@@ -94,30 +127,32 @@ impl Field {
         }
     }
 
-    #[inline]
-    pub fn read_all(fields: &[Self], mut bytes: &[u8], layout: Layout, unit: &mut Unit) {
+    #[inline(always)]
+    pub fn read_all(fields: &[Self], bytes: &[u8], layout: Layout, unit: &mut Unit) {
         // Files put some high bits before the low ones.
-        let mut high = [None; 2];
-        for &field in fields {
-            let own = bytes.split_off(..field.bytes(layout)).expect("the fields fit");
-            match field {
-                Self::Quants(Bits { from: 1.., .. }) => high[0] = Some((field, own)),
-                Self::Steps(Bits { from: 1.., .. }) => high[1] = Some((field, own)),
-                _ => field.read(own, unit),
-            }
-        }
-        high.into_iter().flatten().for_each(|(field, own)| field.read(own, unit));
+        Self::read_some(fields, bytes, layout, unit, false);
+        Self::read_some(fields, bytes, layout, unit, true);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn read_some(fields: &[Self], mut bytes: &[u8], layout: Layout, unit: &mut Unit, are_high: bool) {
+        for_each_field!(field in fields => {
+            let own = bytes.split_off(..field.bytes(layout)).expect("the fields fit");
+            if matches!(field, Self::Quants(Bits { from: 1.., .. }) | Self::Steps(Bits { from: 1.., .. })) == are_high {
+                field.read(own, unit);
+            }
+        });
+    }
+
+    #[inline(always)]
     pub fn write_all(fields: &[Self], unit: &Unit, layout: Layout, mut bytes: &mut [u8]) {
-        for field in fields {
+        for_each_field!(field in fields => {
             field.write(unit, bytes.split_off_mut(..field.bytes(layout)).expect("the fields fit"));
-        }
+        });
     }
 
     /// One block's planes, as a layout has them.
-    #[inline]
+    #[inline(always)]
     pub fn read_planes([low, high]: [usize; 2], bytes: &[u8], quants: &mut [u8; BLOCK]) {
         Bits { count: low, from: 0, run: 4 * low }.read(&bytes[..4 * low], quants);
         if high > 0 {
@@ -125,7 +160,7 @@ impl Field {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_planes([low, high]: [usize; 2], quants: &[u8; BLOCK], bytes: &mut [u8]) {
         Bits { count: low, from: 0, run: 4 * low }.write(quants, &mut bytes[..4 * low]);
         if high > 0 {
@@ -133,7 +168,7 @@ impl Field {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(self, bytes: &[u8], unit: &mut Unit) {
         let half = || f16::from_le_bytes([bytes[0], bytes[1]]);
         let [steps, offset_steps] = [&mut unit.steps, &mut unit.offset_steps].map(bytemuck::bytes_of_mut);
@@ -166,7 +201,7 @@ impl Field {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, unit: &Unit, bytes: &mut [u8]) {
         let [steps, offset_steps] = [&unit.steps, &unit.offset_steps].map(bytemuck::bytes_of);
         match self {

@@ -2,7 +2,7 @@
 
 use super::fields::Bits;
 use super::fields::Field::{self, *};
-use super::{Format, Layout, Unit};
+use super::{Format, Layout, Unit, for_layout};
 
 #[derive(Debug, Clone, Copy)]
 pub struct FileType {
@@ -38,8 +38,8 @@ impl FileType {
         Self::BF16,
         Self::blocks(8, "Q8_0", Layout::Q8_0, &[]),
         Self::blocks(2, "Q4_0", Layout::Q4_0, &[]),
-        Self::blocks(3, "Q4_1", Layout::Q4_1, &[]),
         Self::blocks(6, "Q5_0", Layout::Q5_0, &[Factor, quants(1, 4, 1), quants(4, 0, 16)]),
+        Self::blocks(3, "Q4_1", Layout::Q4_1, &[]),
         Self::blocks(7, "Q5_1", Layout::Q5_1, &[Factor, OffsetFactor, quants(1, 4, 1), quants(4, 0, 16)]),
         Self::blocks(10, "Q2_K", Layout::Q2_K, &[NibblePairs, quants(2, 0, 32), Factor, NegatedOffsetFactor]),
         Self::blocks(
@@ -103,21 +103,29 @@ impl FileType {
 
     pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
         let Some(layout) = self.rearranged() else { return self.format.decode(bytes, values) };
-        let mut unit = Unit::default();
-        for (bytes, values) in bytes.chunks_exact(self.block_bytes()).zip(values.chunks_mut(layout.unit_len())) {
-            Field::read_all(self.fields, bytes, layout, &mut unit);
-            unit.decode(layout, values);
-        }
+        let mut held = vec![0; bytes.len() / self.block_bytes() * layout.unit_bytes()];
+        self.import(bytes, &mut held);
+        self.format.decode(&held, values);
     }
 
     /// From a file's bytes to those of [`Self::format`].
     pub fn import(self, bytes: &[u8], held: &mut [u8]) {
-        let Some(layout) = self.rearranged() else { return held.copy_from_slice(bytes) };
-        let mut unit = Unit::default();
-        for (bytes, held) in bytes.chunks_exact(self.block_bytes()).zip(held.chunks_exact_mut(layout.unit_bytes())) {
-            Field::read_all(self.fields, bytes, layout, &mut unit);
-            layout.pack(&unit, held);
+        fn import<const LAYOUT: usize>(bytes: &[u8], held: &mut [u8]) {
+            let (layout, fields) = const { (Layout::ALL[LAYOUT], FileType::fields_of(LAYOUT)) };
+            let (mut unit, block_bytes) = (Unit::default(), fields.iter().map(|field| field.bytes(layout)).sum());
+            for (bytes, held) in bytes.chunks_exact(block_bytes).zip(held.chunks_exact_mut(layout.unit_bytes())) {
+                Field::read_all(fields, bytes, layout, &mut unit);
+                layout.pack_constant(&unit, held);
+            }
         }
+        let Some(layout) = self.rearranged() else { return held.copy_from_slice(bytes) };
+        for_layout!(layout, LAYOUT => if const { !Self::fields_of(LAYOUT).is_empty() } { import::<LAYOUT>(bytes, held) });
+    }
+
+    /// By its index in [`Layout::ALL`], whose order the block types have.
+    const fn fields_of(layout: usize) -> &'static [Field] {
+        const FLOATS: usize = 3;
+        if FLOATS + layout < Self::ALL.len() { Self::ALL[FLOATS + layout].fields } else { &[] }
     }
 
     /// The other way.

@@ -147,6 +147,11 @@ impl Layout {
         }
     }
 
+    /// Its levels take whole bytes. Smaller ones have faster products on some CPUs.
+    pub const fn is_wide(self) -> bool {
+        self.bits == 8 || self.table().is_some()
+    }
+
     /// The quant that stands for a level of zero, if levels are even.
     pub const fn zero(self) -> u8 {
         if self.has_offset { 0 } else { 1 << (self.bits - 1) }
@@ -161,8 +166,13 @@ impl Layout {
     }
 
     /// Writes a unit in this layout.
-    #[inline]
     pub fn pack(self, unit: &Unit, bytes: &mut [u8]) {
+        for_layout!(self, LAYOUT => const { Self::ALL[LAYOUT] }.pack_constant(unit, bytes));
+    }
+
+    /// The same, and as short as can be for a layout that is a constant.
+    #[inline(always)]
+    pub fn pack_constant(self, unit: &Unit, bytes: &mut [u8]) {
         let (head, blocks) = bytes.split_at_mut(self.quants_start());
         Field::write_all(self.head(), unit, self, head);
         for (bytes, quants) in blocks.chunks_exact_mut(4 * self.bits).zip(unit.quants.as_chunks::<BLOCK>().0) {
@@ -170,8 +180,12 @@ impl Layout {
         }
     }
 
-    #[inline]
     pub fn unpack(self, bytes: &[u8], unit: &mut Unit) {
+        for_layout!(self, LAYOUT => const { Self::ALL[LAYOUT] }.unpack_constant(bytes, unit));
+    }
+
+    #[inline(always)]
+    fn unpack_constant(self, bytes: &[u8], unit: &mut Unit) {
         let (head, blocks) = bytes.split_at(self.quants_start());
         Field::read_all(self.head(), head, self, unit);
         for (bytes, quants) in blocks.chunks_exact(4 * self.bits).zip(unit.quants.as_chunks_mut::<BLOCK>().0) {
@@ -179,6 +193,7 @@ impl Layout {
         }
     }
 
+    #[inline(always)]
     fn head(self) -> &'static [Field] {
         match (self.has_offset, self.has_steps()) {
             (false, false) => &[Field::Factor],

@@ -107,6 +107,6 @@ fn encode_units<const LAYOUT: usize>(values: &[f32], bytes: &mut [u8]) {
             let padded: [f32; WIDE_UNIT] = std::array::from_fn(|col| values.get(col).copied().unwrap_or(0.0));
             layout.quantize(&padded[..layout.unit_len()], &mut unit);
         }
-        layout.pack(&unit, bytes);
+        layout.pack_constant(&unit, bytes);
     }
 }

@@ -1,9 +1,11 @@
 //! Between text and tokens: the tokenizer, chat templates, tool calls and clean streams.
 
+mod byte_pairs;
 mod chat;
 mod jinja;
 mod mask;
 mod messages;
+mod pieces;
 mod python;
 mod reply;
 mod spelling;

@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use tokenizers::{AddedVocabulary, Model, OffsetType, PreTokenizer};
+use tokenizers::{
+    AddedVocabulary, DecoderWrapper, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper, PreTokenizer,
+    PreTokenizerWrapper, TokenizerImpl,
+};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::check_length;
+use super::pieces::Pieces;
 use crate::error::{Error, Result, error};
 use crate::load::{Folder, tokenizer_json};
+
+type Inner = TokenizerImpl<Pieces, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
 
 const FILE: &str = "tokenizer.json";
 
@@ -23,7 +29,7 @@ pub struct PairLayout {
 }
 
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    inner: Inner,
     /// The same added tokens as `inner` has, but matching the special ones too.
     with_special: AddedVocabulary,
     /// What the tokenizer puts before a text, and after it.
@@ -41,9 +47,11 @@ impl Tokenizer {
     /// `None` if the folder has no tokenizer.
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
         let Some(json) = tokenizer_json(folder)? else { return Ok(None) };
-        let damaged =
-            |cause| error!(BadModel, "{FILE} in {} is not valid ({cause}): download it again", folder.root().display());
-        let mut inner: tokenizers::Tokenizer = json.parse().map_err(damaged)?;
+        let damaged = |cause: tokenizers::Error| {
+            error!(BadModel, "{FILE} in {} is not valid ({cause}): download it again", folder.root().display())
+        };
+        let mut inner: Inner = serde_json::from_str(&json).map_err(|cause| damaged(cause.into()))?;
+        drop(json);
         // These are left over from training. Batches are packed, and limits come from the model.
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
         let with_special = inner.get_added_vocabulary().clone();
@@ -73,7 +81,7 @@ impl Tokenizer {
         Self { vocab, ..self }
     }
 
-    pub(super) fn inner(&self) -> &tokenizers::Tokenizer {
+    pub(super) fn inner(&self) -> &Inner {
         &self.inner
     }
 
@@ -131,7 +139,7 @@ impl Tokenizer {
     }
 }
 
-fn digest(tokenizer: &tokenizers::Tokenizer) -> u64 {
+fn digest(tokenizer: &Inner) -> u64 {
     let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder().keys();
     let end = added.map(|&id| id.saturating_add(1)).fold(tokenizer.get_vocab_size(false) as u32, u32::max).min(1 << 24);
     let hashes = (0..end).filter_map(|id| Some(xxh3_64_with_seed(tokenizer.id_to_token(id)?.as_bytes(), id.into())));

@@ -11,7 +11,7 @@ mod value;
 mod writer;
 
 use std::path::{Component, Path};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use metadata::Metadata;
 pub use reader::is_part;
@@ -47,12 +47,17 @@ pub fn find(folder: &Folder, names: &[String]) -> Result<Option<Folder>> {
 /// The model whose file, or one of whose parts, is `name` in `folder`.
 pub fn open(folder: &Folder, name: &str) -> Result<Folder> {
     let (metadata, shelf) = reader::read(folder, name)?;
-    Ok(Folder::within(Arc::new(Gguf { metadata, shelf: Arc::new(shelf) }), folder.path(name)?))
+    let (tokenizer_config, end_tokens) = Default::default();
+    let gguf = Gguf { metadata, shelf: Arc::new(shelf), tokenizer_config, end_tokens };
+    Ok(Folder::within(Arc::new(gguf), folder.path(name)?))
 }
 
 struct Gguf {
     metadata: Metadata,
     shelf: Arc<Shelf>,
+    /// Each takes a pass over the vocabulary, and is asked for more than once.
+    tokenizer_config: OnceLock<Result<String>>,
+    end_tokens: OnceLock<Result<Vec<u32>>>,
 }
 
 impl Gguf {
@@ -61,7 +66,9 @@ impl Gguf {
         match name {
             TOKENIZER | TOKENIZER_CONFIG if !self.has_tokenizer() => Ok(None),
             TOKENIZER => tokenizer::tokenizer_json(metadata).map(Some),
-            TOKENIZER_CONFIG => tokenizer::tokenizer_config(metadata).map(Some),
+            TOKENIZER_CONFIG => {
+                self.tokenizer_config.get_or_init(|| tokenizer::tokenizer_config(metadata)).clone().map(Some)
+            }
             "config.json" => self.family_file(name)?.map(|config| self.with_end_tokens(&config)).transpose(),
             _ => self.family_file(name),
         }
@@ -79,7 +86,7 @@ impl Gguf {
     /// They don't go in generation_config.json, which would ask for greedy sampling just by being there.
     fn with_end_tokens(&self, config: &str) -> Result<String> {
         let mut config: serde_json::Value = serde_json::from_str(config).expect("a family writes JSON");
-        config["eos_token_id"] = tokenizer::end_tokens(&self.metadata)?.into();
+        config["eos_token_id"] = self.end_tokens.get_or_init(|| tokenizer::end_tokens(&self.metadata)).clone()?.into();
         Ok(config.to_string())
     }
 }

@@ -1,7 +1,6 @@
 //! The tokenizer.json and tokenizer_config.json that a GGUF file's keys stand for.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
@@ -59,7 +58,7 @@ enum Tokens<'a> {
 impl Serialize for Tokens<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         match self {
-            Self::Ids(ids) => ids.serialize(serializer),
+            Self::Ids(ids) => serializer.collect_map(*ids),
             Self::Scored(vocabulary, scores) => {
                 serializer.collect_seq(vocabulary.tokens.iter().zip(scores.iter().copied().map(f64::from)))
             }
@@ -118,9 +117,10 @@ pub fn tokenizer_config(metadata: &Metadata) -> Result<String> {
     let mut config = Map::new();
     if metadata.has(keys::TOKENS) {
         let import = Import::new(metadata).ok();
-        let stored = Vocabulary::stored(metadata)?;
+        let stored = import.is_none().then(|| Vocabulary::stored(metadata)).transpose()?;
         for (key, role) in keys::NAMED {
-            let named = import.as_ref().map_or_else(|| stored.named(metadata, &[key]), |import| import.named(key));
+            let named =
+                import.as_ref().map_or_else(|| stored.as_ref()?.named(metadata, &[key]), |import| import.named(key));
             config.extend(named.map(|(_, token)| (role.into(), token.into())));
         }
     }
@@ -289,7 +289,7 @@ impl<'a> Import<'a> {
             Scheme::ByteLevel(splitter) => Model {
                 settings: json!({"type": "BPE", "ignore_merges": splitter.keeps_words}),
                 vocab,
-                merges: Some(merges::listed(metadata, ids)?),
+                merges: Some(merges::listed(metadata, vocabulary, ids)?),
             },
             Scheme::SentencePiece(_) => {
                 let unknown = self.named(keys::UNKNOWN).map(|(_, token)| token);

@@ -1,7 +1,8 @@
 //! BPE's merges, best first. Byte-level vocabularies list them, and SentencePiece's imply them by scores.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+
+use hashbrown::HashMap;
 
 use super::keys;
 use super::scheme::SPACE;
@@ -17,17 +18,26 @@ const MAX_MERGE_BYTES: usize = 32 << 20;
 pub type Merge<'a> = (&'a str, &'a str);
 
 /// Leaves out those that involve a token which the vocabulary lacks, as after it was trimmed.
-pub fn listed<'a>(metadata: &'a Metadata, ids: &HashMap<&str, u32>) -> Result<Vec<Merge<'a>>> {
-    let (mut merges, mut whole) = (Vec::new(), String::new());
-    for line in metadata.require::<Vec<&str>>(keys::MERGES)? {
-        let Some((left, right)) = line.split_once(' ') else {
-            return Err(metadata.invalid(keys::MERGES, "has an item that is not two tokens with a space between"));
-        };
-        whole.clear();
-        whole.extend([left, right]);
-        if [left, right, &whole].iter().all(|token| ids.contains_key(token)) {
-            merges.push((left, right));
-        }
+pub fn listed<'a>(metadata: &'a Metadata, vocabulary: &Vocabulary, ids: &HashMap<&str, u32>) -> Result<Vec<Merge<'a>>> {
+    let lines = metadata.require::<Vec<&str>>(keys::MERGES)?;
+    let mut merges = lines
+        .iter()
+        .map(|line| line.split_once(' '))
+        .collect::<Option<Vec<_>>>()
+        .ok_or_else(|| metadata.invalid(keys::MERGES, "has an item that is not two tokens with a space between"))?;
+    // Usually each merge makes the next token, which shows without any look-up that none is lacking.
+    let first = merges.first().and_then(|(left, right)| ids.get(format!("{left}{right}").as_str()));
+    let made = vocabulary.iter().skip(first.map_or(0, |&id| id as usize));
+    let makes = |((left, right), (_, token, kind)): &(&Merge, (u32, &str, Kind))| {
+        *kind != Kind::Unused && token.strip_prefix(left) == Some(right)
+    };
+    if merges.iter().zip(made).take_while(makes).count() < merges.len() {
+        let mut whole = String::new();
+        merges.retain(|&(left, right)| {
+            whole.clear();
+            whole.extend([left, right]);
+            [left, right, &whole].iter().all(|token| ids.contains_key(token))
+        });
     }
     Ok(merges)
 }

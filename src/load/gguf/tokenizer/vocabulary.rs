@@ -1,7 +1,8 @@
 //! A GGUF file's tokens and their kinds.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+
+use hashbrown::HashMap;
 
 use super::scheme::{SPACE, Scheme};
 use super::{ENDS, keys, token_id};
