@@ -37,6 +37,8 @@ mod sample;
 mod text;
 mod threads;
 
+#[doc(hidden)]
+pub use backend::OpProfile;
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{
     Embeddings, FinishReason, Job, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary,

@@ -10,7 +10,8 @@ use memmap2::{MmapMut, MmapRaw};
 use crate::error::{Error, Result, error};
 
 /// Arenas from this size up ask for huge pages, which spare TLB misses and page faults.
-const HUGE_BYTES: usize = 4 << 20;
+const HUGE_BYTES: usize = 2 * HUGE_PAGE;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// The largest of the usual page sizes.
 const SYSTEM_PAGE: usize = 16 << 10;

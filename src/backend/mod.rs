@@ -3,6 +3,7 @@
 pub mod cpu;
 pub mod gpu;
 mod pool;
+mod profile;
 pub mod reference;
 #[cfg(test)]
 mod tests;
@@ -11,8 +12,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use pool::Pool;
+pub use profile::{Limits, OpProfile, Profile};
 
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::ir::{Adapter, Batch, Graph, LowRank, MatrixId, PageId, Part, PerStore, Store};
 
 /// Matrices arrive in runs of a multiple of this many rows, but for their last.
@@ -83,6 +85,15 @@ pub trait Executor: Send {
     /// Fails if a guard was overwritten.
     fn check_guards(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Measures the device's limits, and from then on times each op.
+    fn start_profile(&mut self) -> Result<()> {
+        bail!(Unsupported, "only the CPU's tuned kernels have a profile: set `backend` to cpu")
+    }
+
+    fn finish_profile(&mut self) -> Vec<OpProfile> {
+        Vec::new()
     }
 
     /// How long the device took over each of the latest submissions, where steps are cut into several.

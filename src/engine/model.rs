@@ -10,7 +10,7 @@ use super::runtime::Shared;
 use super::state::{SessionCore, SessionSettings};
 use super::tasks::{Lookup, WarmUp};
 use super::{Job, Session, Token};
-use crate::backend::{Device, Executor};
+use crate::backend::{Device, Executor, OpProfile};
 use crate::cache::Pools;
 use crate::error::{Error, Result, bail, ensure};
 use crate::ir::{Graph, PAGE_TOKENS, PerStore, ProgramId, Store};
@@ -137,6 +137,18 @@ impl Model {
     #[doc(hidden)]
     pub fn take_submission_times(&self) -> Vec<Duration> {
         self.loaded.executor.lock().take_submission_times()
+    }
+
+    /// Likewise. Times each op until [`Self::finish_profile`].
+    #[doc(hidden)]
+    pub fn start_profile(&self) -> Result<()> {
+        self.loaded.executor.lock().start_profile()
+    }
+
+    /// Likewise.
+    #[doc(hidden)]
+    pub fn finish_profile(&self) -> Vec<OpProfile> {
+        self.loaded.executor.lock().finish_profile()
     }
 }
 

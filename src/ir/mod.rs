@@ -3,6 +3,7 @@
 mod adapter;
 mod batch;
 mod builder;
+mod cost;
 mod id;
 mod op;
 mod plan;

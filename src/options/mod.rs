@@ -47,8 +47,14 @@ choices! {
         Portable = "portable",
         /// x86-64 with AVX2, FMA and F16C.
         Avx2 = "avx2",
+        /// The same with AVX-VNNI.
+        AvxVnni = "avx_vnni",
         /// x86-64 with AVX-512 F, BW and VNNI.
         Avx512 = "avx512",
+        /// Any 64-bit Arm.
+        Neon = "neon",
+        /// The same with `sdot`.
+        NeonDot = "neon_dot",
     }
 }
 

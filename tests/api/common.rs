@@ -27,10 +27,15 @@ pub fn gpu() -> Option<Runtime> {
     unless_available(Runtime::new(&RuntimeOptions::default().backend(Backend::Gpu)))
 }
 
+pub const TUNED_TIERS: [CpuKernels; 6] = {
+    use CpuKernels::*;
+    [Portable, Avx2, AvxVnni, Avx512, Neon, NeonDot]
+};
+
 /// The reference, and each tier that this CPU has.
 pub fn cpu_tiers() -> impl Iterator<Item = Runtime> {
-    let tiers = [CpuKernels::Reference, CpuKernels::Portable, CpuKernels::Avx2, CpuKernels::Avx512];
-    tiers.into_iter().filter_map(|tier| Runtime::new(&cpu_options().cpu_kernels(tier)).ok())
+    let tiers = [CpuKernels::Reference].into_iter().chain(TUNED_TIERS);
+    tiers.filter_map(|tier| Runtime::new(&cpu_options().cpu_kernels(tier)).ok())
 }
 
 pub fn exact() -> ModelOptions {

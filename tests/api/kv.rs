@@ -84,7 +84,7 @@ fn cached(bytes: &[u8]) -> Vec<f32> {
 #[test]
 fn chunks_threads_and_forks_change_no_bit() {
     let tokens = some_tokens(290, 0);
-    for tier in [CpuKernels::Portable, CpuKernels::Avx2, CpuKernels::Avx512] {
+    for tier in TUNED_TIERS {
         let open = |threads| Runtime::new(&cpu_options().cpu_kernels(tier).threads(threads));
         let (Ok(alone), Ok(together)) = (open(1), open(3)) else { continue };
         for (fixture, kv) in FIXTURES.into_iter().flat_map(|fixture| QUANTIZED.map(|kv| (fixture, kv))) {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::isa::{LANES, Simd};
-use super::math::{exp, load_some, rms_normalize, sigmoid, store_some};
+use super::math::{exp, load_some, rms_normalize, scale_into, sigmoid, store_some};
 use super::pages::Pages;
 use super::product::{Inputs, Sums};
 use super::stages::{Paused, Stages, even_part};
@@ -264,11 +264,13 @@ impl<S: Simd> AttentionOp<'_, S> {
     }
 
     #[inline(always)]
-    fn turned_head(&self, geometry: Geometry, row: usize, head: usize, output: &mut [f32]) {
-        output.copy_from_slice(self.input_head(geometry, row, head));
+    fn turned_head(&self, geometry: Geometry, row: usize, head: usize, scale: f32, output: &mut [f32]) {
+        let input = self.input_head(geometry, row, head);
+        scale_into(self.simd, input, if self.attention.head_norm.is_some() { 1.0 } else { scale }, output);
         if let Some(norm) = self.attention.head_norm {
             let gain = &self.graph[norm.gain][if head < self.attention.heads { 0 } else { geometry.dim }..];
             rms_normalize(self.simd, output, gain, norm.epsilon);
+            output.iter_mut().for_each(|element| *element *= scale);
         }
         let Some(rope) = self.attention.rope else { return };
         let half = self.graph[rope].frequencies.len();
@@ -284,9 +286,9 @@ impl<S: Simd> AttentionOp<'_, S> {
         let segment = self.batch.segment_of(rows.start);
         let page = self.batch.page_table(segment, geometry.store)[segment.position_of(rows.start) / PAGE_TOKENS];
         let key = &mut self.workspace(geometry, 1, thread).queries[..geometry.dim];
-        for head in 0..geometry.kv_heads {
-            for row in rows.clone() {
-                self.turned_head(geometry, row, self.attention.heads + head, key);
+        for row in rows {
+            for head in 0..geometry.kv_heads {
+                self.turned_head(geometry, row, self.attention.heads + head, 1.0, key);
                 let value = self.input_head(geometry, row, self.attention.heads + geometry.kv_heads + head);
                 // SAFETY: in one step only one run of rows writes to a page, and this stage reads none.
                 let mut cached = unsafe { self.pages.head_mut(self.attention.cache, page, head) };
@@ -300,13 +302,19 @@ impl<S: Simd> AttentionOp<'_, S> {
         let Geometry { group, dim, strips, .. } = geometry;
         let segment = self.batch.segment_of(tile.rows.start);
         let mut space = self.workspace(geometry, tile.rows.len() * group, thread);
+        // Another core may just have written the queries, and rows are too far apart for the CPU to guess the next.
+        for row in tile.rows.clone() {
+            let queries = &self.qkv[(row * geometry.input_heads + tile.kv_head * group) * dim..][..group * dim];
+            for line in queries.chunks(LANES) {
+                self.simd.prefetch(line.as_ptr().cast());
+            }
+        }
         for (index, query) in space.queries.chunks_mut(strips * STRIP).enumerate() {
             let (row, head) = (tile.rows.start + index / group, tile.kv_head * group + index % group);
-            self.turned_head(geometry, row, head, &mut query[..dim]);
-            for element in &mut query[..dim] {
-                *element *= self.attention.scale;
+            self.turned_head(geometry, row, head, self.attention.scale, &mut query[..dim]);
+            if dim < query.len() {
+                query[dim..].fill(0.0);
             }
-            query[dim..].fill(0.0);
             self.unmix(query);
         }
 
@@ -320,6 +328,10 @@ impl<S: Simd> AttentionOp<'_, S> {
                 unsafe { self.scratch.partials.part(start + index * group * len, group * len) }
                     .copy_from_slice(space.span);
                 continue;
+            }
+            if tile.spans.len() == 1 {
+                space.merged = std::mem::take(&mut space.span);
+                break;
             }
             for (index, (merged, partial)) in space.merged.chunks_mut(len).zip(space.span.chunks(len)).enumerate() {
                 let spans = spans_of(&self.attention.visible(segment, tile.rows.start + index / group));
@@ -417,10 +429,7 @@ impl<S: Simd> AttentionOp<'_, S> {
         self.unmix(&mut merged[LANES..]);
         // SAFETY: each head of each row is finished by one tile, and nothing reads the output in this op.
         let output = unsafe { self.output.part((row * self.attention.heads + head) * geometry.dim, geometry.dim) };
-        let inverse = merged[1].recip();
-        for (output, sum) in output.iter_mut().zip(&merged[LANES..]) {
-            *output = sum * inverse;
-        }
+        scale_into(self.simd, &merged[LANES..], merged[1].recip(), output);
         if self.attention.gated {
             let gates = self.input_head(geometry, row, geometry.input_heads - self.attention.heads + head);
             for (output, gates) in output.chunks_mut(LANES).zip(gates.chunks(LANES)) {
@@ -439,8 +448,10 @@ fn exponentiate<S: Simd>(simd: S, scores: &mut [Sums], stride: usize, visible: R
     for (page, scores) in scores.iter_mut().step_by(stride).enumerate() {
         let within = |position: usize| position.saturating_sub(page * PAGE_TOKENS).min(PAGE_TOKENS);
         if within(visible.start) > 0 || within(visible.end) < PAGE_TOKENS {
-            scores[..within(visible.start)].fill(f32::NEG_INFINITY);
-            scores[within(visible.end)..].fill(f32::NEG_INFINITY);
+            let (start, end) = (within(visible.start) as u32, within(visible.end) as u32);
+            for (slot, score) in (0..).zip(&mut *scores) {
+                *score = if start <= slot && slot < end { *score } else { f32::NEG_INFINITY };
+            }
         }
         for scores in scores.as_chunks().0 {
             peaks = simd.max(peaks, simd.load(scores));

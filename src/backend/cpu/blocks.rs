@@ -10,9 +10,11 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use half::f16;
 
 use super::isa::{LANES, Line, Simd};
-use super::math::{abs, load_some};
-use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, prefetch, store_tile};
+use super::limits;
+use super::math::{abs, add_to, load_some};
+use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, store_tile};
 use super::strips::STRIP;
+use crate::backend::Pool;
 use crate::quant::{BLOCK, Layout, ROUNDER, for_layout};
 
 /// 32 inputs as int8.
@@ -28,14 +30,9 @@ pub struct InputBlock {
     sums: [f32; 2],
 }
 
-/// The kernel multiplies whole bytes, not small quants.
-const fn is_wide(layout: Layout) -> bool {
-    layout.bits == 8 || layout.table().is_some()
-}
-
 /// The kernel takes this from each quant, which keeps its sums small.
 const fn middle(layout: Layout) -> i32 {
-    if is_wide(layout) { 128 } else { 1 << (layout.bits - 1) }
+    if layout.is_wide() { 128 } else { 1 << (layout.bits - 1) }
 }
 
 const fn unit_lines(layout: Layout) -> usize {
@@ -66,7 +63,8 @@ pub fn pack(layout: Layout, row: &[u8], lane: usize, strip: &mut [Line]) {
 }
 
 /// The weights of one block of a strip, for `N` lanes from `first` on.
-pub fn dequantize<const N: usize>(layout: Layout, strip: &[Line], block: usize, first: usize) -> [[f32; N]; BLOCK] {
+#[inline(always)]
+fn dequantize<const N: usize>(layout: Layout, strip: &[Line], block: usize, first: usize) -> [[f32; N]; BLOCK] {
     let (blocks, [low, high], mut columns) = (layout.unit_len() / BLOCK, layout.planes(), [[0.0; N]; BLOCK]);
     let (unit, block) = (strip[block / blocks * unit_lines(layout)..].as_flattened(), block % blocks);
     let planes = &unit[STRIP * (layout.quants_start() + 4 * layout.bits * block)..][..STRIP * 4 * layout.bits];
@@ -98,7 +96,15 @@ pub fn dequantize<const N: usize>(layout: Layout, strip: &[Line], block: usize, 
     columns
 }
 
+/// Adds the weights of one lane to `sums`.
+pub fn add_lane(layout: Layout, strip: &[Line], lane: usize, sums: &mut [f32]) {
+    for_layout!(layout, LAYOUT => for (block, sums) in sums.chunks_mut(BLOCK).enumerate() {
+        add_to(sums, dequantize::<1>(const { Layout::ALL[LAYOUT] }, strip, block, lane).as_flattened());
+    });
+}
+
 /// sums += inputs × strip, with float inputs, for `precision` = exact.
+#[inline(never)]
 pub fn add_dequantized<S: Simd>(
     simd: S,
     layout: Layout,
@@ -113,9 +119,57 @@ pub fn add_dequantized<S: Simd>(
     }
 }
 
-/// The same with inputs that [`quantize`] made for this layout. `ahead` is as for [`add_floats`].
+/// The kernels that take int8 inputs. They have tiers of their own, which share all other kernels.
+pub trait IntegerKernels: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Quantises a row for a product with weights of this layout.
+    fn quantize(&self, values: &[f32], layout: Layout, blocks: &mut [InputBlock]);
+
+    /// sums += inputs × strip. `ahead` is as for [`add_floats`].
+    fn add_blocks(
+        &self,
+        layout: Layout,
+        strip: &[Line],
+        inputs: Inputs<'_, InputBlock>,
+        sums: &mut [Sums],
+        ahead: usize,
+    );
+
+    /// The most products in a second, for wide weights and for others.
+    fn limits(&self, pool: &Pool) -> [f64; 2];
+}
+
+impl<S: Simd> IntegerKernels for S {
+    fn name(&self) -> &'static str {
+        S::NAME
+    }
+
+    fn quantize(&self, values: &[f32], layout: Layout, blocks: &mut [InputBlock]) {
+        self.enter(
+            #[inline(always)]
+            || quantize(*self, values, layout, blocks),
+        );
+    }
+
+    fn add_blocks(
+        &self,
+        layout: Layout,
+        strip: &[Line],
+        inputs: Inputs<'_, InputBlock>,
+        sums: &mut [Sums],
+        ahead: usize,
+    ) {
+        add_blocks(*self, layout, strip, inputs, sums, ahead);
+    }
+
+    fn limits(&self, pool: &Pool) -> [f64; 2] {
+        [limits::integer_products::<S, true>(*self, pool), limits::integer_products::<S, false>(*self, pool)]
+    }
+}
+
 #[inline(always)]
-pub fn add_blocks<S: Simd>(
+fn add_blocks<S: Simd>(
     simd: S,
     layout: Layout,
     strip: &[Line],
@@ -151,20 +205,26 @@ fn block_tile<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usi
     let layout = const { Layout::ALL[LAYOUT] };
     let (blocks, head_lines, lines) = (layout.unit_len() / BLOCK, layout.quants_start() / 2, unit_lines(layout));
     let count = strip.len() / lines * blocks;
-    let inputs = inputs.rows::<ROWS>(count);
+    let rows = inputs.rows::<ROWS>(count);
     let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
+    // One branch in this loop, and the compiler fetches the inputs by way of integer registers, at half the speed.
+    let first_half = if HALVES == 2 { 0 } else { first_half % 2 };
     for index in 0..count {
-        let (unit, block) = (&strip[index / blocks * lines..][..lines], index % blocks);
+        let block = index % blocks;
+        // SAFETY: `index` is below `count`, which the strip and the rows have.
+        let (unit, inputs) = unsafe {
+            let inputs: [_; ROWS] = std::array::from_fn(|row| rows[row].get_unchecked(index));
+            (std::slice::from_raw_parts(strip.as_ptr().add(index / blocks * lines), lines), inputs)
+        };
         let (head, planes) = (&unit[..head_lines], &unit[head_lines + 2 * layout.bits * block..][..2 * layout.bits]);
-        // Each block fetches its share of the head.
-        let share = head_lines.div_ceil(blocks);
-        for line in 0..share {
-            prefetch(simd, &unit[block * share + line], ahead);
+        // Each block fetches its share of a unit. In any order but the memory's own, the CPU's guesses would go astray.
+        for line in 0..lines.div_ceil(blocks) {
+            simd.prefetch(unit.as_ptr().wrapping_add(block * lines / blocks + line).cast::<u8>().wrapping_add(ahead));
         }
-        let block = Block { head, planes, block, first_half, ahead };
-        add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 0, inputs, index, &mut tile);
+        let block = Block { head, planes, block, first_half };
+        add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 0, inputs, &mut tile);
         if const { Layout::ALL[LAYOUT].group_len() < BLOCK } {
-            add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 1, inputs, index, &mut tile);
+            add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 1, inputs, &mut tile);
         }
     }
     store_tile(simd, tile, sums, first_half);
@@ -178,51 +238,45 @@ struct Block<'a> {
     /// Its place in the unit.
     block: usize,
     first_half: usize,
-    ahead: usize,
 }
 
 #[inline(always)]
 fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usize>(
     simd: S,
-    Block { head, planes, block, first_half, ahead }: Block<'_>,
+    Block { head, planes, block, first_half }: Block<'_>,
     group: usize,
-    inputs: [&[InputBlock]; ROWS],
-    index: usize,
+    inputs: [&InputBlock; ROWS],
     tile: &mut [[S::Floats; HALVES]; ROWS],
 ) {
-    let (layout, is_wide) = const { (Layout::ALL[LAYOUT], is_wide(Layout::ALL[LAYOUT])) };
+    let (layout, is_wide) = const { (Layout::ALL[LAYOUT], Layout::ALL[LAYOUT].is_wide()) };
     let ([low, high], quads) = const { (Layout::ALL[LAYOUT].planes(), Layout::ALL[LAYOUT].group_len() / 4) };
     let mut dots = [[simd.dot_start(is_wide, 0); HALVES]; ROWS];
     for row in 0..ROWS {
-        dots[row] = [simd.dot_start(is_wide, inputs[row][index].offsets[group]); HALVES];
+        dots[row] = [simd.dot_start(is_wide, inputs[row].offsets[group]); HALVES];
     }
     // The quads that share a word of the low plane go together.
     let sharers = quads.div_ceil(low);
-    for word in 0..quads / sharers {
+    for turn in 0..quads {
+        let (word, mut weights) = (turn / sharers, [simd.dot_start(is_wide, 0); HALVES]);
+        let quad = group * quads + turn % sharers * low + word;
         for half in 0..HALVES {
-            for sharer in 0..sharers {
-                let quad = group * quads + sharer * low + word;
-                let line = &planes[2 * word + first_half + half];
-                if quad < low {
-                    prefetch(simd, line, ahead);
-                }
-                let mut weights = simd.load_line(line);
-                if low < 8 {
-                    weights = simd.bit_field(weights, quad / low * low, low, 0);
-                }
-                if high > 0 {
-                    let line = &planes[2 * (low + quad % high) + first_half + half];
-                    if quad < high {
-                        prefetch(simd, line, ahead);
-                    }
-                    weights = simd.or(weights, simd.bit_field(simd.load_line(line), quad / high * high, high, low));
-                }
-                if let Some(table) = layout.table() {
-                    weights = simd.look_up(table, weights);
-                }
-                for row in 0..ROWS {
-                    dots[row][half] = simd.dot(is_wide, dots[row][half], weights, &inputs[row][index].quants[quad]);
-                }
+            weights[half] = simd.load_line(&planes[2 * word + first_half + half]);
+            if low < 8 {
+                weights[half] = simd.bit_field(weights[half], quad / low * low, low, 0);
+            }
+            if high > 0 {
+                let line = &planes[2 * (low + quad % high) + first_half + half];
+                let top = simd.bit_field(simd.load_line(line), quad / high * high, high, low);
+                weights[half] = simd.or(weights[half], top);
+            }
+            if let Some(table) = layout.table() {
+                weights[half] = simd.look_up(table, weights[half]);
+            }
+        }
+        for row in 0..ROWS {
+            let input = simd.spread(&inputs[row].quants[quad]);
+            for half in 0..HALVES {
+                dots[row][half] = simd.dot(is_wide, dots[row][half], weights[half], input);
             }
         }
     }
@@ -236,7 +290,7 @@ fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usiz
             offsets = simd.mul_add(scales, simd.splat(middle(layout) as f32), own);
         }
         for row in 0..ROWS {
-            let (input, dot) = (&inputs[row][index], simd.dot_finish(is_wide, dots[row][half]));
+            let (input, dot) = (inputs[row], simd.dot_finish(is_wide, dots[row][half]));
             tile[row][half] = simd.mul_add(dot, simd.mul(scales, simd.splat(input.scale)), tile[row][half]);
             if layout.has_offset {
                 tile[row][half] = simd.mul_add(offsets, simd.splat(input.sums[group]), tile[row][half]);
@@ -256,9 +310,8 @@ fn grid<S: Simd>(simd: S, layout: Layout, head: &[Line], kind: usize, step: usiz
     simd.mul(factors, simd.load_i8(steps))
 }
 
-/// Quantises a row for a product with weights of this layout.
 #[inline(always)]
-pub fn quantize<S: Simd>(simd: S, values: &[f32], layout: Layout, blocks: &mut [InputBlock]) {
+fn quantize<S: Simd>(simd: S, values: &[f32], layout: Layout, blocks: &mut [InputBlock]) {
     const FIRST_PAIRS: [f32; LANES] = [1., 1., 0., 0., 1., 1., 0., 0., 1., 1., 0., 0., 1., 1., 0., 0.];
     for (values, block) in values.chunks(BLOCK).zip(blocks) {
         let low = load_some(simd, values);

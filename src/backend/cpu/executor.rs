@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::attention::{AttentionOp, AttentionScratch};
+use super::blocks::IntegerKernels;
 use super::isa::Simd;
 use super::linear::{LinearOp, LinearScratch, TILE_ROWS};
 use super::pages::{Layout, Pages};
@@ -11,8 +12,8 @@ use super::recurrent::{self, ConvolveOp, DeltaRuleOp};
 use super::slots::Slots;
 use super::stages::{Cursor, Paused, Stages};
 use super::strips::Strips;
-use super::{experts, math};
-use crate::backend::{Executor, Footprint, PageReader, Pool, Progress, Slice};
+use super::{experts, limits, math};
+use crate::backend::{Executor, Footprint, Limits, OpProfile, PageReader, Pool, Profile, Progress, Slice};
 use crate::error::Result;
 use crate::ir::{Batch, EMBEDDED, Graph, Id, MatrixId, Op, PageId, Part, PerStore, ProgramId, Store, ValueId};
 use crate::memory::{self, Arena};
@@ -42,6 +43,7 @@ fn rows_len(graph: &Graph, threads: usize) -> usize {
 
 pub struct CpuExecutor<S> {
     simd: S,
+    integers: Arc<dyn IntegerKernels>,
     pool: Arc<Pool>,
     graph: Arc<Graph>,
     strips: Strips,
@@ -55,6 +57,7 @@ pub struct CpuExecutor<S> {
     copies_done: usize,
     rows_turned: usize,
     cursor: Cursor,
+    profile: Option<Profile>,
 }
 
 impl<S: Simd> Executor for CpuExecutor<S> {
@@ -104,7 +107,7 @@ impl<S: Simd> Executor for CpuExecutor<S> {
                 let turned = self.rows_turned..rows.min(self.rows_turned + TURNED_ROWS);
                 self.rows_turned = turned.end;
                 self.attention.turn(&self.graph, batch, turned);
-            } else if self.run_op(batch, slice.deadline).is_err() {
+            } else if self.run_timed(batch, slice.deadline).is_err() {
                 return Ok(Progress::Paused);
             }
             if self.cursor.op == ops {
@@ -137,12 +140,25 @@ impl<S: Simd> Executor for CpuExecutor<S> {
     fn check_guards(&self) -> Result<()> {
         self.slots.check_guards()
     }
+
+    fn start_profile(&mut self) -> Result<()> {
+        let [byte_products, nibble_products] = self.integers.limits(&self.pool);
+        let bytes = limits::bytes(self.simd, &self.pool, self.strips.lines());
+        let float_products = limits::float_products(self.simd, &self.pool);
+        self.profile = Some(Profile::new(Limits { bytes, float_products, byte_products, nibble_products }));
+        Ok(())
+    }
+
+    fn finish_profile(&mut self) -> Vec<OpProfile> {
+        self.profile.take().map_or_else(Vec::new, |profile| profile.finish(&self.graph))
+    }
 }
 
 impl<S: Simd> CpuExecutor<S> {
-    pub fn new(simd: S, pool: &Arc<Pool>, graph: &Arc<Graph>) -> Result<Self> {
+    pub fn new(simd: S, integers: &Arc<dyn IntegerKernels>, pool: &Arc<Pool>, graph: &Arc<Graph>) -> Result<Self> {
         Ok(Self {
             simd,
+            integers: integers.clone(),
             pool: pool.clone(),
             graph: graph.clone(),
             strips: Strips::new(&graph.matrices)?,
@@ -155,7 +171,17 @@ impl<S: Simd> CpuExecutor<S> {
             copies_done: 0,
             rows_turned: 0,
             cursor: Cursor::default(),
+            profile: None,
         })
+    }
+
+    fn run_timed(&mut self, batch: &Batch, deadline: Instant) -> std::result::Result<(), Paused> {
+        let (op, start) = (self.cursor.op, self.profile.is_some().then(Instant::now));
+        let outcome = self.run_op(batch, deadline);
+        if let Some((profile, start)) = self.profile.as_mut().zip(start) {
+            profile.record(&self.graph, batch, op, start.elapsed(), outcome.is_ok());
+        }
+        outcome
     }
 
     /// Runs the op at the cursor, or what is left of it.
@@ -232,8 +258,8 @@ impl<S: Simd> CpuExecutor<S> {
                     self.linear.group(experts.routing, &read(experts.routes)[..rows * experts.routing.routes_width()]);
                 }
                 let (scratch, kind, input) = (&self.linear, graph[input].rows, read(input));
-                let output_stride = width / linear.choices();
-                LinearOp { simd, graph, strips, scratch, linear, batch, kind, input, output, output_stride }
+                let (integers, output_stride) = (&*self.integers, width / linear.choices());
+                LinearOp { simd, integers, graph, strips, scratch, linear, batch, kind, input, output, output_stride }
                     .run(&mut stages)
             }
             Op::Attention { attention, qkv, .. } => {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::blocks::{self, InputBlock};
+use super::blocks::{self, InputBlock, IntegerKernels};
 use super::experts::Groups;
 use super::isa::{LANES, Line, Simd};
 use super::low_rank::{Change, CpuAdapter};
 use super::math::{activate, load_some, normalize, store_some};
 use super::product::{Inputs, STREAM_AHEAD, Sums};
-use super::stages::{Paused, Stages, even_part};
+use super::stages::{Paused, Stages, tapered_part};
 use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
 use crate::ir::{Batch, Epilogue, Graph, Linear, Matrix, Op, Routing, Rows};
@@ -20,6 +20,9 @@ pub const TILE_ROWS: usize = 96;
 
 /// Tiles are cut to about this many products, which take some tens of microseconds.
 const TILE_PRODUCTS: usize = 4 << 20;
+
+/// So that a faster or freer core can take more than its share.
+const PARTS_PER_THREAD: usize = 3;
 
 /// A product with few rows waits for memory, and takes as long as one with this many.
 const MEMORY_BOUND_ROWS: usize = 8;
@@ -104,6 +107,7 @@ fn float_stride(matrix: Matrix) -> usize {
 
 pub struct LinearOp<'a, S> {
     pub simd: S,
+    pub integers: &'a dyn IntegerKernels,
     pub graph: &'a Graph,
     pub strips: &'a Strips,
     pub scratch: &'a LinearScratch,
@@ -134,7 +138,7 @@ impl<S: Simd> LinearOp<'_, S> {
         let runs = groups.map_or(rows.div_ceil(TILE_ROWS), |groups| groups.runs.len());
         let run_rows = groups.map_or(rows, |_| rows.div_ceil(runs)).clamp(MEMORY_BOUND_ROWS, TILE_ROWS);
         let (strips, products) = (matrix.rows.div_ceil(STRIP), matrix.rows * matrix.cols * run_rows);
-        let strip_parts = products.div_ceil(TILE_PRODUCTS).next_multiple_of(threads).min(strips);
+        let strip_parts = products.div_ceil(TILE_PRODUCTS).max(PARTS_PER_THREAD * threads).min(strips);
         stages.run(runs * strip_parts, |tile, _| {
             let run = tile / strip_parts;
             let (expert, rows) = match groups {
@@ -143,7 +147,7 @@ impl<S: Simd> LinearOp<'_, S> {
             };
             self.simd.enter(
                 #[inline(always)]
-                || self.multiply(expert, rows, even_part(strips, strip_parts, tile % strip_parts)),
+                || self.multiply(expert, rows, tapered_part(strips, strip_parts, tile % strip_parts)),
             );
         })
     }
@@ -178,7 +182,7 @@ impl<S: Simd> LinearOp<'_, S> {
             }
             if let Some(layout) = layout {
                 // SAFETY: likewise.
-                blocks::quantize(self.simd, input, layout, unsafe { self.scratch.blocks.part(row * blocks, blocks) });
+                self.integers.quantize(input, layout, unsafe { self.scratch.blocks.part(row * blocks, blocks) });
             }
         }
     }
@@ -218,14 +222,17 @@ impl<S: Simd> LinearOp<'_, S> {
         let blocks = Inputs { data: &self.scratch.blocks, stride: matrix.cols.div_ceil(BLOCK) }.skip(block_row, 0);
         let first_strip = expert * matrix.expert_stride() / STRIP;
         // Many rows make several passes over a strip, which leaves time to fetch all of the next one.
-        let ahead = if rows.len() > MEMORY_BOUND_ROWS { strip_lines(matrix) * size_of::<Line>() } else { STREAM_AHEAD };
+        let ahead = match rows.len() > MEMORY_BOUND_ROWS {
+            true => strip_lines(matrix) * size_of::<Line>(),
+            false => STREAM_AHEAD * usize::from(S::PREFETCHES_STREAMS),
+        };
 
         let mut sums = AlignedSums::new();
         for strip in strips {
             let bias = projection.bias.map_or([0.0; STRIP], |bias| self.scratch.biases[bias.index()][strip]);
             let sums = sums.filled(rows.len(), bias);
             match (self.strips.strip(projection.matrix, first_strip + strip), self.graph.exact) {
-                (Strip::Blocks(layout, strip), false) => blocks::add_blocks(simd, layout, strip, blocks, sums, ahead),
+                (Strip::Blocks(layout, strip), false) => self.integers.add_blocks(layout, strip, blocks, sums, ahead),
                 (Strip::Blocks(layout, strip), true) => {
                     blocks::add_dequantized(simd, layout, strip, matrix.cols, floats, sums)
                 }
@@ -236,29 +243,32 @@ impl<S: Simd> LinearOp<'_, S> {
                     change.expand(simd, strip, run.start, &mut sums[run.start - rows.start..run.end - rows.start]);
                 }
             }
-            for (row, sums) in rows.clone().zip(sums) {
-                self.finish(self.places(row).1, strip, sums);
-            }
+            self.finish(rows.clone(), strip, sums);
         }
     }
 
     #[inline(always)]
-    fn finish(&self, row: usize, strip: usize, sums: &Sums) {
-        let (simd, matrix) = (self.simd, self.matrix());
-        let (width, strip_width) = (matrix.output_width(), if matrix.gated { LANES } else { STRIP });
-        let (start, first_col) = (row * self.output_stride + self.linear.first_output, strip * strip_width);
-        // SAFETY: each pair of row and strip belongs to one tile, and nothing reads the output in this stage.
-        let output = unsafe { self.output.part(start + first_col, strip_width.min(width - first_col)) };
-        let halves = sums.as_chunks().0;
-        for (output, half) in output.chunks_mut(LANES).zip(halves) {
-            let sum = simd.load(half);
-            let result = match self.linear.epilogue {
-                Epilogue::Store => sum,
-                Epilogue::Accumulate => simd.add(sum, load_some(simd, output)),
-                Epilogue::Activate(function) => activate(simd, function, sum),
-                Epilogue::Gate(function) => simd.mul(activate(simd, function, sum), simd.load(&halves[1])),
-            };
-            store_some(simd.to_array(result), output);
+    fn finish(&self, rows: Range<usize>, strip: usize, sums: &[Sums]) {
+        let (simd, matrix, epilogue) = (self.simd, self.matrix(), self.linear.epilogue);
+        let strip_width = if matrix.gated { LANES } else { STRIP };
+        let (first_col, stride) = (self.linear.first_output + strip * strip_width, self.output_stride);
+        let width = strip_width.min(matrix.output_width() - strip * strip_width);
+        for (row, sums) in rows.zip(sums) {
+            // SAFETY: each pair of row and strip belongs to one tile, and nothing reads the output in this stage.
+            let output = unsafe { self.output.part(self.places(row).1 * stride + first_col, width) };
+            let halves = sums.as_chunks().0;
+            for (output, half) in output.chunks_mut(LANES).zip(halves) {
+                // The next strip's results go there, and rows are too far apart for the CPU to guess that.
+                simd.prefetch(output.as_ptr().wrapping_add(strip_width).cast());
+                let sum = simd.load(half);
+                let result = match epilogue {
+                    Epilogue::Store => sum,
+                    Epilogue::Accumulate => simd.add(sum, load_some(simd, output)),
+                    Epilogue::Activate(function) => activate(simd, function, sum),
+                    Epilogue::Gate(function) => simd.mul(activate(simd, function, sum), simd.load(&halves[1])),
+                };
+                store_some(simd.to_array(result), output);
+            }
         }
     }
 }

@@ -26,6 +26,14 @@ pub fn store_some<T: Copy>(lanes: [T; LANES], output: &mut [T]) {
     }
 }
 
+/// For runs so short that a call of `memcpy`, or a vectorised loop's preamble, would take longer than the work.
+#[inline(always)]
+pub fn scale_into<S: Simd>(simd: S, input: &[f32], factor: f32, output: &mut [f32]) {
+    for (output, input) in output.chunks_mut(LANES).zip(input.chunks(LANES)) {
+        store_some(simd.to_array(simd.mul(load_some(simd, input), simd.splat(factor))), output);
+    }
+}
+
 #[inline(always)]
 pub fn abs<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
     simd.max(x, simd.sub(simd.splat(0.0), x))

@@ -5,6 +5,7 @@ mod blocks;
 mod executor;
 mod experts;
 mod isa;
+mod limits;
 mod linear;
 mod low_rank;
 mod math;
@@ -17,9 +18,15 @@ mod strips;
 
 use std::sync::Arc;
 
+use blocks::IntegerKernels;
 use executor::CpuExecutor;
 pub use executor::footprint;
 use isa::Simd;
+#[cfg(target_arch = "aarch64")]
+use isa::neon::Neon;
+use isa::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+use isa::{avx2::Avx2, avx512::Avx512};
 pub use slots::starts as slot_starts;
 
 use super::reference::Reference;
@@ -28,36 +35,45 @@ use crate::error::{Result, error};
 use crate::ir::{Adapter, Graph, LowRank};
 use crate::options::CpuKernels;
 
+/// The tiers of every architecture.
+pub const FASTEST_FIRST: [CpuKernels; 6] = {
+    use CpuKernels::*;
+    [Avx512, AvxVnni, Avx2, NeonDot, Neon, Portable]
+};
+
 /// The device for a tier of kernels.
 pub fn open(kernels: CpuKernels, pool: &Arc<Pool>) -> Result<Arc<dyn Device>> {
-    fn device<S: Simd>(simd: S, pool: &Arc<Pool>) -> Arc<dyn Device> {
-        Arc::new(Cpu { simd, pool: pool.clone() })
+    fn device<S: Simd>(simd: Option<S>, integers: Option<impl Simd>, pool: &Arc<Pool>) -> Option<Arc<dyn Device>> {
+        Some(Arc::new(Cpu { simd: simd?, integers: Arc::new(integers?), pool: pool.clone() }))
     }
     let found = match kernels {
-        CpuKernels::Auto => {
-            let fastest_first = [CpuKernels::Avx512, CpuKernels::Avx2, CpuKernels::Portable];
-            fastest_first.into_iter().find_map(|tier| open(tier, pool).ok())
-        }
+        CpuKernels::Auto => FASTEST_FIRST.into_iter().find_map(|tier| open(tier, pool).ok()),
         CpuKernels::Reference => Some(Arc::new(Reference) as _),
-        CpuKernels::Portable => Some(device(isa::portable::Portable, pool)),
+        CpuKernels::Portable => device(Some(Portable), Some(Portable), pool),
         #[cfg(target_arch = "x86_64")]
-        CpuKernels::Avx2 => isa::avx2::Avx2::detect().map(|simd| device(simd, pool)),
+        CpuKernels::Avx2 => device(Avx2::<false>::detect(), Avx2::<false>::detect(), pool),
         #[cfg(target_arch = "x86_64")]
-        CpuKernels::Avx512 => isa::avx512::Avx512::detect().map(|simd| device(simd, pool)),
-        #[cfg(not(target_arch = "x86_64"))]
-        CpuKernels::Avx2 | CpuKernels::Avx512 => None,
+        CpuKernels::AvxVnni => device(Avx2::<false>::detect(), Avx2::<true>::detect(), pool),
+        #[cfg(target_arch = "x86_64")]
+        CpuKernels::Avx512 => device(Avx512::detect(), Avx512::detect(), pool),
+        #[cfg(target_arch = "aarch64")]
+        CpuKernels::Neon => device(Neon::<false>::detect(), Neon::<false>::detect(), pool),
+        #[cfg(target_arch = "aarch64")]
+        CpuKernels::NeonDot => device(Neon::<false>::detect(), Neon::<true>::detect(), pool),
+        _ => None,
     };
     found.ok_or_else(|| error!(Unsupported, "this CPU can't run `cpu_kernels` = {}: use auto", kernels.name()))
 }
 
 struct Cpu<S> {
     simd: S,
+    integers: Arc<dyn IntegerKernels>,
     pool: Arc<Pool>,
 }
 
 impl<S: Simd> Device for Cpu<S> {
     fn name(&self) -> String {
-        S::NAME.into()
+        self.integers.name().into()
     }
 
     fn footprint(&self, graph: &Graph) -> Footprint {
@@ -65,7 +81,7 @@ impl<S: Simd> Device for Cpu<S> {
     }
 
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>> {
-        Ok(Box::new(CpuExecutor::new(self.simd, &self.pool, graph)?))
+        Ok(Box::new(CpuExecutor::new(self.simd, &self.integers, &self.pool, graph)?))
     }
 
     fn create_adapter(&self, graph: &Graph, changes: &[LowRank]) -> Result<Adapter> {

@@ -7,9 +7,13 @@ use std::ops::Range;
 use super::isa::{LANES, Simd};
 use super::math::{activate, load_some, rms_normalize, store_some, sum_of_products};
 use super::pages::{Lanes, Pages};
-use super::stages::{Paused, Stages};
+use super::stages::{Paused, Stages, even_part};
 use crate::ir::{Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Op, Segment};
 use crate::memory::{Arena, Shared};
+
+/// A tile's weights and recent inputs stay in the first cache, and a lone row still has work for several threads.
+const CONVOLVED_BANDS: usize = 32;
+const CONVOLVED_ROWS: usize = 32;
 
 pub struct ConvolveOp<'a, S> {
     pub simd: S,
@@ -24,12 +28,15 @@ pub struct ConvolveOp<'a, S> {
 
 impl<S: Simd> ConvolveOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> Result<(), Paused> {
-        stages.run_rows(self.batch.tokens.len(), |rows, _| {
+        let (rows, bands) = (self.batch.tokens.len(), self.convolution.channels.div_ceil(LANES));
+        let parts = bands.div_ceil(CONVOLVED_BANDS);
+        stages.run(rows.div_ceil(CONVOLVED_ROWS) * parts, |tile, _| {
+            let first_row = tile / parts * CONVOLVED_ROWS;
             self.simd.enter(
                 #[inline(always)]
                 || {
-                    for row in rows {
-                        self.convolve(row);
+                    for row in first_row..rows.min(first_row + CONVOLVED_ROWS) {
+                        self.convolve(row, even_part(bands, parts, tile % parts));
                     }
                 },
             );
@@ -54,12 +61,13 @@ impl<S: Simd> ConvolveOp<'_, S> {
     }
 
     #[inline(always)]
-    fn convolve(&self, row: usize) {
+    fn convolve(&self, row: usize, bands: Range<usize>) {
         let Convolution { state, channels, taps, weights, form } = self.convolution;
         let (simd, segment, weights) = (self.simd, self.batch.segment_of(row), &self.graph[weights]);
-        // SAFETY: each row belongs to one tile.
-        let output = unsafe { self.output.part(row * channels, channels) };
-        for (band, output) in output.chunks_mut(LANES).enumerate() {
+        let cols = bands.start * LANES..channels.min(bands.end * LANES);
+        // SAFETY: these bands of this row belong to one tile.
+        let output = unsafe { self.output.part(row * channels + cols.start, cols.len()) };
+        for (band, output) in bands.zip(output.chunks_mut(LANES)) {
             let mut sum = load_some(simd, &weights[taps * channels..][band * LANES..channels]);
             for tap in 0..taps {
                 let weights = load_some(simd, &weights[tap * channels..][band * LANES..channels]);
@@ -74,7 +82,7 @@ impl<S: Simd> ConvolveOp<'_, S> {
             };
             store_some(simd.to_array(result), output);
             if row + 1 == segment.rows.end {
-                // SAFETY: only the tile with the segment's last row touches its new state.
+                // SAFETY: only the tile with this band of the segment's last row touches that of its new state.
                 let kept = unsafe { self.pages.band_mut(state, segment.state().to, band) };
                 for (age, kept) in kept.iter_mut().rev().enumerate() {
                     *kept = simd.to_array(self.past(segment, row, age, band));

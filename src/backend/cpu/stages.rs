@@ -68,3 +68,27 @@ impl<'a> Stages<'a> {
 pub fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> {
     len * index / parts..len * (index + 1) / parts
 }
+
+/// The same with runs that shrink, the last to one element, so that threads which take them in turn end together.
+pub fn tapered_part(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let start = |index: usize| {
+        let (spare, left) = ((len - parts) as u64, (parts - index) as u64);
+        len - (left + spare * left * left.saturating_sub(1) / (parts as u64 * (parts as u64 - 1)).max(1)) as usize
+    };
+    if parts == 1 { 0..len } else { start(index)..start(index + 1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tapered_parts_cover_everything_once_and_none_is_empty() {
+        for (len, parts) in (1..70).flat_map(|len| (1..=len).map(move |parts| (len, parts))) {
+            let runs: Vec<_> = (0..parts).map(|index| tapered_part(len, parts, index)).collect();
+            assert!(runs.iter().all(|run| !run.is_empty() && run.len() <= 2 * len.div_ceil(parts)));
+            assert!(runs.into_iter().flatten().eq(0..len));
+        }
+        assert_eq!([0, 1, 2, 3].map(|index| tapered_part(40, 4, index).len()), [19, 13, 7, 1]);
+    }
+}

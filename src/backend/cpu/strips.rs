@@ -3,7 +3,7 @@
 //! A row is a lane, so products need no horizontal sums. A float strip is `[column][32 lanes]`. `blocks.rs` has
 //! the quantised ones.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::blocks;
@@ -12,8 +12,8 @@ use super::product::{Inputs, Sums, add_floats};
 use crate::backend::{Pool, ROW_GRAIN};
 use crate::error::Result;
 use crate::ir::{EXPERT_GRAIN, Graph, Matrix, MatrixId};
-use crate::memory::Arena;
-use crate::quant::{BLOCK, Format, Layout};
+use crate::memory::{Arena, HUGE_PAGE, touch};
+use crate::quant::{Format, Layout};
 
 pub const STRIP: usize = 2 * LANES;
 const _: () = assert!(ROW_GRAIN.is_multiple_of(STRIP) && EXPERT_GRAIN.is_multiple_of(STRIP));
@@ -42,6 +42,8 @@ impl Strip<'_> {
 /// All of a model's matrices, in one arena.
 pub struct Strips {
     lines: Arena<Line>,
+    /// The lines whose pages were touched ahead of their rows.
+    committed: usize,
     /// Each matrix, and its first line.
     matrices: Vec<(Matrix, usize)>,
 }
@@ -58,24 +60,42 @@ impl Strips {
             matrices.push((matrix, lines));
             lines = lines.saturating_add(matrix_lines(matrix));
         }
-        Ok(Self { lines: Arena::new(lines)?, matrices })
+        Ok(Self { lines: Arena::new(lines)?, committed: 0, matrices })
     }
 
     pub fn write_rows(&mut self, pool: &Pool, id: MatrixId, first_row: usize, bytes: &[u8]) {
         let (matrix, start) = self.matrices[id.index()];
         let (row_bytes, strip_lines) = (matrix.format.row_bytes(matrix.cols), strip_lines(matrix));
         let strips = bytes.len().div_ceil(STRIP * row_bytes);
-        let lines = &mut self.lines[start + first_row / STRIP * strip_lines..][..strips * strip_lines];
-        pool.for_each_chunk(lines, strip_lines, |strip, lines| {
+        let first = start + first_row / STRIP * strip_lines;
+        self.commit(pool, first + strips * strip_lines);
+        pool.for_each_chunk(&mut self.lines[first..][..strips * strip_lines], strip_lines, |strip, lines| {
+            let mut lanes = [&[][..]; STRIP];
             for (row, bytes) in bytes.chunks(row_bytes).skip(strip * STRIP).take(STRIP).enumerate() {
-                let lane = lane_of(row, matrix.gated);
-                match matrix.format {
-                    Format::F32 => pack_floats::<4>(bytes, lane, lines),
-                    Format::F16 | Format::Bf16 => pack_floats::<2>(bytes, lane, lines),
-                    Format::Blocks(layout) => blocks::pack(layout, bytes, lane, lines),
+                lanes[lane_of(row, matrix.gated)] = bytes;
+            }
+            match matrix.format {
+                Format::F32 => pack_floats::<4>(lanes, 0, cast_slice_mut(lines)),
+                Format::F16 | Format::Bf16 => pack_halves(lanes, lines),
+                Format::Blocks(layout) => {
+                    lanes.iter().enumerate().for_each(|(lane, row)| blocks::pack(layout, row, lane, lines));
                 }
             }
         });
+    }
+
+    /// Has each thread touch a huge page of its own. Two that first touch the same one would both clear one.
+    fn commit(&mut self, pool: &Pool, end: usize) {
+        const PAGE_LINES: usize = HUGE_PAGE / size_of::<Line>();
+        if end > self.committed {
+            let new_end = self.lines.len().min(end.next_multiple_of(PAGE_LINES * pool.threads()));
+            pool.for_each_chunk(&mut self.lines[self.committed..new_end], PAGE_LINES, |_, page| touch(&mut page[0]));
+            self.committed = new_end;
+        }
+    }
+
+    pub fn lines(&self) -> &[Line] {
+        &self.lines
     }
 
     #[inline(always)]
@@ -102,12 +122,7 @@ impl Strips {
             Strip::F32(columns) => add_each(sums, |col| columns[col][lane]),
             Strip::F16(columns) => add_each(sums, |col| columns[col][lane].to_f32()),
             Strip::Bf16(columns) => add_each(sums, |col| columns[col][lane].to_f32()),
-            Strip::Blocks(layout, lines) => {
-                for (block, sums) in sums.chunks_mut(BLOCK).enumerate() {
-                    let columns = blocks::dequantize::<1>(layout, lines, block, lane);
-                    add_each(sums, |col| columns[col][0]);
-                }
-            }
+            Strip::Blocks(layout, lines) => blocks::add_lane(layout, lines, lane, sums),
         }
     }
 }
@@ -125,11 +140,33 @@ pub fn strip_lines(matrix: Matrix) -> usize {
     STRIP * matrix.format.row_bytes(matrix.cols) / size_of::<Line>()
 }
 
-fn pack_floats<const BYTES: usize>(row: &[u8], lane: usize, lines: &mut [Line])
-where
-    [[u8; BYTES]; STRIP]: Pod,
-{
-    for (column, value) in cast_slice_mut::<_, [[u8; BYTES]; STRIP]>(lines).iter_mut().zip(row.as_chunks().0) {
-        column[lane] = *value;
+/// An empty lane stays zero.
+fn pack_floats<const BYTES: usize>(lanes: [&[u8]; STRIP], first_col: usize, columns: &mut [[[u8; BYTES]; STRIP]]) {
+    for (lane, row) in lanes.iter().enumerate() {
+        for (column, value) in columns.iter_mut().zip(row.as_chunks().0).skip(first_col) {
+            column[lane] = *value;
+        }
     }
+}
+
+/// The same for 16 bits, four rows by four columns at a time.
+fn pack_halves(lanes: [&[u8]; STRIP], lines: &mut [Line]) {
+    /// Swaps the odd runs of `bits` in `upper` with the even ones in `lower`.
+    fn swap(upper: u64, lower: u64, bits: u32) -> [u64; 2] {
+        let difference = (upper >> bits ^ lower) & (u64::MAX / ((1 << bits) + 1));
+        [upper ^ difference << bits, lower ^ difference]
+    }
+    let squares = if lanes.iter().any(|row| row.is_empty()) { 0 } else { lines.len() / 4 };
+    for (group, rows) in lanes.as_chunks::<4>().0.iter().enumerate() {
+        let rows = rows.map(|row| &row.as_chunks().0[..squares]);
+        for (square, lines) in lines.as_chunks_mut::<4>().0[..squares].iter_mut().enumerate() {
+            let [a, b, c, d] = rows.map(|row| u64::from_le_bytes(row[square]));
+            let ([a, b], [c, d]) = (swap(a, b, 16), swap(c, d, 16));
+            let ([a, c], [b, d]) = (swap(a, c, 32), swap(b, d, 32));
+            for (line, column) in lines.iter_mut().zip([a, b, c, d]) {
+                line.as_chunks_mut().0[group] = column.to_le_bytes();
+            }
+        }
+    }
+    pack_floats::<2>(lanes, 4 * squares, cast_slice_mut(lines));
 }

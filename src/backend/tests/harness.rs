@@ -15,7 +15,7 @@ use crate::backend::{Device, Executor, Pool, Progress, ROW_GRAIN, Slice, cpu};
 use crate::ir::{
     Batch, EMBEDDED, Graph, Id, Matrix, MatrixId, Norm, NormKind, PerStore, ProgramId, Segment, Store, VectorId,
 };
-use crate::options::{CpuKernels, Kv};
+use crate::options::Kv;
 use crate::quant::{Format, Layout};
 
 #[path = "../../../tests/support/skip.rs"]
@@ -37,8 +37,8 @@ pub const FORMATS: [Format; 6] =
 /// Every tier that this CPU has.
 pub fn cpus(threads: usize) -> Vec<Arc<dyn Device>> {
     let pool = Arc::new(Pool::new(threads).unwrap());
-    let tiers = [CpuKernels::Portable, CpuKernels::Avx2, CpuKernels::Avx512];
-    tiers.into_iter().filter_map(|tier| cpu::open(tier, &pool).ok()).collect()
+
+    cpu::FASTEST_FIRST.into_iter().filter_map(|tier| cpu::open(tier, &pool).ok()).collect()
 }
 
 /// A new device each time, because tests that share one wait for each other's shaders to compile.

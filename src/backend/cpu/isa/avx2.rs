@@ -1,4 +1,6 @@
 //! x86-64 with AVX2, FMA and F16C: Haswell, Zen and later. A vector is a pair of registers.
+//!
+//! AVX-VNNI adds integer dot products, on Alder Lake and later, which lack AVX-512.
 
 // SAFETY of every block here: an `Avx2` exists only where the features do, and loads read whole arrays.
 #![allow(clippy::undocumented_unsafe_blocks)]
@@ -9,37 +11,26 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{LANES, Line, Simd};
+use super::{LANES, Line, Simd, each};
 
 type Floats = [__m256; 2];
 type Ints = [__m256i; 2];
 
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2<const HAS_VNNI: bool>(());
 
-impl Avx2 {
+impl<const HAS_VNNI: bool> Avx2<HAS_VNNI> {
     pub fn detect() -> Option<Self> {
         let found =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        found.then_some(Self(()))
+        (found && (!HAS_VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
     }
 }
 
 /// The pair of an expression's values for the register indices 0 and 1.
 macro_rules! pair {
     ($half:ident => $value:expr) => {
-        unsafe {
-            [
-                {
-                    let $half = 0;
-                    $value
-                },
-                {
-                    let $half = 1;
-                    $value
-                },
-            ]
-        }
+        each!($half in 0, 1 => $value)
     };
 }
 
@@ -74,8 +65,8 @@ fn in_order(mut sums: __m256i) -> __m256i {
     sums
 }
 
-impl Simd for Avx2 {
-    const NAME: &'static str = "avx2";
+impl<const HAS_VNNI: bool> Simd for Avx2<HAS_VNNI> {
+    const NAME: &'static str = if HAS_VNNI { "avx_vnni" } else { "avx2" };
     const FLOAT_SUMS: usize = 6;
     const INT_SUMS: usize = 4;
 
@@ -88,7 +79,11 @@ impl Simd for Avx2 {
         fn with_features<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        unsafe { with_features(work) }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        unsafe { if HAS_VNNI { with_vnni(work) } else { with_features(work) } }
     }
 
     #[inline(always)]
@@ -192,18 +187,25 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn dot_offset(self, pairs: [i32; 2]) -> i32 {
-        cast(pairs.map(|sum| sum as i16))
+        if HAS_VNNI { pairs[0] + pairs[1] } else { cast(pairs.map(|sum| sum as i16)) }
     }
 
     #[inline(always)]
     fn dot_start(self, is_wide: bool, offset: i32) -> Ints {
-        unsafe { [_mm256_set1_epi32(if is_wide { 0 } else { offset }); 2] }
+        unsafe { [_mm256_set1_epi32(if is_wide && !HAS_VNNI { 0 } else { offset }); 2] }
     }
 
     #[inline(always)]
-    fn dot(self, is_wide: bool, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
+    fn spread(self, inputs: &i32) -> Ints {
         // Volatile, or the compiler loads a whole block's inputs early, by way of integer registers.
-        let inputs = unsafe { _mm256_set1_epi32(std::ptr::read_volatile(inputs)) };
+        unsafe { [_mm256_set1_epi32(std::ptr::read_volatile(inputs)); 2] }
+    }
+
+    #[inline(always)]
+    fn dot(self, is_wide: bool, sums: Ints, weights: Ints, [inputs, _]: Ints) -> Ints {
+        if HAS_VNNI {
+            return pair!(half => _mm256_dpbusd_avx_epi32(sums[half], weights[half], inputs));
+        }
         if !is_wide {
             // These 16-bit sums may wrap round on the way, since they began with the offset and end in range.
             return pair!(half => in_order(_mm256_add_epi16(sums[half], _mm256_maddubs_epi16(weights[half], inputs))));
@@ -218,7 +220,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn dot_finish(self, is_wide: bool, sums: Ints) -> Floats {
-        if !is_wide {
+        if !is_wide && !HAS_VNNI {
             return pair!(half => _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[half], _mm256_set1_epi16(1))));
         }
         pair!(half => _mm256_cvtepi32_ps(sums[half]))

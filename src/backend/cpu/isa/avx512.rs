@@ -3,6 +3,7 @@
 // SAFETY of every block here: an `Avx512` exists only where the features do, and loads read whole arrays.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -32,10 +33,20 @@ macro_rules! binary {
     )+};
 }
 
+/// Left to itself the compiler loads a whole block's weights first, and runs out of registers.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn in_order(mut sums: __m512i) -> __m512i {
+    unsafe { asm!("/* {0} */", inout(zmm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
 impl Simd for Avx512 {
     const NAME: &'static str = "avx512";
     const FLOAT_SUMS: usize = 16;
     const INT_SUMS: usize = 12;
+    // Zen 4 does better by itself.
+    const PREFETCHES_STREAMS: bool = false;
 
     type Floats = __m512;
     type Ints = __m512i;
@@ -151,8 +162,13 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot(self, _: bool, sums: __m512i, weights: __m512i, inputs: &i32) -> __m512i {
-        unsafe { _mm512_dpbusd_epi32(sums, weights, _mm512_set1_epi32(*inputs)) }
+    fn spread(self, inputs: &i32) -> __m512i {
+        unsafe { _mm512_set1_epi32(std::ptr::read_volatile(inputs)) }
+    }
+
+    #[inline(always)]
+    fn dot(self, _: bool, sums: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
+        unsafe { in_order(_mm512_dpbusd_epi32(sums, weights, inputs)) }
     }
 
     #[inline(always)]

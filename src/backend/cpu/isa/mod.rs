@@ -6,6 +6,8 @@
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
 pub mod portable;
 
 use half::{bf16, f16};
@@ -15,12 +17,25 @@ pub const LANES: usize = 16;
 /// A cache line: four bytes for each lane.
 pub type Line = [u8; 4 * LANES];
 
+/// An array of an unsafe expression's values for each index. A closure wouldn't be compiled for the instruction set.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! each {
+    ($name:ident in $($index:literal),+ => $value:expr) => {
+        unsafe { [$({ let $name: usize = $index; $value }),+] }
+    };
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use each;
+
 pub trait Simd: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     /// How many float sums stay in registers in a product's inner loop.
     const FLOAT_SUMS: usize;
     /// The same for integer sums.
     const INT_SUMS: usize;
+    /// Whether prefetching helps to read weights from memory in order.
+    const PREFETCHES_STREAMS: bool = true;
 
     type Floats: Copy;
     /// Four bytes a lane, or one integer sum a lane.
@@ -70,8 +85,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Begins some [`Self::dot`]s over unsigned weights, less the middle of their range. Unless the weights are whole
     /// bytes (`is_wide`), the sum over each pair of places in the words must fit 16 bits.
     fn dot_start(self, is_wide: bool, offset: i32) -> Self::Ints;
-    /// Adds to each lane the products of its four weights with the four bytes of `inputs`.
-    fn dot(self, is_wide: bool, sums: Self::Ints, weights: Self::Ints, inputs: &i32) -> Self::Ints;
+    /// The same four bytes in every lane.
+    fn spread(self, inputs: &i32) -> Self::Ints;
+    /// Adds to each lane the products of its four weights with its four inputs, which [`Self::spread`] gave.
+    fn dot(self, is_wide: bool, sums: Self::Ints, weights: Self::Ints, inputs: Self::Ints) -> Self::Ints;
     fn dot_finish(self, is_wide: bool, sums: Self::Ints) -> Self::Floats;
 
     /// A hint: the address needn't be valid.

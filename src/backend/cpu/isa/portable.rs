@@ -24,7 +24,7 @@ macro_rules! binary {
 
 impl Simd for Portable {
     const NAME: &'static str = "portable";
-    const FLOAT_SUMS: usize = if cfg!(target_arch = "aarch64") { 6 } else { 2 };
+    const FLOAT_SUMS: usize = 2;
     const INT_SUMS: usize = 2;
 
     type Floats = Floats;
@@ -90,12 +90,8 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn mul_add(self, left: Floats, right: Floats, addend: Floats) -> Floats {
-        // Elsewhere a fused product may be a call into the C library.
-        if cfg!(target_arch = "aarch64") {
-            from_fn(|lane| left[lane].mul_add(right[lane], addend[lane]))
-        } else {
-            from_fn(|lane| left[lane] * right[lane] + addend[lane])
-        }
+        // A fused product may be a call into the C library.
+        from_fn(|lane| left[lane] * right[lane] + addend[lane])
     }
 
     #[inline(always)]
@@ -139,7 +135,12 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot(self, _: bool, sums: Ints, weights: Ints, inputs: &i32) -> Ints {
+    fn spread(self, inputs: &i32) -> Ints {
+        [*inputs; LANES]
+    }
+
+    #[inline(always)]
+    fn dot(self, _: bool, sums: Ints, weights: Ints, [inputs, ..]: Ints) -> Ints {
         // Each product fits 16 bits, where every architecture multiplies fastest.
         let words: [u16; 2 * LANES] = cast(weights);
         let input = |index: usize| i16::from(inputs.to_ne_bytes()[index % 4] as i8);

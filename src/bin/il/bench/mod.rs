@@ -1,6 +1,7 @@
 //! `il bench`: speed through the public API. Decoders get random tokens and no sampling, as in llama-bench.
 
 mod hosting;
+mod profile;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use serde_json::json;
 
+use self::profile::Profile;
 use crate::Result;
 use crate::setup::{self, CHAT_MODEL, Setup};
 
@@ -31,6 +33,9 @@ pub struct Arguments {
     /// Timed runs of each test. Their median is reported.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
+    /// After each test of throughput, shows each op's time against the limit of memory or arithmetic.
+    #[arg(long)]
+    profile: bool,
     #[command(flatten)]
     setup: Setup,
 }
@@ -119,17 +124,17 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     );
     let is_usual = |test: &Test| test.suits(&model) && !matches!(test.work(), Work::Hosting(_));
     let suitable: Vec<_> = Test::value_variants().iter().copied().filter(is_usual).collect();
-    let (mut rates, mut figures) = (serde_json::Map::new(), serde_json::Map::new());
+    let [mut rates, mut figures, mut profiles] = [(); 3].map(|()| serde_json::Map::new());
     for test in if arguments.tests.is_empty() { &suitable } else { &arguments.tests } {
         let name = test.to_possible_value().expect("no test is hidden").get_name().to_owned();
         if !test.suits(&model) {
             return Err(format!("{name} needs another kind of model, or a longer context: leave out --tests").into());
         }
-        let (rate, unit) = match test.work() {
+        let (mut work, unit): (Box<dyn FnMut() -> Result<usize>>, _) = match test.work() {
             Work::Decode { sessions, depth, steps, step_tokens } => {
-                (median(arguments.repeats, decoding(&model, sessions, depth, steps, step_tokens)?)?, "tokens")
+                (Box::new(decoding(&model, sessions, depth, steps, step_tokens)?), "tokens")
             }
-            Work::Embed { text_tokens } => (median(arguments.repeats, embedding(&model, text_tokens))?, "texts"),
+            Work::Embed { text_tokens } => (Box::new(embedding(&model, text_tokens)), "texts"),
             Work::Hosting(scenario) => {
                 for (figure, value) in (scenario.run)(&runtime, &model)? {
                     if !json {
@@ -140,17 +145,24 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
                 continue;
             }
         };
+        let rate = median(arguments.repeats, &mut work)?;
         if !json {
             writeln!(io::stdout(), "{name:20} {rate:10.1} {unit}/s")?;
+        }
+        if arguments.profile {
+            let profile = Profile::of(&model, work)?;
+            if !json {
+                profile.print()?;
+            }
+            profiles.insert(name.clone(), profile.to_json());
         }
         rates.insert(name, rate.into());
     }
     if json {
-        writeln!(
-            io::stdout(),
-            "{}",
-            json!({ "model": arguments.model, "device": model.info().device, "per_second": rates, "figures": figures })
-        )?;
+        let (name, device) = (&arguments.model, &model.info().device);
+        let report =
+            json!({"model": name, "device": device, "per_second": rates, "figures": figures, "profiles": profiles});
+        writeln!(io::stdout(), "{report}")?;
     }
     Ok(())
 }

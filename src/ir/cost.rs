@@ -1,0 +1,43 @@
+//! The least that an op must do in a step, to set its time against.
+
+use super::{Batch, Graph, Op};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cost {
+    /// Of weights, cache or state. Activations are few, and stay in the processor's caches.
+    pub bytes: f64,
+    /// Each is a multiplication and an addition.
+    pub products: f64,
+}
+
+impl Op {
+    pub fn cost(&self, graph: &Graph, batch: &Batch) -> Cost {
+        let rows = batch.count(graph[self.output()].rows) as f64;
+        match *self {
+            Self::Linear { linear, .. } => {
+                let (matrix, choices) = (graph[linear.projection.matrix], linear.choices() as f64);
+                // The share of the experts that some row chooses, if all are as likely.
+                let share = 1.0 - (1.0 - choices / matrix.experts as f64).powf(rows);
+                let products = rows * choices * (matrix.rows * matrix.cols) as f64;
+                Cost { bytes: share * matrix.stored_bytes() as f64, products }
+            }
+            Self::Attention { attention, .. } => {
+                let (cache, mut keys, mut pairs) = (graph[attention.cache], 0, 0);
+                for segment in &batch.segments {
+                    keys += segment.end() - attention.visible(segment, segment.rows.start).start;
+                    pairs += segment.rows.clone().map(|row| attention.visible(segment, row).len()).sum::<usize>();
+                }
+                Cost {
+                    bytes: (2 * keys * cache.kv_heads * graph.kv.head_bytes(cache.head_dim)) as f64,
+                    products: (2 * pairs * attention.heads * cache.head_dim) as f64,
+                }
+            }
+            Self::DeltaRule { rule, .. } => {
+                // A state is read and written. Each token decays it, updates it, and takes two products with it.
+                let state = (rule.key_dim * rule.output_width()) as f64;
+                Cost { bytes: 2.0 * 4.0 * state * batch.segments.len() as f64, products: 4.0 * state * rows }
+            }
+            _ => Cost::default(),
+        }
+    }
+}
