@@ -1,0 +1,163 @@
+"""Writes GGUF files at a real model's shape, with random weights and a random vocabulary.
+
+They are for measuring speed. llama.cpp makes the quantised ones from the F16 one.
+"""
+
+import argparse
+import math
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from llama_cpu import quantize
+
+Tensors = Iterator[tuple[str, tuple[int, ...]]]
+
+
+class Shape(NamedTuple):
+    architecture: str
+    layers: int
+    hidden: int
+    feed_forward: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    vocab: int
+
+
+SHAPES = {
+    "qwen2.5-0.5b": Shape("qwen2", 24, 896, 4864, 14, 2, 64, 151936),
+    "qwen3.5-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320),
+    # 0.7 billion weights, of which a token uses 0.2.
+    "small-moe": Shape("qwen3moe", 12, 1024, 512, 16, 4, 64, 49152),
+}
+EXPERTS, CHOSEN_EXPERTS = 32, 4
+DELTA_HEADS, DELTA_DIM, ATTENTION_PERIOD = 16, 128, 4
+
+
+def attention(shape: Shape) -> Tensors:
+    width, kv_width = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
+    query_width = 2 * width if shape.architecture == "qwen35" else width
+    for name, rows in (("q", query_width), ("k", kv_width), ("v", kv_width)):
+        yield f"attn_{name}.weight", (rows, shape.hidden)
+        if shape.architecture == "qwen2":
+            yield f"attn_{name}.bias", (rows,)
+        elif name != "v":
+            yield f"attn_{name}_norm.weight", (shape.head_dim,)
+    yield "attn_output.weight", (shape.hidden, width)
+
+
+def delta_net(shape: Shape) -> Tensors:
+    width = DELTA_HEADS * DELTA_DIM
+    yield "attn_qkv_gate.weight", (4 * width, shape.hidden)
+    yield "ssm_beta_alpha.weight", (2 * DELTA_HEADS, shape.hidden)
+    yield "ssm_conv1d.weight", (3 * width, 4)
+    yield from (("ssm_a", (DELTA_HEADS,)), ("ssm_dt.bias", (DELTA_HEADS,)))
+    yield "ssm_norm.weight", (DELTA_DIM,)
+    yield "ssm_out.weight", (shape.hidden, width)
+
+
+def layer(shape: Shape, index: int) -> Tensors:
+    is_hybrid, has_experts = shape.architecture == "qwen35", shape.architecture == "qwen3moe"
+    yield "attn_norm.weight", (shape.hidden,)
+    yield from (delta_net if is_hybrid and (index + 1) % ATTENTION_PERIOD else attention)(shape)
+    yield "post_attention_norm.weight" if is_hybrid else "ffn_norm.weight", (shape.hidden,)
+    suffix, stack = ("_exps", (EXPERTS,)) if has_experts else ("", ())
+    if has_experts:
+        yield "ffn_gate_inp.weight", (EXPERTS, shape.hidden)
+    yield f"ffn_gate{suffix}.weight", (*stack, shape.feed_forward, shape.hidden)
+    yield f"ffn_up{suffix}.weight", (*stack, shape.feed_forward, shape.hidden)
+    yield f"ffn_down{suffix}.weight", (*stack, shape.hidden, shape.feed_forward)
+
+
+def tensors(shape: Shape) -> Tensors:
+    yield "token_embd.weight", (shape.vocab, shape.hidden)
+    for index in range(shape.layers):
+        yield from ((f"blk.{index}.{name}", sides) for name, sides in layer(shape, index))
+    yield "output_norm.weight", (shape.hidden,)
+
+
+def random_tensor(
+    rng: np.random.Generator, name: str, sides: tuple[int, ...]
+) -> NDArray[np.generic]:
+    mean = 1.0 if name.endswith("norm.weight") else -1.0 if name.endswith("ssm_a") else 0.0
+    is_small = len(sides) == 1 or "conv1d" in name or "gate_inp" in name
+    # Repeating a run of odd length is far quicker than drawing them all.
+    run = rng.standard_normal(min(math.prod(sides), (1 << 20) + 1), np.float32) * 0.02 + mean
+    return np.resize(run.astype(np.float32 if is_small else np.float16), sides)
+
+
+def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
+    """Byte-level BPE, whose tokens have seven letters on average, as real ones do."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    tokens = dict.fromkeys(map(chr, [*visible, *range(0x100, 0x200 - len(visible))]))
+    rng, pieces, merges = random.Random(0), list("Ġetaoinshrdlcumwfgypbvk"), []
+    while len(tokens) < size - 1:
+        left, right = rng.choice(pieces), pieces[int(len(pieces) * rng.random() ** 4)]
+        if left + right not in tokens and len(left + right) <= 8:
+            tokens[left + right] = None
+            pieces.append(left + right)
+            merges.append(f"{left} {right}")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("qwen2")
+    writer.add_token_list([*tokens, "<|endoftext|>"])
+    writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens) + [gguf.TokenType.CONTROL])
+    writer.add_token_merges(merges)
+    writer.add_eos_token_id(size - 1)
+    writer.add_bos_token_id(size - 1)
+
+
+def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
+    sizes = {
+        "block_count": shape.layers,
+        "context_length": 32768,
+        "embedding_length": shape.hidden,
+        "feed_forward_length": shape.feed_forward,
+        "attention.head_count": shape.heads,
+        "attention.head_count_kv": shape.kv_heads,
+        "attention.key_length": shape.head_dim,
+        "attention.value_length": shape.head_dim,
+    }
+    if shape.architecture == "qwen3moe":
+        sizes |= {"expert_count": EXPERTS, "expert_used_count": CHOSEN_EXPERTS}
+        sizes["expert_feed_forward_length"] = shape.feed_forward
+    if shape.architecture == "qwen35":
+        sizes |= {"ssm.conv_kernel": 4, "ssm.state_size": DELTA_DIM, "ssm.group_count": DELTA_HEADS}
+        sizes |= {"ssm.time_step_rank": DELTA_HEADS, "ssm.inner_size": DELTA_HEADS * DELTA_DIM}
+        sizes |= {"full_attention_interval": ATTENTION_PERIOD, "rope.dimension_count": 64}
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+    for key, size in sizes.items():
+        writer.add_uint32(f"{shape.architecture}.{key}", size)
+    writer.add_rope_freq_base(1e6)
+    writer.add_layer_norm_rms_eps(1e-6)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--types", nargs="*", default=["Q8_0", "Q4_0", "Q4_K_M"])
+    arguments = parser.parse_args()
+
+    shape, rng = SHAPES[arguments.shape], np.random.default_rng(0)
+    f16 = arguments.folder / f"{arguments.shape}-F16.gguf"
+    writer = gguf.GGUFWriter(f16, shape.architecture)
+    add_sizes(writer, shape)
+    add_vocabulary(writer, shape.vocab)
+    for name, sides in tensors(shape):
+        writer.add_tensor(name, random_tensor(rng, name, sides))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    for kind in arguments.types:
+        quantize(f16, f16.with_name(f"{arguments.shape}-{kind}.gguf"), kind)
+
+
+if __name__ == "__main__":
+    main()

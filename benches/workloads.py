@@ -1,0 +1,71 @@
+"""The tests of `il bench`, for any engine. Like llama-bench: random tokens and no sampling."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+
+class Test(NamedTuple):
+    """Per sequence: `depth` untimed tokens, then a timed `prefill`, then timed `steps`."""
+
+    depth: int = 0
+    prefill: int = 0
+    steps: int = 0
+    sequences: int = 1
+
+    @property
+    def context(self) -> int:
+        return self.depth + self.prefill + self.steps
+
+
+TESTS = {
+    "prefill_512": Test(prefill=512),
+    "decode_128": Test(steps=128),
+    "decode_at_2048": Test(depth=2048, steps=64),
+    "decode_16_sequences": Test(depth=32, steps=32, sequences=16),
+}
+
+
+class Engine(Protocol):
+    vocab_size: int
+
+    def decode(self, tokens: Sequence[int], sequence: int) -> None:
+        """Appends tokens to one sequence, and works out the last one's logits."""
+
+    def step(self, tokens: Sequence[int]) -> None:
+        """Appends one token to each sequence, in one batch."""
+
+    def mark(self) -> None: ...
+
+    def go_back(self) -> None:
+        """To the state that was marked."""
+
+
+def prepared(engine: Engine, test: Test) -> Callable[[], float]:
+    """Warms the engine up. Each call of the result runs the test, and gives tokens a second."""
+    rng = random.Random(0)
+
+    def tokens(count: int) -> list[int]:
+        return rng.choices(range(engine.vocab_size), k=count)
+
+    def prefill(count: int) -> None:
+        for sequence in range(test.sequences if count else 0):
+            engine.decode(tokens(count), sequence)
+
+    def run() -> float:
+        engine.go_back()
+        # The other engine's threads spin for a moment after their work.
+        time.sleep(0.05)
+        start = time.perf_counter()
+        prefill(test.prefill)
+        for _ in range(test.steps):
+            engine.step(tokens(test.sequences))
+        return (test.prefill + test.steps) * test.sequences / (time.perf_counter() - start)
+
+    prefill(test.depth)
+    engine.mark()
+    prefill(test.prefill)
+    for _ in range(min(test.steps, 2)):
+        engine.step(tokens(test.sequences))
+    return run
