@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use memmap2::MmapOptions;
 
@@ -73,4 +73,10 @@ pub(super) fn map(path: &Path, range: Option<Range<u64>>) -> Result<Option<Blob>
     let len = (end - start).try_into().unwrap_or(usize::MAX);
     // SAFETY: the map is only read, and only while loading. The API asks that files stay as they are until then.
     Ok(Some(unsafe { MmapOptions::new().offset(start).len(len).map(&file) }.map_err(failed)?.into()))
+}
+
+/// With `/` between its parts on every platform.
+pub(super) fn plain_name(path: &Path) -> String {
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    parts.map(|part| part.as_os_str().to_string_lossy()).collect::<Vec<_>>().join("/")
 }

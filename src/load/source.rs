@@ -148,7 +148,7 @@ impl Files for Lent {
             }
             Some(Entry::Reader { size, read }) => (*size, read.clone()),
         };
-        let (source, is_over, name) = (self.source.clone(), self.is_over.clone(), path.display().to_string());
+        let (source, is_over, name) = (self.source.clone(), self.is_over.clone(), files::plain_name(path));
         let fill = move |mut offset: u64, mut buffer: &mut [u8]| {
             while !buffer.is_empty() {
                 let _turn = source.0.reading.lock();
@@ -172,7 +172,7 @@ impl Files for Lent {
 
     fn list(&self, path: &Path) -> Result<Option<Vec<String>>> {
         let Some(folder) = plain(path).filter(|_| self.has(path)) else {
-            let names: Vec<_> = self.files.keys().take(8).map(|name| name.display().to_string()).collect();
+            let names: Vec<_> = self.files.keys().take(8).map(|name| files::plain_name(name)).collect();
             bail!(Io, "the source has no file or folder {path:?}: its first files are [{}]", names.join(", "))
         };
         let inside = self.files.keys().filter(|name| name.parent() == Some(&folder));

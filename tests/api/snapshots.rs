@@ -161,7 +161,8 @@ fn a_file_is_replaced_whole_or_not_at_all() {
                 &restored(&model, &job.take_snapshot().unwrap(), &Default::default()).0,
                 &some_tokens(len, 0),
             );
-            assert_refused(snapshot.save(folder.path().join("no/such"), &Default::default()), Status::Io, "no/such");
+            let nowhere = folder.path().join("no").join("such");
+            assert_refused(snapshot.save(&nowhere, &Default::default()), Status::Io, nowhere.to_str().unwrap());
             assert_refused(snapshot.save(folder.path(), &Default::default()), Status::Io, "not a regular file");
             assert_refused(snapshot.write(0, &[1]), Status::InvalidArgument, "can't change");
         }

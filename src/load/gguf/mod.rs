@@ -10,7 +10,7 @@ pub mod tokenizer;
 mod value;
 mod writer;
 
-use std::path::{Component, Path};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 pub use metadata::Metadata;
@@ -18,6 +18,7 @@ pub use reader::is_part;
 pub use value::{Decode, Value};
 pub use writer::FileLayout;
 
+use super::files::plain_name;
 use super::{Blob, Checkpoint, Files, Folder, Shelf};
 use crate::error::{Error, Result, bail};
 
@@ -112,10 +113,4 @@ impl Files for Gguf {
         let catalog = families::catalog(&self.metadata, self.shelf.clone());
         Some(catalog.map(|catalog| Checkpoint::new(self.shelf.clone(), catalog)))
     }
-}
-
-/// With `/` between its parts on every platform.
-fn plain_name(path: &Path) -> String {
-    let parts = path.components().filter(|part| *part != Component::CurDir);
-    parts.map(|part| part.as_os_str().to_string_lossy()).collect::<Vec<_>>().join("/")
 }
