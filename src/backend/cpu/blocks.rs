@@ -12,7 +12,7 @@ use half::f16;
 use super::isa::{LANES, Line, Simd};
 use super::limits;
 use super::math::{abs, add_to, load_some};
-use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, store_tile};
+use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, store_tile, unrolled};
 use super::strips::STRIP;
 use crate::backend::Pool;
 use crate::quant::{BLOCK, Layout, ROUNDER, for_layout};
@@ -256,7 +256,7 @@ fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usiz
     }
     // The quads that share a word of the low plane go together.
     let sharers = quads.div_ceil(low);
-    for turn in 0..quads {
+    unrolled!(turn in 0..Layout::ALL[LAYOUT].group_len() / 4, 0 1 2 3 4 5 6 7 => {
         let (word, mut weights) = (turn / sharers, [simd.dot_start(is_wide, 0); HALVES]);
         let quad = group * quads + turn % sharers * low + word;
         for half in 0..HALVES {
@@ -279,7 +279,7 @@ fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usiz
                 dots[row][half] = simd.dot(is_wide, dots[row][half], weights[half], input);
             }
         }
-    }
+    });
 
     let step = block * BLOCK / layout.group_len() + group;
     for half in 0..HALVES {

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use super::isa::{Line, Simd};
-use super::product::{STREAM_AHEAD, prefetch};
+use super::product::{STREAM_AHEAD, prefetch, unrolled};
 use super::stages::even_part;
 use crate::backend::Pool;
 
@@ -52,10 +52,9 @@ pub fn bytes<S: Simd>(simd: S, pool: &Pool, lines: &[Line]) -> f64 {
 fn repeat<S: Simd, T: Copy>(start: T, step: impl Fn(usize, T) -> T) {
     let mut all = [start; 16].map(black_box);
     for _ in 0..ROUNDS {
-        macro_rules! unrolled {
-            ($($index:literal)+) => { $(if $index < S::FLOAT_SUMS { all[$index] = step($index, all[$index]) })+ };
-        }
-        unrolled!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        unrolled!(index in 0..S::FLOAT_SUMS, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 => {
+            all[index] = step(index, all[index]);
+        });
     }
     black_box(all.map(black_box));
 }

@@ -84,7 +84,18 @@ macro_rules! for_each_tile {
     }};
 }
 
-pub(super) use for_each_tile;
+/// A loop to a constant end, written out for the values that are listed. The compiler unrolls only short ones.
+macro_rules! unrolled {
+    ($index:ident in 0..$end:expr, $($value:literal)+ => $body:block) => {
+        const { assert!($end <= [$($value),+].len()) };
+        $(if const { $value < $end } {
+            let $index: usize = $value;
+            $body
+        })+
+    };
+}
+
+pub(super) use {for_each_tile, unrolled};
 
 /// sums += inputs × strip. `ahead` is the distance, in bytes and wrapping, to what will be multiplied next.
 #[inline(never)]
