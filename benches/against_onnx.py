@@ -27,8 +27,6 @@ KINDS = {"10 to 40 tokens": (256, 10, 40, (8, 16, 32)), "128 tokens": (48, 128, 
 # Each is one token.
 WORDS = "the a of and to in river market engine garden letter window opened carried quiet early old"
 
-Vectors = NDArray[np.float32]
-
 
 def random_texts(count: int, fewest: int, most: int) -> list[str]:
     rng = random.Random(0)
@@ -47,7 +45,7 @@ class OnnxEmbedder:
         model = hf_hub_download(ONNX_ID, ONNX_FILES[precision])
         self._session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    def embed(self, texts: Sequence[str], batch_size: int = 16) -> Vectors:
+    def embed(self, texts: Sequence[str], batch_size: int = 16) -> NDArray[np.float32]:
         encoded = [encoding.ids for encoding in self._tokenizer.encode_batch(texts)]
         order = sorted(range(len(texts)), key=lambda index: len(encoded[index]))
         vectors = np.empty((len(texts), 384), np.float32)
@@ -64,7 +62,7 @@ class OnnxEmbedder:
         return vectors
 
 
-def rate(embed: Callable[[], Vectors]) -> float:
+def rate(embed: Callable[[], NDArray[np.float32]]) -> float:
     # ONNX Runtime's threads spin for a good while after their work.
     time.sleep(0.3)
     start = time.perf_counter()

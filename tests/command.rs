@@ -135,3 +135,16 @@ fn failures_have_a_message_and_an_exit_code() {
         assert!(code == expected && stdout.is_empty() && stderr.contains(words), "{arguments:?}: {code}, {stderr}");
     }
 }
+
+#[test]
+fn a_profile_counts_the_products_that_the_config_implies() {
+    let report =
+        il_json(&["bench", "-m", LLAMA, "--backend", "cpu", "--tests", "decode_128", "--repeats", "1", "--profile"]);
+    let ops = report["profiles"]["decode_128"]["ops"].as_array().unwrap();
+    let op = |name: &str| ops.iter().find(|op| op["name"].as_str().unwrap().starts_with(name)).unwrap();
+    // Two layers of 96, whose feed-forward has 160, and a vocabulary of 401.
+    assert_eq!(op("linear 320x96")["runs"], 2 * 128);
+    assert_eq!(op("linear 401x96")["runs"], 128);
+    assert_eq!(op("linear 96x160")["products"], 2.0 * 128.0 * 96.0 * 160.0);
+    assert!(op("attention")["share_of_limit"].as_f64().unwrap() > 0.0 && op("embed")["limit"].is_null());
+}

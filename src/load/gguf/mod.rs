@@ -48,9 +48,7 @@ pub fn find(folder: &Folder, names: &[String]) -> Result<Option<Folder>> {
 /// The model whose file, or one of whose parts, is `name` in `folder`.
 pub fn open(folder: &Folder, name: &str) -> Result<Folder> {
     let (metadata, shelf) = reader::read(folder, name)?;
-    let (tokenizer_config, end_tokens) = Default::default();
-    let gguf = Gguf { metadata, shelf: Arc::new(shelf), tokenizer_config, end_tokens };
-    Ok(Folder::within(Arc::new(gguf), folder.path(name)?))
+    Ok(Folder::within(Arc::new(Gguf::new(metadata, Arc::new(shelf))), folder.path(name)?))
 }
 
 struct Gguf {
@@ -62,6 +60,10 @@ struct Gguf {
 }
 
 impl Gguf {
+    fn new(metadata: Metadata, shelf: Arc<Shelf>) -> Self {
+        Self { metadata, shelf, tokenizer_config: OnceLock::new(), end_tokens: OnceLock::new() }
+    }
+
     fn text(&self, name: &str) -> Result<Option<String>> {
         let metadata = &self.metadata;
         match name {

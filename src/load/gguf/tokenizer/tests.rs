@@ -26,7 +26,7 @@ fn sample(kind: &str) -> Metadata {
 
 fn as_folder(metadata: &Metadata) -> Folder {
     let shelf = Arc::new(Shelf::new(String::new(), []));
-    Folder::within(Arc::new(Gguf { metadata: metadata.clone(), shelf }), "a.gguf".into())
+    Folder::within(Arc::new(Gguf::new(metadata.clone(), shelf)), "a.gguf".into())
 }
 
 fn tokenizer(metadata: &Metadata) -> Tokenizer {
