@@ -1,6 +1,7 @@
 """Runs inlay and llama.cpp in turn on the CPU, on the same GGUF files and threads.
 
-llama.cpp gets flash attention on or off, whichever is faster in each test. Build it for this CPU:
+In each test llama.cpp gets its best: flash attention or not, one cache or one for each sequence, and
+mapped, repacked or read weights. Build it for this CPU:
     pip install --no-binary llama-cpp-python llama-cpp-python numpy gguf
 """
 
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from inlay_cpu import InlayCpu
 from llama_cpu import LlamaCpu
-from pairs import Runner, compare, fastest, heading
+from pairs import Runner, best, compare, heading
 from processes import PROCESS_TESTS, runners
 from workloads import TESTS, Test, prepared
 
@@ -21,10 +22,11 @@ def engines(
     ours = InlayCpu(gguf, arguments.threads, arguments.cpu_kernels, arguments.weights)
     stack.enter_context(closing(ours)).start(test.sequences)
     peers = [
-        stack.enter_context(closing(LlamaCpu(gguf, arguments.threads, test, flash)))
+        stack.enter_context(closing(LlamaCpu(gguf, arguments.threads, test, flash, one_cache)))
         for flash in (False, True)
+        for one_cache in {False, test.sequences > 1}
     ]
-    return [prepared(ours, test), fastest([prepared(peer, test) for peer in peers])]
+    return [prepared(ours, test), best([prepared(peer, test) for peer in peers])]
 
 
 def main() -> None:

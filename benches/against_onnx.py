@@ -18,7 +18,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 from inlay_cpu import InlayCpu
-from pairs import compare, fastest, heading
+from pairs import best, compare, heading
+from workloads import PROSE
 
 ONNX_ID = "Xenova/all-MiniLM-L6-v2"
 ONNX_FILES = {"fp32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
@@ -82,16 +83,11 @@ def main() -> None:
         weights: InlayCpu(arguments.folder, arguments.threads, arguments.cpu_kernels, weights)
         for weights in ("f32", "q8_0")
     }
-    cosines = {name: 1.0 for name in [*ours, "int8"]}
     print(heading("ONNX Runtime"))
     for kind, (count, fewest, most, sizes) in KINDS.items():
         texts = random_texts(count, fewest, most)
-        expected = peers["fp32"].embed(texts)
-        for name in cosines:
-            vectors = (ours.get(name) or peers[name]).embed(texts)
-            cosines[name] = min(cosines[name], float((vectors * expected).sum(axis=1).min()))
-        best = {
-            precision: fastest([partial(rate, partial(peer.embed, texts, size)) for size in sizes])
+        fastest = {
+            precision: best([partial(rate, partial(peer.embed, texts, size)) for size in sizes])
             for precision, peer in peers.items()
         }
         for weights, precision in (("f32", "fp32"), ("q8_0", "fp32"), ("q8_0", "int8")):
@@ -99,8 +95,15 @@ def main() -> None:
                 partial(rate, partial(ours[weights].embed, texts)),
                 f"{weights}, {precision}",
             )
-            print(compare(name, kind, run, best[precision], arguments.rounds), flush=True)
-    print("\nThe worst cosine with fp32:", ", ".join(f"{k} {v:.6f}" for k, v in cosines.items()))
+            print(compare(name, kind, run, fastest[precision], arguments.rounds), flush=True)
+
+    sentences = [sentence for sentence in PROSE.split(". ") if sentence.strip()]
+    expected = peers["fp32"].embed(sentences)
+    for name in [*ours, "int8"]:
+        cosines = ((ours.get(name) or peers[name]).embed(sentences) * expected).sum(axis=1)
+        print(
+            f"{name}: the worst cosine with fp32 in {len(cosines)} sentences is {cosines.min():.6f}"
+        )
 
 
 if __name__ == "__main__":

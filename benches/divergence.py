@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from inlay_cpu import InlayCpu
 from llama_cpu import LlamaCpu
-from processes import PROSE
-from workloads import Test
+from workloads import PROSE, Test
 
 WINDOW = 512
 

@@ -1,4 +1,5 @@
-/* The least that a program must do with llama.cpp to continue a text. Usage: first_token GGUF THREADS TOKENS TEXT */
+/* The least that a program must do with llama.cpp to continue a text.
+ * Usage: first_token GGUF THREADS TOKENS TEXT repacked|mapped|read */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,13 +30,16 @@ static void run(struct llama_context *context, const llama_token *tokens, int co
 int main(int argc, char **argv) {
     static llama_token tokens[2048];
     struct llama_context_params settings = llama_context_default_params();
+    struct llama_model_params loading = llama_model_default_params();
     struct llama_model *model;
-    if (argc != 5) {
+    if (argc != 6) {
         return EXIT_FAILURE;
     }
     llama_log_set(stay_silent, NULL);
     llama_backend_init();
-    if ((model = llama_model_load_from_file(argv[1], llama_model_default_params())) == NULL) {
+    loading.use_extra_bufts = strcmp(argv[5], "mapped") != 0;
+    loading.load_mode = strcmp(argv[5], "read") == 0 ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_MMAP;
+    if ((model = llama_model_load_from_file(argv[1], loading)) == NULL) {
         return EXIT_FAILURE;
     }
     const struct llama_vocab *vocab = llama_model_get_vocab(model);

@@ -37,7 +37,9 @@ def quantize(source: Path, path: Path, kind: str) -> None:
 class LlamaCpu:
     """A model, with room for one test."""
 
-    def __init__(self, path: Path, threads: int, test: Test, flash: bool) -> None:
+    def __init__(
+        self, path: Path, threads: int, test: Test, flash: bool, one_cache: bool = False
+    ) -> None:
         model_params = ll.llama_model_default_params()
         model_params.n_gpu_layers = 0
         self._model = ll.llama_model_load_from_file(os.fsencode(path), model_params)
@@ -47,6 +49,7 @@ class LlamaCpu:
         params.n_ctx, params.n_seq_max = test.context * test.sequences, test.sequences
         params.n_threads = params.n_threads_batch = threads
         params.n_batch, params.flash_attn_type, params.swa_full = BATCH, int(flash), False
+        params.kv_unified = one_cache
         self._ctx = ll.llama_init_from_model(self._model, params)
         if not self._ctx:
             ll.llama_model_free(self._model)

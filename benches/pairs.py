@@ -10,14 +10,13 @@ def heading(peer: str) -> str:
     return f"| Model | Test | inlay | {peer} | Ratio | Lowest and highest |\n" + "| --- " * 6 + "|"
 
 
-def fastest(settings: Sequence[Runner]) -> Runner:
-    """The peer's setting with the highest rate. Those that come close get two more tries."""
-    rates = {runner: [runner()] for runner in settings}
-    best = max(first for (first,) in rates.values())
-    close = [runner for runner in settings if rates[runner][0] > 0.85 * best]
-    for runner in 2 * close if len(close) > 1 else []:
-        rates[runner].append(runner())
-    return max(close, key=lambda runner: median(rates[runner]))
+def best(settings: Sequence[Runner], less_is_better: bool = False, tries: int = 2) -> Runner:
+    """The peer's setting with the best of any of its tries, which are taken in turn."""
+    sign = -1 if less_is_better else 1
+    scores = [
+        (sign * runner(), index) for _ in range(tries) for index, runner in enumerate(settings)
+    ]
+    return settings[max(scores)[1]]
 
 
 def compare(model: str, test: str, ours: Runner, theirs: Runner, rounds: int) -> str:

@@ -6,15 +6,16 @@
 import subprocess
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import llama_cpp
 
 from inlay_cpu import BUILT
+from pairs import best
+from workloads import PROSE
 
 HERE = Path(__file__).parent
-PROSE = (HERE.parent / "tests/data/prose.txt").read_text(encoding="utf-8")
 
 
 @cache
@@ -27,11 +28,13 @@ def llama_program() -> Path:
 
 
 def commands(gguf: Path, threads: int, kernels: str, text: str, tokens: int) -> list[list[str]]:
+    """Ours, and then the peer's with each way to load."""
     inlay = f"run --raw --backend cpu --threads {threads} --cpu-kernels {kernels}"
     inlay += f" --temperature 0 --ignore-eos --max-tokens {tokens} -m"
+    llama = [str(llama_program()), str(gguf), str(threads), str(tokens), text]
     return [
         [str(BUILT / "il"), *inlay.split(), str(gguf), text],
-        [str(llama_program()), str(gguf), str(threads), str(tokens), text],
+        *([*llama, weights] for weights in ("repacked", "mapped", "read")),
     ]
 
 
@@ -62,5 +65,8 @@ PROCESS_TESTS: dict[str, tuple[Callable[[list[str]], float], int, int]] = {
 
 def runners(test: str, gguf: Path, threads: int, kernels: str) -> list[Callable[[], float]]:
     measure, words, tokens = PROCESS_TESTS[test]
-    ours, theirs = commands(gguf, threads, kernels, " ".join(PROSE.split()[:words]), tokens)
-    return [lambda: measure(ours), lambda: measure(theirs)]
+    text = " ".join(PROSE.split()[:words])
+    ours, *theirs = (
+        partial(measure, each) for each in commands(gguf, threads, kernels, text, tokens)
+    )
+    return [ours, best(theirs, less_is_better=True, tries=1 if test == "peak_mb" else 2)]

@@ -1,9 +1,12 @@
-"""The tests of `il bench`, for any engine. Like llama-bench: random tokens and no sampling."""
+"""Tests of throughput, for any engine. Like llama-bench: random tokens and no sampling."""
 
 import random
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
+
+PROSE = (Path(__file__).parent.parent / "tests/data/prose.txt").read_text(encoding="utf-8")
 
 
 class Test(NamedTuple):
@@ -19,11 +22,12 @@ class Test(NamedTuple):
         return self.depth + self.prefill + self.steps
 
 
+# They are short, so that the machine changes little within a pair.
 TESTS = {
     "prefill_512": Test(prefill=512),
-    "decode_128": Test(steps=128),
-    "decode_at_2048": Test(depth=2048, steps=64),
-    "decode_16_sequences": Test(depth=32, steps=32, sequences=16),
+    "decode": Test(steps=64),
+    "decode_at_2048": Test(depth=2048, steps=32),
+    "decode_16_sequences": Test(depth=32, steps=12, sequences=16),
 }
 
 

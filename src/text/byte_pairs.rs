@@ -117,10 +117,16 @@ impl<'de> Visitor<'de> for Spellings {
 
 /// A merge is found by the token that it makes, and by where that is cut. So reading one takes no look-up of its sides.
 struct Merges {
-    /// By id: the rank of the last merge that makes it.
+    /// By id: the index of the last cut of that token.
     last: Vec<u32>,
-    /// By rank: the bytes of its left side, and the rank of the previous merge that makes the same token.
-    cuts: Vec<[u32; 2]>,
+    cuts: Vec<Cut>,
+}
+
+struct Cut {
+    left_len: u32,
+    rank: u32,
+    /// The index of another cut of the same token.
+    previous: u32,
 }
 
 pub struct BytePairs {
@@ -187,7 +193,7 @@ impl BytePairs {
         joined.clear();
         joined.extend([left, self.spellings.spelling(right)?]);
         let id = self.spellings.id(joined)?;
-        Some((self.merges.rank(id, left.len())?, id))
+        Some((self.merges.cuts[self.merges.find(id, left.len())?].rank, id))
     }
 
     /// Joins the neighbours of the lowest rank, the leftmost first, until none have a rank.
@@ -222,14 +228,19 @@ impl Merges {
     /// They are saved as pairs, or by older versions as lines.
     fn read(json: &str, spellings: &Spellings) -> Option<Self> {
         let mut merges = Self { last: vec![NONE; spellings.spans.len()], cuts: Vec::new() };
-        let (mut joined, mut made) = (String::new(), 0);
+        let (mut joined, mut made, mut ranks) = (String::new(), 0, 0..);
         let mut add = |left: &str, right: &str| {
             joined.clear();
             joined.extend([left, right]);
             // Most vocabularies are in the order of their merges.
             made = if spellings.spelling(made + 1) == Some(&joined) { made + 1 } else { spellings.id(&joined)? };
-            let previous = std::mem::replace(&mut merges.last[made as usize], merges.cuts.len() as u32);
-            merges.cuts.push([left.len() as u32, previous]);
+            let rank = ranks.next()?;
+            if let Some(twin) = merges.find(made, left.len()) {
+                merges.cuts[twin].rank = rank;
+            } else {
+                let previous = std::mem::replace(&mut merges.last[made as usize], merges.cuts.len() as u32);
+                merges.cuts.push(Cut { left_len: left.len() as u32, rank, previous });
+            }
             Some(())
         };
         if let Ok(pairs) = serde_json::from_str::<Vec<[Text<'_>; 2]>>(json) {
@@ -243,15 +254,12 @@ impl Merges {
         Some(merges)
     }
 
-    fn rank(&self, made: u32, left_len: usize) -> Option<u32> {
-        let mut rank = self.last[made as usize];
-        loop {
-            let &[len, previous] = self.cuts.get(rank as usize)?;
-            if len as usize == left_len {
-                return Some(rank);
-            }
-            rank = previous;
+    fn find(&self, made: u32, left_len: usize) -> Option<usize> {
+        let mut index = self.last[made as usize] as usize;
+        while self.cuts.get(index)?.left_len as usize != left_len {
+            index = self.cuts[index].previous as usize;
         }
+        Some(index)
     }
 }
 

@@ -324,7 +324,8 @@ fn quantize<S: Simd>(simd: S, values: &[f32], layout: Layout, blocks: &mut [Inpu
         let groups = if layout.group_len() == BLOCK { &[simd.add(low, high)][..] } else { &[low, high] };
         for (group, &quants) in groups.iter().enumerate() {
             let (sum, first) = (simd.reduce_sum(quants), simd.reduce_sum(simd.mul(quants, simd.load(&FIRST_PAIRS))));
-            block.offsets[group] = simd.dot_offset([first, sum - first].map(|sum| -middle(layout) * sum as i32));
+            block.offsets[group] =
+                simd.dot_offset([first, sum - first].map(|sum| (sum as i32).wrapping_mul(-middle(layout))));
             // Zero, unless an input is not a number: then the product mustn't be one either.
             block.scale += sum * 0.0;
             block.sums[group] = sum * block.scale;

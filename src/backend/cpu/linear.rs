@@ -8,7 +8,7 @@ use super::isa::{LANES, Line, Simd};
 use super::low_rank::{Change, CpuAdapter};
 use super::math::{activate, load_some, normalize, store_some};
 use super::product::{Inputs, STREAM_AHEAD, Sums};
-use super::stages::{Paused, Stages, tapered_part};
+use super::stages::{Paused, Stages, even_part, tapered_part};
 use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
 use crate::ir::{Batch, Epilogue, Graph, Linear, Matrix, Op, Routing, Rows};
@@ -138,7 +138,10 @@ impl<S: Simd> LinearOp<'_, S> {
         let runs = groups.map_or(rows.div_ceil(TILE_ROWS), |groups| groups.runs.len());
         let run_rows = groups.map_or(rows, |_| rows.div_ceil(runs)).clamp(MEMORY_BOUND_ROWS, TILE_ROWS);
         let (strips, products) = (matrix.rows.div_ceil(STRIP), matrix.rows * matrix.cols * run_rows);
-        let strip_parts = products.div_ceil(TILE_PRODUCTS).max(PARTS_PER_THREAD * threads).min(strips);
+        let (fewest, wanted) = (products.div_ceil(TILE_PRODUCTS), PARTS_PER_THREAD * threads);
+        // The first of tapered parts is twice the mean, and must still be short.
+        let (strip_parts, part) =
+            (fewest.max(wanted).min(strips), if 2 * fewest <= wanted { tapered_part } else { even_part });
         stages.run(runs * strip_parts, |tile, _| {
             let run = tile / strip_parts;
             let (expert, rows) = match groups {
@@ -147,7 +150,7 @@ impl<S: Simd> LinearOp<'_, S> {
             };
             self.simd.enter(
                 #[inline(always)]
-                || self.multiply(expert, rows, tapered_part(strips, strip_parts, tile % strip_parts)),
+                || self.multiply(expert, rows, part(strips, strip_parts, tile % strip_parts)),
             );
         })
     }

@@ -12,7 +12,7 @@ use super::product::{Inputs, Sums, add_floats};
 use crate::backend::{Pool, ROW_GRAIN};
 use crate::error::Result;
 use crate::ir::{EXPERT_GRAIN, Graph, Matrix, MatrixId};
-use crate::memory::{Arena, HUGE_PAGE, touch};
+use crate::memory::{Arena, HUGE_PAGE};
 use crate::quant::{Format, Layout};
 
 pub const STRIP: usize = 2 * LANES;
@@ -88,8 +88,11 @@ impl Strips {
     fn commit(&mut self, pool: &Pool, end: usize) {
         const PAGE_LINES: usize = HUGE_PAGE / size_of::<Line>();
         if end > self.committed {
-            let new_end = self.lines.len().min(end.next_multiple_of(PAGE_LINES * pool.threads()));
-            pool.for_each_chunk(&mut self.lines[self.committed..new_end], PAGE_LINES, |_, page| touch(&mut page[0]));
+            // Huge pages begin at even addresses, and the arena may not. From the second call on, the run does.
+            let skew = self.lines.as_ptr().addr() % HUGE_PAGE / size_of::<Line>();
+            let new_end = self.lines.len().min((end + skew).next_multiple_of(PAGE_LINES * pool.threads()) - skew);
+            // Reading first would make some kernels fall back to small pages.
+            pool.for_each_chunk(&mut self.lines[self.committed..new_end], PAGE_LINES, |_, page| page[0][0] = 0);
             self.committed = new_end;
         }
     }

@@ -187,7 +187,7 @@ impl<const HAS_VNNI: bool> Simd for Avx2<HAS_VNNI> {
 
     #[inline(always)]
     fn dot_offset(self, pairs: [i32; 2]) -> i32 {
-        if HAS_VNNI { pairs[0] + pairs[1] } else { cast(pairs.map(|sum| sum as i16)) }
+        if HAS_VNNI { pairs[0].wrapping_add(pairs[1]) } else { cast(pairs.map(|sum| sum as i16)) }
     }
 
     #[inline(always)]

@@ -80,7 +80,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// inputs of every word, and times that of the last two.
     #[inline(always)]
     fn dot_offset(self, pairs: [i32; 2]) -> i32 {
-        pairs[0] + pairs[1]
+        pairs[0].wrapping_add(pairs[1])
     }
     /// Begins some [`Self::dot`]s over unsigned weights, less the middle of their range. Unless the weights are whole
     /// bytes (`is_wide`), the sum over each pair of places in the words must fit 16 bits.

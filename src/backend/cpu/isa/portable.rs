@@ -136,7 +136,8 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn spread(self, inputs: &i32) -> Ints {
-        [*inputs; LANES]
+        // SAFETY: it is a reference. Volatile as in the other tiers, so that the load stays in its loop.
+        [unsafe { std::ptr::read_volatile(inputs) }; LANES]
     }
 
     #[inline(always)]

@@ -25,7 +25,8 @@ pub fn listed<'a>(metadata: &'a Metadata, vocabulary: &Vocabulary, ids: &HashMap
         .map(|line| line.split_once(' '))
         .collect::<Option<Vec<_>>>()
         .ok_or_else(|| metadata.invalid(keys::MERGES, "has an item that is not two tokens with a space between"))?;
-    // Usually each merge makes the next token, which shows without any look-up that none is lacking.
+    // Usually each merge makes the next token, which shows without a look-up that nothing was trimmed. A side may still
+    // be lacking in a damaged file, and then its merge never applies.
     let first = merges.first().and_then(|(left, right)| ids.get(format!("{left}{right}").as_str()));
     let made = vocabulary.iter().skip(first.map_or(0, |&id| id as usize));
     let makes = |((left, right), (_, token, kind)): &(&Merge, (u32, &str, Kind))| {
