@@ -1,7 +1,7 @@
 """Runs inlay and llama.cpp in turn on the CPU, on the same GGUF files and threads.
 
-In each test llama.cpp gets its best: flash attention or not, one cache or one for each sequence, and
-mapped, repacked or read weights. Build it for this CPU:
+In each test llama.cpp gets its best: flash attention or not, one cache or one for each sequence,
+and mapped, repacked or read weights. Build it for this CPU:
     pip install --no-binary llama-cpp-python llama-cpp-python numpy gguf
 """
 
