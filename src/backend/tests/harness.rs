@@ -55,6 +55,8 @@ pub fn small_gpu() -> Option<Arc<dyn Device>> {
 
 /// Runs `test` on the same seeded cases every time.
 pub fn for_cases<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
+    // An emulator takes some thirty times as long.
+    let cases = if std::env::var_os("INLAY_TEST_RUNNER").is_some() { cases.div_ceil(8) } else { cases };
     let config = Config { cases, failure_persistence: None, max_shrink_iters: 50, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let outcome = runner.run(&strategy, |case| {
