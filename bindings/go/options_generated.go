@@ -153,7 +153,10 @@ const (
 	CPUKernelsReference CPUKernels = "reference"
 	CPUKernelsPortable  CPUKernels = "portable"
 	CPUKernelsAVX2      CPUKernels = "avx2"
+	CPUKernelsAVXVnni   CPUKernels = "avx_vnni"
 	CPUKernelsAVX512    CPUKernels = "avx512"
+	CPUKernelsNeon      CPUKernels = "neon"
+	CPUKernelsNeonDot   CPUKernels = "neon_dot"
 )
 
 // Drive is one of the choices below. The name of a choice that a later library adds converts to it.

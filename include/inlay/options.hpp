@@ -35,7 +35,10 @@ enum class CpuKernels : std::int32_t {
     reference,
     portable,
     avx2,
+    avx_vnni,
     avx512,
+    neon,
+    neon_dot,
 };
 
 /// The library's name for it, or "unknown".
@@ -45,7 +48,10 @@ constexpr const char *to_string(CpuKernels value) noexcept {
         case CpuKernels::reference: return "reference";
         case CpuKernels::portable: return "portable";
         case CpuKernels::avx2: return "avx2";
+        case CpuKernels::avx_vnni: return "avx_vnni";
         case CpuKernels::avx512: return "avx512";
+        case CpuKernels::neon: return "neon";
+        case CpuKernels::neon_dot: return "neon_dot";
     }
     return "unknown";
 }

@@ -852,8 +852,17 @@ namespace Inlay
         /// <summary>The value <c>avx2</c>.</summary>
         Avx2 = 3,
 
+        /// <summary>The value <c>avx_vnni</c>.</summary>
+        AvxVnni = 4,
+
         /// <summary>The value <c>avx512</c>.</summary>
-        Avx512 = 4,
+        Avx512 = 5,
+
+        /// <summary>The value <c>neon</c>.</summary>
+        Neon = 6,
+
+        /// <summary>The value <c>neon_dot</c>.</summary>
+        NeonDot = 7,
     }
 
     /// <summary>The values of an option. Later versions may add more.</summary>
@@ -974,7 +983,7 @@ namespace Inlay
         internal static readonly string[] Backend =
             { "auto", "cpu", "gpu" };
         internal static readonly string[] CpuKernels =
-            { "auto", "reference", "portable", "avx2", "avx512" };
+            { "auto", "reference", "portable", "avx2", "avx_vnni", "avx512", "neon", "neon_dot" };
         internal static readonly string[] Drive =
             { "background", "manual" };
         internal static readonly string[] Kv =

@@ -32,8 +32,14 @@ public struct CpuKernels: RawRepresentable, Hashable, Sendable {
     public static let portable = Self(rawValue: "portable")
     /// `avx2`
     public static let avx2 = Self(rawValue: "avx2")
+    /// `avx_vnni`
+    public static let avxVnni = Self(rawValue: "avx_vnni")
     /// `avx512`
     public static let avx512 = Self(rawValue: "avx512")
+    /// `neon`
+    public static let neon = Self(rawValue: "neon")
+    /// `neon_dot`
+    public static let neonDot = Self(rawValue: "neon_dot")
 }
 
 /// The values of an option. Later versions may add more.
