@@ -12,6 +12,8 @@ export INLAY_BUILD="${INLAY_BUILD:-$repository/target/bindings/${PWD##*/}}"
 export INLAY_TEST_DATA="$repository/tests/data"
 export PKG_CONFIG_PATH="$INLAY_SDK/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
 mkdir -p "$INLAY_BUILD"
+# A test that spins for ever must fail.
+ulimit -t 300
 
 # Ends with EX_UNAVAILABLE, which skips the tests, unless each of these programs is installed.
 need() {

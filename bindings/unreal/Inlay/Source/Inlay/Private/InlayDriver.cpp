@@ -63,7 +63,7 @@ void FInlayDriver::Stop()
 
 void FInlayDriver::Tick(std::chrono::microseconds Budget)
 {
-    if (bIsTicking || !Runtime)
+    if (bIsTicking)
     {
         return;
     }
