@@ -121,7 +121,7 @@ func TestChoicesAreScored(t *testing.T) {
 	equal(t, long.Tokens[:len(short.Tokens)], short.Tokens)
 	equal(t, long.Logprob < short.Logprob && short.Logprob < 0, true)
 	near(t, must(answer.Poll()).Logprobs, []float32{short.Logprob, long.Logprob})
-	equal(t, reply.FinishReason, 0)
+	equal(t, reply.FinishReason, inlay.FinishLength)
 	equal(t, reply.PromptTokens, len(gold.Prompt))
 }
 

@@ -38,7 +38,7 @@ type Reply struct {
 	Logprobs  []Logprob  // One for each token, under WithLogprobs.
 	Choices   []Choice   // Under WithChoices, which generates nothing.
 
-	// FinishReason is 0 under WithChoices. Only after FinishEOS is a constrained answer whole.
+	// FinishReason is why it ended. Only after FinishEOS is a constrained answer whole.
 	FinishReason    FinishReason
 	Seed            *int64        // The seed that was used, or nil if nothing was drawn.
 	PromptTokens    int           // The tokens before the answer.
@@ -86,7 +86,7 @@ func (j *jobState) reply() (*Reply, error) {
 	}
 	raw, err := j.readResult(&result)
 	var summary C.il_summary
-	if err == nil && result.Choices == nil {
+	if err == nil {
 		summary, err = j.summary()
 	}
 	if err != nil {

@@ -47,16 +47,19 @@ final class JobCore: Sendable {
     }
 
     private var wasCancelled: Bool {
-        il_job_wait(handle, 0, nil, nil) == IL_ERR_CANCELLED || handle.summary?.finish_reason == IL_FINISH_CANCELLED
+        il_job_wait(handle, 0, nil, nil) == IL_ERR_CANCELLED
+            || (try? handle.summary)?.finish_reason == IL_FINISH_CANCELLED
     }
 }
 
 extension il_job {
     /// Only a generation that has ended has one.
-    var summary: il_summary? {
-        var summary = il_summary()
-        summary.struct_size = structSize(il_summary.self)
-        return il_job_summary(self, &summary, nil) == IL_OK ? summary : nil
+    var summary: il_summary {
+        get throws {
+            var summary = il_summary()
+            summary.struct_size = structSize(il_summary.self)
+            return try fetch(summary) { il_job_summary(self, $0, $1) }
+        }
     }
 
     var result: JSON {

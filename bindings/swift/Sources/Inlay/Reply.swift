@@ -42,8 +42,8 @@ public struct Reply: Sendable {
     public let logprobs: [Position]
     /// The scores, if ``GenerateOptions/choices`` was set. Nothing is generated then.
     public let choices: [Choice]
-    /// Why it ended, or `nil` if it scored choices.
-    public let finishReason: FinishReason?
+    /// Why it ended.
+    public let finishReason: FinishReason
     /// The tokens that it generated from.
     public let promptTokens: Int
     /// Those of them that the session had already run.
@@ -52,10 +52,10 @@ public struct Reply: Sendable {
     public let droppedMessages: Int
     /// The seed that gives the same reply again, or `nil` if nothing was drawn.
     public let seed: Int?
-    /// From its start until the prompt had been run, or `nil` if it scored choices.
-    public let promptTime: Duration?
-    /// From then until its end, or `nil` if it scored choices.
-    public let generationTime: Duration?
+    /// From its start until the prompt had been run.
+    public let promptTime: Duration
+    /// From then until its end.
+    public let generationTime: Duration
 }
 
 extension Reply {
@@ -92,7 +92,7 @@ extension Reply {
     }
 
     init(of job: il_job) throws {
-        let summary = job.summary
+        let summary = try job.summary
         let result = try job.result.decode(as: Coded.self)
         text = result.text ?? ""
         reasoning = result.reasoning ?? ""
@@ -100,13 +100,13 @@ extension Reply {
         tokens = result.tokens ?? []
         logprobs = result.logprobs?.map(\.position) ?? []
         choices = result.choices?.map(\.choice) ?? []
-        finishReason = summary.map { FinishReason(rawValue: $0.finish_reason) }
+        finishReason = FinishReason(rawValue: summary.finish_reason)
         promptTokens = result.promptTokens
         reusedTokens = result.reusedTokens
         droppedMessages = result.droppedMessages
         seed = result.seed
-        promptTime = summary.map { .milliseconds(Double($0.prompt_ms)) }
-        generationTime = summary.map { .milliseconds(Double($0.generation_ms)) }
+        promptTime = .milliseconds(Double(summary.prompt_ms))
+        generationTime = .milliseconds(Double(summary.generation_ms))
     }
 }
 

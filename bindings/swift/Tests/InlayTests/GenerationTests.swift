@@ -27,7 +27,7 @@ import Testing
         #expect(reply.logprobs.allSatisfy { $0.top.count == 2 && $0.top[0] == $0.picked })
         #expect(reply.finishReason == .length && reply.seed == nil)
         #expect(reply.promptTokens == 77 && reply.reusedTokens == 77 && reply.droppedMessages == 0)
-        #expect(reply.promptTime != nil && reply.generationTime != nil)
+        #expect(reply.promptTime > .zero && reply.generationTime > .zero)
     }
 
     @Test func manyTasksShareAModel() async throws {
@@ -82,7 +82,7 @@ import Testing
         await expectFailure(.invalidArgument, "0 texts") { try prompted(model).generate(options: .init(choices: [])) }
         let generation = try prompted(model).generate(options: .init(choices: [first, "zz"]))
         let reply = try await generation.value
-        #expect(reply.choices.map(\.text) == [first, "zz"] && reply.finishReason == nil)
+        #expect(reply.choices.map(\.text) == [first, "zz"] && reply.finishReason == .length)
         #expect(reply.choices[0].tokens == [gold.continuation[0]])
         let logits = try Gold.logits()
         expectClose([reply.choices[0].logprob], [logits[Int(gold.continuation[0])] - log(logits.map(exp).reduce(0, +))])

@@ -129,12 +129,13 @@ import Testing
     @Test(arguments: [false, true])
     func restoringOnOtherWeightsAwaitsTheBytes(byAdapter: Bool) async throws {
         func target() throws -> Session {
-            guard byAdapter else { return try load().makeSession() }
+            guard byAdapter else {
+                return try runtime.startLoadingModel(atPath: fixture("tiny-llama")).wait().makeSession()
+            }
             let lora = try session.model.startLoadingLora(atPath: fixture("adapters/tiny-llama")).wait()
             return try session.model.makeSession(options: .init(lora: lora)).fork()
         }
         let (snapshot, other) = try (session.snapshot(), target())
-        // A restore that blocked for the bytes would be refused while the runtime is paused.
         try runtime.pause()
         let task = try await suspended { try await other.restore(snapshot, options: .init(replay: true)) }
         task.cancel()
