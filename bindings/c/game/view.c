@@ -73,11 +73,13 @@ static void draw_limit(SDL_Renderer *renderer, double ms, const char *name) {
     char label[64];
     SDL_snprintf(label, sizeof label, "%s, %.1f ms", name, ms);
     fill(renderer, PAPER, MARGIN, GRAPH_BOTTOM - height_of(ms), GRAPH_FRAMES * BAR_WIDTH, 1);
-    write_line(renderer, PAPER, MARGIN + 4, GRAPH_BOTTOM - height_of(ms) - 11, label);
+    write_line(renderer, PAPER, VIEW_WIDTH - MARGIN - (int)SDL_strlen(label) * FONT_CHARACTER_SIZE,
+               GRAPH_BOTTOM - height_of(ms) - 11, label);
 }
 
 static void draw_graph(SDL_Renderer *renderer, const Graph *graph) {
     long first = SDL_max(graph->count - GRAPH_FRAMES, 0);
+    int events = 0;
     for (long index = first; index < graph->count; index++) {
         const Frame *frame = &graph->frames[index % GRAPH_FRAMES];
         int x = MARGIN + (int)(index - first) * BAR_WIDTH;
@@ -85,8 +87,9 @@ static void draw_graph(SDL_Renderer *renderer, const Graph *graph) {
         fill(renderer, GREY, x, GRAPH_BOTTOM - whole, BAR_WIDTH - 1, whole - inlay);
         fill(renderer, TEAL, x, GRAPH_BOTTOM - inlay, BAR_WIDTH - 1, inlay);
         if (frame->event != NULL) {
-            fill(renderer, GOLD, x + BAR_WIDTH - 1, GRAPH_BOTTOM - height_of(GRAPH_MS), 1, height_of(GRAPH_MS));
-            write_line(renderer, GOLD, x + 8, GRAPH_BOTTOM - height_of(GRAPH_MS), frame->event);
+            int height = height_of(GRAPH_MS) - events++ % 2 * 12;
+            fill(renderer, GOLD, x + BAR_WIDTH - 1, GRAPH_BOTTOM - height, 1, height);
+            write_line(renderer, GOLD, x + 8, GRAPH_BOTTOM - height, frame->event);
         }
     }
     draw_limit(renderer, graph->budget_ms, "budget");
