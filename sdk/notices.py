@@ -37,6 +37,8 @@ def texts_of(crate: dict[str, Any]) -> list[str]:
         holders = ", ".join(crate["authors"]) or f"the authors of {crate['name']}"
         mit = (REPOSITORY / "LICENSE-MIT").read_text(encoding="utf-8").strip()
         return [re.sub(r"Copyright .*", lambda _: f"Copyright (c) {holders}", mit, count=1)]
+    if "BSL-1.0" in choices:
+        return ["The Boost Software License asks for no notice with compiled code."]
     raise BuildError(f"{crate['name']} has no licence file: add {crate['license']} to {__file__}")
 
 
