@@ -5,6 +5,7 @@ pub mod gpu;
 mod pool;
 mod profile;
 pub mod reference;
+mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -13,12 +14,10 @@ use std::time::{Duration, Instant};
 
 pub use pool::Pool;
 pub use profile::{Limits, OpProfile, Profile};
+pub use rows::{ROW_GRAIN, RowSource};
 
 use crate::error::{Result, bail};
 use crate::ir::{Adapter, Batch, Graph, LowRank, MatrixId, PageId, Part, PerStore, Store};
-
-/// Matrices arrive in runs of a multiple of this many rows, but for their last.
-pub const ROW_GRAIN: usize = 32;
 
 /// A place where models can run.
 pub trait Device: Send + Sync {
@@ -46,8 +45,7 @@ pub struct Footprint {
 
 /// One model on one device. It runs one step at a time, and its stores change only between steps.
 pub trait Executor: Send {
-    /// Stores whole rows of a matrix, given in its format.
-    fn write_rows(&mut self, matrix: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()>;
+    fn write_rows(&mut self, matrix: MatrixId, source: &dyn RowSource) -> Result<()>;
 
     /// Gives a store exactly this many pages, and keeps what they hold.
     fn resize(&mut self, store: Store, pages: usize) -> Result<()>;

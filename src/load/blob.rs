@@ -72,9 +72,12 @@ impl Blob {
     pub fn drop_pages(&self) {
         #[cfg(unix)]
         if let Backing::Mapped(map) = &*self.backing {
-            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // A fault maps up to a huge page around it, and with that the ends of neighbours that were dropped already.
+            let (advice, huge) = (memmap2::UncheckedAdvice::DontNeed, crate::memory::HUGE_PAGE);
+            let start = (self.range.start as usize).saturating_sub(huge);
+            let end = map.len().min(self.range.end as usize + huge);
             // SAFETY: the map is a read-only view of a file, so a dropped page is only read again.
-            let _ = unsafe { map.unchecked_advise_range(advice, self.range.start as usize, self.len() as usize) };
+            let _ = unsafe { map.unchecked_advise_range(advice, start, end - start) };
         }
     }
 }

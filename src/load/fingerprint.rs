@@ -14,6 +14,9 @@ use crate::error::Result;
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
+/// Enough chunks for several threads. Dropping pages interrupts them all, so it is done as seldom.
+const RUN_BYTES: u64 = 8 * CHUNK_BYTES;
+
 /// Follows just behind the copying of each tensor, while its pages are still resident, and then drops them.
 pub struct Fingerprinter {
     /// Each tensor, and how much of it has been queued.
@@ -33,7 +36,7 @@ impl Fingerprinter {
     /// Says that a tensor has been copied up to the byte `end`.
     pub fn pass(&mut self, stored: &Stored, end: u64) {
         let is_whole = end == stored.blob.len();
-        let end = if is_whole { end } else { end - end % CHUNK_BYTES };
+        let end = if is_whole { end } else { end - end % RUN_BYTES };
         match self.tensors.get_mut(&stored.name) {
             Some((blob, queued)) if *queued < end => self.queue.push_back(next_run(&stored.name, blob, queued, end)),
             // Some of it may have been read a second time.
@@ -48,10 +51,10 @@ impl Fingerprinter {
         }
     }
 
-    /// Does some tens of microseconds of work. Returns whether there was any.
+    /// Does a fraction of a millisecond of work. Returns whether there was any.
     pub fn advance(&mut self, pool: &Pool) -> Result<bool> {
         let Some((run, seed)) = self.queue.pop_front() else { return Ok(false) };
-        let (chunks, len) = (2 * pool.threads() as u64, run.len());
+        let (chunks, len) = ((RUN_BYTES / CHUNK_BYTES).max(2 * pool.threads() as u64), run.len());
         let now = run.slice(0..len.min(chunks * CHUNK_BYTES));
         if let Some(sum) = &self.sum {
             let bytes = now.read_all()?;

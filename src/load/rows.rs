@@ -1,11 +1,12 @@
 //! Reading runs of a tensor's rows into any format, with no more of the files in memory than they need.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::tensor::{Encoding, Leaf};
 use super::{Holding, Stored, Tensor, View};
-use crate::backend::Pool;
+use crate::backend::{Pool, RowSource};
 use crate::error::{Result, bail};
 use crate::quant::{FileType, Format};
 
@@ -26,31 +27,56 @@ struct Run<'a> {
     bytes: View,
 }
 
+/// Rows whose bytes are in memory.
+pub struct Fetched<'a> {
+    rows: Range<usize>,
+    cols: usize,
+    holding: Holding,
+    /// Each row's leaf and its place there, unless it is zeros.
+    places: Vec<Option<(&'a Arc<Leaf>, usize)>>,
+    runs: Vec<Run<'a>>,
+    whole: &'a [(Arc<Leaf>, Vec<View>)],
+}
+
+impl RowSource for Fetched<'_> {
+    fn rows(&self) -> Range<usize> {
+        self.rows.clone()
+    }
+
+    fn row(&self, row: usize) -> Cow<'_, [u8]> {
+        let Self { cols, holding, runs, whole, .. } = self;
+        let Some((leaf, row)) = self.places[row - self.rows.start] else {
+            return vec![0; holding.format.row_bytes(*cols)].into();
+        };
+        let key = (Arc::as_ptr(leaf), row);
+        let run = runs.get(runs.partition_point(|run| (Arc::as_ptr(run.leaf), run.rows.end) <= key));
+        let parts = whole.iter().find(|(other, _)| Arc::ptr_eq(other, leaf)).map_or(&[][..], |(_, parts)| parts);
+        Row { leaf, row, cols: *cols, run, parts }.convert(holding)
+    }
+}
+
 impl RowReader {
-    /// Only the calling thread reads from a host's reader. The pool converts.
+    /// Only the calling thread reads from a host's reader. Whoever asks for a row converts it.
+    pub fn fetch<'a>(&'a mut self, tensor: &'a Tensor, rows: Range<usize>, holding: Holding) -> Result<Fetched<'a>> {
+        let places: Vec<_> = rows.clone().map(|row| tensor.leaf_row(row)).collect();
+        let runs = self.bring(places.iter().flatten().copied().collect(), tensor.cols)?;
+        Ok(Fetched { rows, cols: tensor.cols, holding, places, runs, whole: &self.whole })
+    }
+
+    /// The same, into `output`.
     pub fn read(
         &mut self,
         tensor: &Tensor,
         rows: Range<usize>,
-        holding: &Holding,
+        holding: Holding,
         pool: Option<&Pool>,
         output: &mut [u8],
     ) -> Result<()> {
-        let places: Vec<_> = rows.map(|row| tensor.leaf_row(row)).collect();
-        let runs = self.fetch(places.iter().flatten().copied().collect(), tensor.cols)?;
-        let (whole, row_bytes) = (&self.whole, holding.format.row_bytes(tensor.cols).max(1));
+        let row_bytes = holding.format.row_bytes(tensor.cols).max(1);
+        let fetched = self.fetch(tensor, rows, holding)?;
         let convert_tile = |tile: usize, output: &mut [u8]| {
-            let mut values = Vec::new();
-            for (place, output) in places[tile * TILE_ROWS..].iter().zip(output.chunks_mut(row_bytes)) {
-                let Some((leaf, row)) = *place else {
-                    output.fill(0);
-                    continue;
-                };
-                let key = (Arc::as_ptr(leaf), row);
-                let run = runs.get(runs.partition_point(|run| (Arc::as_ptr(run.leaf), run.rows.end) <= key));
-                let parts =
-                    whole.iter().find(|(other, _)| Arc::ptr_eq(other, leaf)).map_or(&[][..], |(_, parts)| parts);
-                Row { leaf, row, cols: tensor.cols, run, parts }.convert(holding, &mut values, output);
+            for (row, output) in fetched.rows().skip(tile * TILE_ROWS).zip(output.chunks_mut(row_bytes)) {
+                output.copy_from_slice(&fetched.row(row));
             }
         };
         match pool {
@@ -60,8 +86,7 @@ impl RowReader {
         Ok(())
     }
 
-    /// Brings the bytes of some rows into memory.
-    fn fetch<'a>(&mut self, mut places: Vec<(&'a Arc<Leaf>, usize)>, cols: usize) -> Result<Vec<Run<'a>>> {
+    fn bring<'a>(&mut self, mut places: Vec<(&'a Arc<Leaf>, usize)>, cols: usize) -> Result<Vec<Run<'a>>> {
         places.sort_unstable_by_key(|&(leaf, row)| (Arc::as_ptr(leaf), row));
         let is_needed = |leaf: &Arc<Leaf>| places.iter().any(|(other, _)| Arc::ptr_eq(other, leaf));
         for (leaf, _) in self.whole.extract_if(.., |(leaf, _)| !is_needed(leaf)) {
@@ -99,22 +124,22 @@ struct Row<'a> {
     parts: &'a [View],
 }
 
-impl Row<'_> {
-    fn convert(&self, holding: &Holding, values: &mut Vec<f32>, output: &mut [u8]) {
-        let own = &self.leaf.holding;
-        let is_done = match &self.leaf.encoding {
-            _ if own != holding => false,
-            Encoding::Rows(_, kind) => {
-                kind.import(self.bytes(*kind), output);
-                true
-            }
-            Encoding::Packed(_, packing) => packing.repack(self.parts, self.row, output),
-            _ => false,
-        };
-        if is_done {
-            return;
+impl<'a> Row<'a> {
+    fn convert(&self, holding: &Holding) -> Cow<'a, [u8]> {
+        let is_as_held = self.leaf.holding == *holding;
+        if let (Encoding::Rows(_, kind), true) = (&self.leaf.encoding, is_as_held) {
+            return kind.import(self.bytes(*kind));
         }
-        values.resize(2 * self.cols, 0.0);
+        let mut output = vec![0; holding.format.row_bytes(self.cols)];
+        match &self.leaf.encoding {
+            Encoding::Packed(_, packing) if is_as_held && packing.repack(self.parts, self.row, &mut output) => {}
+            _ => self.encode(holding, &mut output),
+        }
+        output.into()
+    }
+
+    fn encode(&self, holding: &Holding, output: &mut [u8]) {
+        let (own, mut values) = (&self.leaf.holding, vec![0.0; 2 * self.cols]);
         let (values, spare) = values.split_at_mut(self.cols);
         self.decode(values);
         if own.columns != holding.columns {
@@ -130,7 +155,7 @@ impl Row<'_> {
         holding.format.encode(values, output);
     }
 
-    fn bytes(&self, kind: FileType) -> &[u8] {
+    fn bytes(&self, kind: FileType) -> &'a [u8] {
         let (run, len) = (self.run.expect("it was fetched"), kind.row_bytes(self.cols));
         &run.bytes[(self.row - run.rows.start) * len..][..len]
     }

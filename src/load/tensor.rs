@@ -168,7 +168,7 @@ impl Tensor {
         let mut values = reserved(self.rows.saturating_mul(self.cols))?;
         values.resize(self.rows * self.cols, 0.0);
         let (bytes, mut reader) = (bytemuck::cast_slice_mut(&mut values), RowReader::default());
-        reader.read(self, 0..self.rows, &Format::F32.into(), None, bytes)?;
+        reader.read(self, 0..self.rows, Format::F32.into(), None, bytes)?;
         self.for_each_stored(&mut |stored| stored.blob.drop_pages());
         Ok(values)
     }

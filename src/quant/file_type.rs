@@ -1,5 +1,7 @@
 //! The types that files hold weights in: floats, and GGUF's blocks. Each goes into its format without loss.
 
+use std::borrow::Cow;
+
 use super::fields::Bits;
 use super::fields::Field::{self, *};
 use super::{Format, Layout, Unit, for_layout};
@@ -102,14 +104,11 @@ impl FileType {
     }
 
     pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
-        let Some(layout) = self.rearranged() else { return self.format.decode(bytes, values) };
-        let mut held = vec![0; bytes.len() / self.block_bytes() * layout.unit_bytes()];
-        self.import(bytes, &mut held);
-        self.format.decode(&held, values);
+        self.format.decode(&self.import(bytes), values);
     }
 
     /// From a file's bytes to those of [`Self::format`].
-    pub fn import(self, bytes: &[u8], held: &mut [u8]) {
+    pub fn import(self, bytes: &[u8]) -> Cow<'_, [u8]> {
         fn import<const LAYOUT: usize>(bytes: &[u8], held: &mut [u8]) {
             let (layout, fields) = const { (Layout::ALL[LAYOUT], FileType::fields_of(LAYOUT)) };
             let (mut unit, block_bytes) = (Unit::default(), fields.iter().map(|field| field.bytes(layout)).sum());
@@ -118,14 +117,22 @@ impl FileType {
                 layout.pack_constant(&unit, held);
             }
         }
-        let Some(layout) = self.rearranged() else { return held.copy_from_slice(bytes) };
-        for_layout!(layout, LAYOUT => if const { !Self::fields_of(LAYOUT).is_empty() } { import::<LAYOUT>(bytes, held) });
+        let Some(layout) = self.rearranged() else { return bytes.into() };
+        let mut held = vec![0; bytes.len() / self.block_bytes() * layout.unit_bytes()];
+        for_layout!(layout, LAYOUT => if const { !Self::fields_of(LAYOUT).is_empty() } { import::<LAYOUT>(bytes, &mut held) });
+        held.into()
     }
 
-    /// By its index in [`Layout::ALL`], whose order the block types have.
+    /// By its index in [`Layout::ALL`].
     const fn fields_of(layout: usize) -> &'static [Field] {
-        const FLOATS: usize = 3;
-        if FLOATS + layout < Self::ALL.len() { Self::ALL[FLOATS + layout].fields } else { &[] }
+        let mut kinds = Self::ALL.as_slice();
+        while let [kind, rest @ ..] = kinds {
+            if matches!(kind.format, Format::Blocks(own) if own.is(Layout::ALL[layout])) {
+                return kind.fields;
+            }
+            kinds = rest;
+        }
+        &[]
     }
 
     /// The other way.

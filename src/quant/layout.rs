@@ -96,6 +96,15 @@ impl Layout {
         Self::ALL.iter().position(|&layout| layout == self).expect("every layout is listed")
     }
 
+    /// `==`, for constants.
+    pub const fn is(self, other: Self) -> bool {
+        let Self { bits, levels, has_offset, step_bits } = other;
+        self.bits == bits
+            && self.levels as u8 == levels as u8
+            && self.has_offset == has_offset
+            && self.step_bits == step_bits
+    }
+
     pub const fn has_steps(self) -> bool {
         self.step_bits > 0
     }

@@ -22,8 +22,7 @@ fn every_file_type_decodes_as_the_gguf_package_does() {
         assert_eq!(bytes.len(), kind.row_bytes(expected.len()));
         let (mut direct, mut by_layout) = (vec![0.0; expected.len()], vec![0.0; expected.len()]);
         kind.decode(&bytes, &mut direct);
-        let (mut held, mut again) = (vec![0; kind.format().row_bytes(expected.len())], vec![0; bytes.len()]);
-        kind.import(&bytes, &mut held);
+        let (held, mut again) = (kind.import(&bytes), vec![0; bytes.len()]);
         kind.format().decode(&held, &mut by_layout);
         kind.export(&held, &mut again);
         assert!(direct == expected && by_layout == expected && again == bytes, "{}", kind.name());
@@ -55,7 +54,7 @@ fn each_quantiser_is_about_as_good_as_its_bits_allow() {
             // Steps must fit the bits that a file has for them.
             let mut bytes = vec![0; kind.row_bytes(values.len())];
             kind.export(&held, &mut bytes);
-            kind.import(&bytes, &mut held);
+            held = kind.import(&bytes).into();
         }
         format.decode(&held, &mut decoded);
         let squares: f32 = values.iter().zip(&decoded).map(|(value, decoded)| (value - decoded).powi(2)).sum();

@@ -140,9 +140,7 @@ impl Calibration {
         for (index, (matrix, source)) in graph.matrices.iter().zip(&self.model.sources).enumerate() {
             for first in (0..matrix.stored_rows()).step_by(RUN) {
                 let rows = first..matrix.stored_rows().min(first + RUN);
-                let mut bytes = vec![0; rows.len() * matrix.format.row_bytes(matrix.cols)];
-                reader.read(&source.tensor, rows, &matrix.format.into(), Some(&self.pool), &mut bytes)?;
-                executor.write_rows(Id::new(index), first, &bytes)?;
+                executor.write_rows(Id::new(index), &reader.fetch(&source.tensor, rows, matrix.format.into())?)?;
             }
         }
         for store in Store::ALL {

@@ -157,7 +157,7 @@ impl Writer<'_> {
             let mut held = vec![0; rows.len() * format.row_bytes(tensor.cols)];
             let mut bytes = vec![0; rows.len() * kind.row_bytes(tensor.cols)];
             match is_kept {
-                true => reader.read(tensor, rows, &holding, Some(self.pool), &mut held)?,
+                true => reader.read(tensor, rows, holding.clone(), Some(self.pool), &mut held)?,
                 false => self.round(&mut reader, exported, rows, format, feedback, &mut held)?,
             }
             kind.export(&held, &mut bytes);
@@ -178,7 +178,7 @@ impl Writer<'_> {
     ) -> Result<()> {
         let (cols, floats) = (tensor.cols, Holding { format: Format::F32, columns: columns.clone() });
         let mut values = vec![0.0f32; rows.len() * cols];
-        reader.read(tensor, rows, &floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
+        reader.read(tensor, rows, floats, Some(self.pool), bytemuck::cast_slice_mut(&mut values))?;
         // The factors of blocks are f16 too.
         let limit = if matches!(format, Format::F32 | Format::Bf16) { f32::MAX } else { half::f16::MAX.to_f32() };
         ensure!(

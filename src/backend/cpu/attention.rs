@@ -42,7 +42,7 @@ struct Tile {
 pub struct AttentionScratch {
     /// For each RoPE: `[row][cosines, sines]`.
     turns: Vec<Vec<f32>>,
-    /// Runs of rows that fall in one page.
+    /// Runs of rows that fall in one page. A lone row has none: the tile that reads its key and value stores them.
     page_runs: Vec<Range<usize>>,
     tiles: Vec<Tile>,
     /// Each row that was shared out, and where its partials start: `[KV head][span][query head]`.
@@ -98,7 +98,7 @@ impl AttentionScratch {
 
     pub fn begin(&mut self, batch: &Batch) {
         self.page_runs.clear();
-        for segment in &batch.segments {
+        for segment in batch.segments.iter().filter(|segment| segment.rows.len() > 1) {
             let mut row = segment.rows.start;
             while row < segment.rows.end {
                 let end = segment.rows.end.min(row + PAGE_TOKENS - segment.position_of(row) % PAGE_TOKENS);
@@ -221,7 +221,7 @@ impl<S: Simd> AttentionOp<'_, S> {
         stages.run(scratch.page_runs.len(), |run, thread| {
             self.simd.enter(
                 #[inline(always)]
-                || self.write_cache(geometry, scratch.page_runs[run].clone(), thread),
+                || self.write_cache(geometry, scratch.page_runs[run].clone(), 0..geometry.kv_heads, thread),
             );
         })?;
         stages.run(scratch.tiles.len(), |tile, thread| {
@@ -230,10 +230,17 @@ impl<S: Simd> AttentionOp<'_, S> {
                 || self.attend(geometry, &scratch.tiles[tile], thread),
             );
         })?;
-        stages.run(scratch.merges.len(), |merge, thread| {
+        stages.run(scratch.merges.len() * geometry.kv_heads, |tile, thread| {
             self.simd.enter(
                 #[inline(always)]
-                || self.merge_row(geometry, scratch.merges[merge], thread),
+                || {
+                    self.merge_group(
+                        geometry,
+                        scratch.merges[tile / geometry.kv_heads],
+                        tile % geometry.kv_heads,
+                        thread,
+                    )
+                },
             );
         })
     }
@@ -241,7 +248,7 @@ impl<S: Simd> AttentionOp<'_, S> {
     #[inline(always)]
     fn workspace(&self, geometry: Geometry, queries: usize, thread: usize) -> Workspace<'_> {
         let len = self.scratch.workspace_len;
-        // SAFETY: a thread index serves one tile at a time, and a tile asks once.
+        // SAFETY: a thread index serves one tile at a time, and a tile holds one workspace at a time.
         let memory = unsafe { self.scratch.workspaces.part(thread * len, len) };
         let (queries_memory, memory) = memory.split_at_mut(queries * geometry.strips * STRIP);
         let (weights, memory) = memory.split_at_mut(queries * SPAN);
@@ -282,15 +289,15 @@ impl<S: Simd> AttentionOp<'_, S> {
     }
 
     #[inline(always)]
-    fn write_cache(&self, geometry: Geometry, rows: Range<usize>, thread: usize) {
+    fn write_cache(&self, geometry: Geometry, rows: Range<usize>, heads: Range<usize>, thread: usize) {
         let segment = self.batch.segment_of(rows.start);
         let page = self.batch.page_table(segment, geometry.store)[segment.position_of(rows.start) / PAGE_TOKENS];
         let key = &mut self.workspace(geometry, 1, thread).queries[..geometry.dim];
         for row in rows {
-            for head in 0..geometry.kv_heads {
+            for head in heads.clone() {
                 self.turned_head(geometry, row, self.attention.heads + head, 1.0, key);
                 let value = self.input_head(geometry, row, self.attention.heads + geometry.kv_heads + head);
-                // SAFETY: in one step only one run of rows writes to a page, and this stage reads none.
+                // SAFETY: no other segment reads a page that this one writes to, and in a stage one tile has this head of it.
                 let mut cached = unsafe { self.pages.head_mut(self.attention.cache, page, head) };
                 cached.write(self.simd, segment.position_of(row) % PAGE_TOKENS, key, value);
             }
@@ -301,6 +308,9 @@ impl<S: Simd> AttentionOp<'_, S> {
     fn attend(&self, geometry: Geometry, tile: &Tile, thread: usize) {
         let Geometry { group, dim, strips, .. } = geometry;
         let segment = self.batch.segment_of(tile.rows.start);
+        if segment.rows.len() == 1 && tile.spans.contains(&(segment.position / SPAN)) {
+            self.write_cache(geometry, tile.rows.clone(), tile.kv_head..tile.kv_head + 1, thread);
+        }
         let mut space = self.workspace(geometry, tile.rows.len() * group, thread);
         // Another core may just have written the queries, and rows are too far apart for the CPU to guess the next.
         for row in tile.rows.clone() {
@@ -363,7 +373,9 @@ impl<S: Simd> AttentionOp<'_, S> {
         let tokens = seen.end.min((span + 1) * SPAN) - start;
         let (pages, table) =
             (tokens.div_ceil(PAGE_TOKENS), &self.batch.page_table(segment, geometry.store)[first_page..]);
-        let head = |page: usize| self.pages.head(self.attention.cache, table[page.min(table.len() - 1)], tile.kv_head);
+        // Another tile may be writing to the pages after this one's.
+        let last_page = table.len().min(tile.spans.end * SPAN_PAGES - first_page) - 1;
+        let head = |page: usize| self.pages.head(self.attention.cache, table[page.min(last_page)], tile.kv_head);
 
         // The keys' pass fetches the values, and the values' pass fetches the next span's keys.
         let weights = &mut space.weights[..pages * queries];
@@ -402,15 +414,15 @@ impl<S: Simd> AttentionOp<'_, S> {
     }
 
     #[inline(always)]
-    fn merge_row(&self, geometry: Geometry, (row, start): (usize, usize), thread: usize) {
+    fn merge_group(&self, geometry: Geometry, (row, start): (usize, usize), kv_head: usize, thread: usize) {
         let (len, group) = (geometry.partial_len(), geometry.group);
         let spans = spans_of(&self.attention.visible(self.batch.segment_of(row), row)).len();
-        let merged = self.workspace(geometry, 1, thread).merged;
-        for head in 0..self.attention.heads {
-            for span in 0..spans {
-                let index = (head / group * spans + span) * group + head % group;
-                merge(self.simd, merged, &self.scratch.partials[start + index * len..][..len], span == 0);
-            }
+        let merged = self.workspace(geometry, group, thread).merged;
+        let partials = &self.scratch.partials[start + kv_head * spans * group * len..][..spans * group * len];
+        for (index, partial) in partials.chunks(len).enumerate() {
+            merge(self.simd, &mut merged[index % group * len..][..len], partial, index < group);
+        }
+        for (head, merged) in (kv_head * group..).zip(merged.chunks_mut(len)) {
             self.write_output(geometry, row, head, merged);
         }
     }

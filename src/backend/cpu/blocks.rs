@@ -3,16 +3,19 @@
 //! A strip's unit is the layout's unit for all 32 lanes at once: each factor, step or word of quants is followed by
 //! those of the other lanes. So a word of a plane fills two lines, for lanes 0–15 and 16–31. Quants of eight bits have
 //! 128 added, which makes all quants unsigned.
+//!
+//! The fields lie in the order in which the kernel reads them: the factors, and then for each block its steps, its high
+//! plane and its low plane. Any step back makes the CPU stop fetching ahead, which costs a third of the speed.
 
 #![allow(clippy::needless_range_loop, reason = "indices keep the register tiles readable")]
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice};
 use half::f16;
 
 use super::isa::{LANES, Line, Simd};
 use super::limits;
 use super::math::{abs, add_to, load_some};
-use super::product::{Inputs, STREAM_AHEAD, Sums, add_floats, for_each_tile, load_tile, store_tile, unrolled};
+use super::product::{Inputs, Sums, add_floats, for_each_tile, load_tile, store_tile, unrolled};
 use super::strips::STRIP;
 use crate::backend::Pool;
 use crate::quant::{BLOCK, Layout, ROUNDER, for_layout};
@@ -39,23 +42,47 @@ const fn unit_lines(layout: Layout) -> usize {
     STRIP * layout.unit_bytes() / size_of::<Line>()
 }
 
+/// Where a block's steps begin, and its planes, in bytes for each lane.
+#[inline(always)]
+const fn places(layout: Layout, block: usize) -> (usize, usize) {
+    let (steps, planes) = ((layout.quants_start() - layout.steps_start()) / blocks(layout), 4 * layout.bits);
+    // Planes begin at whole lines, so blocks with one step each share a line of them.
+    let sharers = 1 + steps % 2;
+    let (start, place) = (layout.steps_start() + block / sharers * sharers * (steps + planes), block % sharers);
+    (start + place * steps, start + sharers * steps + place * planes)
+}
+
+const fn blocks(layout: Layout) -> usize {
+    layout.unit_len() / BLOCK
+}
+
+/// The groups in a block.
+const fn groups(layout: Layout) -> usize {
+    BLOCK / layout.group_len()
+}
+
 /// Puts a row into one lane of a strip.
 pub fn pack(layout: Layout, row: &[u8], lane: usize, strip: &mut [Line]) {
     fn pack<const LAYOUT: usize>(row: &[u8], lane: usize, strip: &mut [Line]) {
         let layout = const { Layout::ALL[LAYOUT] };
-        let (steps, quants) = (layout.steps_start(), layout.quants_start());
+        let (kinds, high) = (1 + usize::from(layout.has_offset), layout.planes()[1]);
         let flip = if layout.bits == 8 { 0x8080_8080 } else { 0 };
         for (unit, source) in strip.chunks_exact_mut(unit_lines(layout)).zip(row.chunks_exact(layout.unit_bytes())) {
             let unit = unit.as_flattened_mut();
-            for start in (0..steps).step_by(2) {
-                unit[STRIP * start + 2 * lane..][..2].copy_from_slice(&source[start..][..2]);
+            for kind in 0..kinds {
+                unit[2 * (STRIP * kind + lane)..][..2].copy_from_slice(&source[2 * kind..][..2]);
             }
-            for start in steps..quants {
-                unit[STRIP * start + lane] = source[start];
-            }
-            let words = cast_slice_mut::<_, [u32; STRIP]>(&mut unit[STRIP * quants..]);
-            for (words, word) in words.iter_mut().zip(source[quants..].as_chunks().0) {
-                words[lane] = u32::from_le_bytes(*word) ^ flip;
+            for (block, words) in source[layout.quants_start()..].chunks_exact(4 * layout.bits).enumerate() {
+                let (steps, planes) = places(layout, block);
+                for step in 0..if layout.has_steps() { kinds * groups(layout) } else { 0 } {
+                    let (kind, group) = (step / groups(layout), block * groups(layout) + step % groups(layout));
+                    unit[STRIP * (steps + step) + lane] = source[layout.steps_start() + kind * layout.steps() + group];
+                }
+                let planes = &mut unit[STRIP * planes..][..STRIP * words.len()];
+                for (index, word) in words.as_chunks().0.iter().enumerate() {
+                    planes.as_chunks_mut().0[(index + high) % layout.bits * STRIP + lane] =
+                        (u32::from_le_bytes(*word) ^ flip).to_le_bytes();
+                }
             }
         }
     }
@@ -65,13 +92,14 @@ pub fn pack(layout: Layout, row: &[u8], lane: usize, strip: &mut [Line]) {
 /// The weights of one block of a strip, for `N` lanes from `first` on.
 #[inline(always)]
 fn dequantize<const N: usize>(layout: Layout, strip: &[Line], block: usize, first: usize) -> [[f32; N]; BLOCK] {
-    let (blocks, [low, high], mut columns) = (layout.unit_len() / BLOCK, layout.planes(), [[0.0; N]; BLOCK]);
-    let (unit, block) = (strip[block / blocks * unit_lines(layout)..].as_flattened(), block % blocks);
-    let planes = &unit[STRIP * (layout.quants_start() + 4 * layout.bits * block)..][..STRIP * 4 * layout.bits];
+    let ([low, high], mut columns) = (layout.planes(), [[0.0; N]; BLOCK]);
+    let unit = strip[block / blocks(layout) * unit_lines(layout)..].as_flattened();
+    let (steps, planes) = places(layout, block % blocks(layout));
+    let planes = &unit[STRIP * planes..][..STRIP * 4 * layout.bits];
     let words = |word: usize| &cast_slice::<_, [u32; STRIP]>(planes)[word][first..][..N];
     for (group, columns) in columns.chunks_mut(layout.group_len()).enumerate() {
         let [scales, offsets] = [0, 1].map(|kind| -> [f32; N] {
-            let step = layout.steps_start() + kind * layout.steps() + block * BLOCK / layout.group_len() + group;
+            let step = steps + kind * groups(layout) + group;
             std::array::from_fn(|lane| match (kind == 0 || layout.has_offset, first + lane) {
                 (false, _) => 0.0,
                 (true, lane) => {
@@ -82,7 +110,7 @@ fn dequantize<const N: usize>(layout: Layout, strip: &[Line], block: usize, firs
         });
         for (col, column) in (group * layout.group_len()..).zip(columns) {
             let mut quants = [0; N];
-            for (first_word, bits, from) in [(0, low, 0), (low, high, low)].into_iter().filter(|plane| plane.1 > 0) {
+            for (first_word, bits, from) in [(high, low, 0), (0, high, low)].into_iter().filter(|plane| plane.1 > 0) {
                 let shift = col % 4 * 8 + col / 4 / bits * bits;
                 for (quant, word) in quants.iter_mut().zip(words(first_word + col / 4 % bits)) {
                     *quant |= (word >> shift & ((1 << bits) - 1)) << from;
@@ -203,7 +231,7 @@ fn block_tile<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usi
     ahead: usize,
 ) {
     let layout = const { Layout::ALL[LAYOUT] };
-    let (blocks, head_lines, lines) = (layout.unit_len() / BLOCK, layout.quants_start() / 2, unit_lines(layout));
+    let (blocks, lines) = (blocks(layout), unit_lines(layout));
     let count = strip.len() / lines * blocks;
     let rows = inputs.rows::<ROWS>(count);
     let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
@@ -216,12 +244,14 @@ fn block_tile<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usi
             let inputs: [_; ROWS] = std::array::from_fn(|row| rows[row].get_unchecked(index));
             (std::slice::from_raw_parts(strip.as_ptr().add(index / blocks * lines), lines), inputs)
         };
-        let (head, planes) = (&unit[..head_lines], &unit[head_lines + 2 * layout.bits * block..][..2 * layout.bits]);
-        // Each block fetches its share of a unit. In any order but the memory's own, the CPU's guesses would go astray.
+        let (steps, planes) = places(layout, block);
         for line in 0..lines.div_ceil(blocks) {
-            simd.prefetch(unit.as_ptr().wrapping_add(block * lines / blocks + line).cast::<u8>().wrapping_add(ahead));
+            simd.prefetch_stream(
+                unit.as_ptr().wrapping_add(block * lines / blocks + line).cast::<u8>().wrapping_add(ahead),
+            );
         }
-        let block = Block { head, planes, block, first_half };
+        let (factors, steps) = (cast_slice(unit), &cast_slice(unit)[2 * steps..]);
+        let block = Block { factors, steps, planes: &unit[planes / 2..][..2 * layout.bits], first_half };
         add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 0, inputs, &mut tile);
         if const { Layout::ALL[LAYOUT].group_len() < BLOCK } {
             add_group::<S, LAYOUT, ROWS, HALVES>(simd, block, 1, inputs, &mut tile);
@@ -232,18 +262,16 @@ fn block_tile<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usi
 
 #[derive(Clone, Copy)]
 struct Block<'a> {
-    /// The unit's factors and steps.
-    head: &'a [Line],
+    factors: &'a [[f16; LANES]],
+    steps: &'a [[i8; LANES]],
     planes: &'a [Line],
-    /// Its place in the unit.
-    block: usize,
     first_half: usize,
 }
 
 #[inline(always)]
 fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usize>(
     simd: S,
-    Block { head, planes, block, first_half }: Block<'_>,
+    block @ Block { planes, first_half, .. }: Block<'_>,
     group: usize,
     inputs: [&InputBlock; ROWS],
     tile: &mut [[S::Floats; HALVES]; ROWS],
@@ -260,12 +288,12 @@ fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usiz
         let (word, mut weights) = (turn / sharers, [simd.dot_start(is_wide, 0); HALVES]);
         let quad = group * quads + turn % sharers * low + word;
         for half in 0..HALVES {
-            weights[half] = simd.load_line(&planes[2 * word + first_half + half]);
+            weights[half] = simd.load_line(&planes[2 * (high + word) + first_half + half]);
             if low < 8 {
                 weights[half] = simd.bit_field(weights[half], quad / low * low, low, 0);
             }
             if high > 0 {
-                let line = &planes[2 * (low + quad % high) + first_half + half];
+                let line = &planes[2 * (quad % high) + first_half + half];
                 let top = simd.bit_field(simd.load_line(line), quad / high * high, high, low);
                 weights[half] = simd.or(weights[half], top);
             }
@@ -281,12 +309,11 @@ fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usiz
         }
     });
 
-    let step = block * BLOCK / layout.group_len() + group;
     for half in 0..HALVES {
-        let scales = grid(simd, layout, head, 0, step, first_half + half);
+        let scales = grid(simd, layout, block, 0, group, first_half + half);
         let mut offsets = scales;
         if layout.has_offset {
-            let own = grid(simd, layout, head, 1, step, first_half + half);
+            let own = grid(simd, layout, block, 1, group, first_half + half);
             offsets = simd.mul_add(scales, simd.splat(middle(layout) as f32), own);
         }
         for row in 0..ROWS {
@@ -301,13 +328,12 @@ fn add_group<S: Simd, const LAYOUT: usize, const ROWS: usize, const HALVES: usiz
 
 /// One group's scales (`kind` 0) or offsets (1), for half of the lanes.
 #[inline(always)]
-fn grid<S: Simd>(simd: S, layout: Layout, head: &[Line], kind: usize, step: usize, half: usize) -> S::Floats {
-    let factors = simd.load_f16(&cast_slice::<_, [f16; LANES]>(head)[2 * kind + half]);
+fn grid<S: Simd>(simd: S, layout: Layout, block: Block<'_>, kind: usize, group: usize, half: usize) -> S::Floats {
+    let factors = simd.load_f16(&block.factors[2 * kind + half]);
     if !layout.has_steps() {
         return factors;
     }
-    let steps = &cast_slice::<_, [i8; LANES]>(head)[2 * (layout.steps_start() + kind * layout.steps() + step) + half];
-    simd.mul(factors, simd.load_i8(steps))
+    simd.mul(factors, simd.load_i8(&block.steps[2 * (kind * groups(layout) + group) + half]))
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use super::slots::Slots;
 use super::stages::{Cursor, Paused, Stages};
 use super::strips::Strips;
 use super::{experts, limits, math};
-use crate::backend::{Executor, Footprint, Limits, OpProfile, PageReader, Pool, Profile, Progress, Slice};
+use crate::backend::{Executor, Footprint, Limits, OpProfile, PageReader, Pool, Profile, Progress, RowSource, Slice};
 use crate::error::Result;
 use crate::ir::{Batch, EMBEDDED, Graph, Id, MatrixId, Op, PageId, Part, PerStore, ProgramId, Store, ValueId};
 use crate::memory::{self, Arena};
@@ -61,8 +61,8 @@ pub struct CpuExecutor<S> {
 }
 
 impl<S: Simd> Executor for CpuExecutor<S> {
-    fn write_rows(&mut self, matrix: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()> {
-        self.strips.write_rows(&self.pool, matrix, first_row, bytes);
+    fn write_rows(&mut self, matrix: MatrixId, source: &dyn RowSource) -> Result<()> {
+        self.strips.write_rows(&self.pool, matrix, source);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use super::isa::{Line, Simd};
-use super::product::{STREAM_AHEAD, prefetch, unrolled};
+use super::product::{prefetch, unrolled};
 use super::stages::even_part;
 use crate::backend::Pool;
 
@@ -35,7 +35,7 @@ pub fn bytes<S: Simd>(simd: S, pool: &Pool, lines: &[Line]) -> f64 {
                     let (mut all, len) = (simd.dot_start(true, 0), lines.len() / streams);
                     for index in 0..len {
                         for stream in 0..streams {
-                            prefetch(simd, &lines[stream * len + index], STREAM_AHEAD);
+                            prefetch(simd, &lines[stream * len + index], S::STREAM_AHEAD);
                             all = simd.or(all, simd.load_line(&lines[stream * len + index]));
                         }
                     }

@@ -7,7 +7,7 @@ use super::experts::Groups;
 use super::isa::{LANES, Line, Simd};
 use super::low_rank::{Change, CpuAdapter};
 use super::math::{activate, load_some, normalize, store_some};
-use super::product::{Inputs, STREAM_AHEAD, Sums};
+use super::product::{Inputs, Sums};
 use super::stages::{Paused, Stages, even_part, tapered_part};
 use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
@@ -227,7 +227,7 @@ impl<S: Simd> LinearOp<'_, S> {
         // Many rows make several passes over a strip, which leaves time to fetch all of the next one.
         let ahead = match rows.len() > MEMORY_BOUND_ROWS {
             true => strip_lines(matrix) * size_of::<Line>(),
-            false => STREAM_AHEAD * usize::from(S::PREFETCHES_STREAMS),
+            false => S::STREAM_AHEAD,
         };
 
         let mut sums = AlignedSums::new();

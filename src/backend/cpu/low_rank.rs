@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::isa::Simd;
-use super::product::{Inputs, STREAM_AHEAD, Sums};
+use super::product::{Inputs, Sums};
 use super::strips::{STRIP, Strips};
 use crate::backend::Pool;
 use crate::error::Result;
@@ -37,7 +37,7 @@ impl CpuAdapter {
         let mut strips = Strips::new(&factors.clone().map(|(matrix, _)| *matrix).collect::<Vec<_>>())?;
         // The runtime's pool may be running steps.
         let pool = Pool::new(1)?;
-        factors.enumerate().for_each(|(index, (_, bytes))| strips.write_rows(&pool, Id::new(index), 0, bytes));
+        factors.enumerate().for_each(|(index, factor)| strips.write_rows(&pool, Id::new(index), factor));
         let mut places = vec![None; graph.matrices.len()];
         for (index, change) in changes.iter().enumerate() {
             places[change.matrix.index()] = Some((index, change.rank()));
@@ -66,7 +66,7 @@ impl Change<'_> {
                     simd,
                     inputs.skip(first - rows.start, 0),
                     sums,
-                    STREAM_AHEAD,
+                    S::STREAM_AHEAD,
                 );
                 for (row, sums) in (first..).zip(sums) {
                     // SAFETY: the caller has the row to itself.
@@ -80,6 +80,6 @@ impl Change<'_> {
     pub fn expand<S: Simd>(self, simd: S, strip: usize, first: usize, sums: &mut [Sums]) {
         let CpuAdapter { strips, shrunk, stride, .. } = self.adapter;
         let inputs = Inputs { data: shrunk, stride: *stride }.skip(first, 0);
-        strips.strip(Id::new(2 * self.index + 1), strip).add(simd, inputs, sums, STREAM_AHEAD);
+        strips.strip(Id::new(2 * self.index + 1), strip).add(simd, inputs, sums, S::STREAM_AHEAD);
     }
 }

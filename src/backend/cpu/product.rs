@@ -14,9 +14,6 @@ use super::strips::STRIP;
 /// One input row's results for the 32 lanes of a strip.
 pub type Sums = [f32; STRIP];
 
-/// How far ahead of a stream from memory to prefetch, in bytes.
-pub const STREAM_AHEAD: usize = 2048;
-
 /// Rows that start `stride` elements apart.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a, T> {
@@ -68,7 +65,7 @@ macro_rules! for_each_tile {
         while first < count {
             // Tiles of equal height: a last one of a single row would wait on its own latency.
             let rows = (count - first).div_ceil((count - first).div_ceil($registers.min($most)));
-            let ahead = if first + rows == count { $ahead } else { STREAM_AHEAD };
+            let ahead = if first + rows == count { $ahead } else { <$isa>::STREAM_AHEAD };
             let (inputs, sums) = ($inputs.skip(first, 0), &mut $sums[first..]);
             match rows {
                 $($rows if const { 2 * $rows <= $registers } => $tile::<$isa, $format, $rows, 2>($simd, $strip, 0, inputs, sums, ahead),
@@ -138,7 +135,7 @@ fn float_tile<S: Simd, T: Element, const ROWS: usize, const HALVES: usize>(
 #[inline(always)]
 pub fn prefetch<S: Simd, T>(simd: S, current: &T, ahead: usize) {
     for line in 0..size_of::<T>() / size_of::<Line>() {
-        simd.prefetch(
+        simd.prefetch_stream(
             std::ptr::from_ref(current).cast::<u8>().wrapping_add(ahead).wrapping_add(line * size_of::<Line>()),
         );
     }

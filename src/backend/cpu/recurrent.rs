@@ -43,50 +43,87 @@ impl<S: Simd> ConvolveOp<'_, S> {
         })
     }
 
-    /// One band of the input from `age` tokens before `row`.
+    /// Calls `visit` with each of `bands`, counted from the first, of the input from `age` tokens before `row`.
     #[inline(always)]
-    fn past(&self, segment: &Segment, row: usize, age: usize, band: usize) -> S::Floats {
+    fn for_past(
+        &self,
+        segment: &Segment,
+        (row, age): (usize, usize),
+        bands: &Range<usize>,
+        mut visit: impl FnMut(usize, S::Floats),
+    ) {
         let Convolution { state, channels, taps, form, .. } = self.convolution;
         let (simd, offset) = (self.simd, row - segment.rows.start);
         if age > offset {
-            let Some(from) = segment.state().from else { return simd.splat(0.0) };
-            return simd.load(&self.pages.band(state, from, band)[taps - 1 + offset - age]);
+            let kept = segment.state().from.map(|from| self.pages.bands(state, from, bands.clone()));
+            for band in 0..bands.len() {
+                let place = band * (taps - 1) + taps - 1 + offset - age;
+                visit(band, simd.load(kept.map_or(&[0.0; LANES], |kept| &kept[place])));
+            }
+            return;
         }
-        let input = &self.input[(row - age) * self.input_width..];
-        let values = load_some(simd, &input[band * LANES..channels]);
-        match form {
-            ConvolutionForm::Silu => values,
-            ConvolutionForm::Gated => simd.mul(values, load_some(simd, &input[2 * channels..][band * LANES..channels])),
+        let (input, cols) = (&self.input[(row - age) * self.input_width..], self.cols(bands));
+        for (band, values) in input[cols.clone()].chunks(LANES).enumerate() {
+            let mut values = load_some(simd, values);
+            if form == ConvolutionForm::Gated {
+                values = simd.mul(values, load_some(simd, &input[2 * channels..][cols.start + band * LANES..cols.end]));
+            }
+            visit(band, values);
         }
+    }
+
+    #[inline(always)]
+    fn cols(&self, bands: &Range<usize>) -> Range<usize> {
+        bands.start * LANES..self.convolution.channels.min(bands.end * LANES)
     }
 
     #[inline(always)]
     fn convolve(&self, row: usize, bands: Range<usize>) {
         let Convolution { state, channels, taps, weights, form } = self.convolution;
-        let (simd, segment, weights) = (self.simd, self.batch.segment_of(row), &self.graph[weights]);
-        let cols = bands.start * LANES..channels.min(bands.end * LANES);
+        let (simd, segment, cols) = (self.simd, self.batch.segment_of(row), self.cols(&bands));
+        let weights_of = |tap: usize| &self.graph[weights][tap * channels..][cols.clone()];
+        let mut sums = [simd.splat(0.0); CONVOLVED_BANDS];
+        for (sum, biases) in sums.iter_mut().zip(weights_of(taps).chunks(LANES)) {
+            *sum = load_some(simd, biases);
+        }
+        for tap in 0..taps {
+            let weights = weights_of(tap);
+            self.for_past(
+                segment,
+                (row, taps - 1 - tap),
+                &bands,
+                #[inline(always)]
+                |band, past| sums[band] = simd.mul_add(load_some(simd, &weights[band * LANES..]), past, sums[band]),
+            );
+        }
+
         // SAFETY: these bands of this row belong to one tile.
         let output = unsafe { self.output.part(row * channels + cols.start, cols.len()) };
-        for (band, output) in bands.zip(output.chunks_mut(LANES)) {
-            let mut sum = load_some(simd, &weights[taps * channels..][band * LANES..channels]);
-            for tap in 0..taps {
-                let weights = load_some(simd, &weights[tap * channels..][band * LANES..channels]);
-                sum = simd.mul_add(weights, self.past(segment, row, taps - 1 - tap, band), sum);
-            }
+        for (band, output) in output.chunks_mut(LANES).enumerate() {
+            // The next row is too far on for the CPU to guess.
+            let input = row * self.input_width + cols.start + band * LANES;
+            simd.prefetch(self.input.as_ptr().wrapping_add(input + self.input_width).cast());
+            simd.prefetch(output.as_ptr().wrapping_add(channels).cast());
             let result = match form {
-                ConvolutionForm::Silu => activate(simd, Activation::Silu, sum),
-                ConvolutionForm::Gated => simd.mul(
-                    sum,
-                    load_some(simd, &self.input[row * self.input_width + channels..][band * LANES..channels]),
-                ),
+                ConvolutionForm::Silu => activate(simd, Activation::Silu, sums[band]),
+                ConvolutionForm::Gated => {
+                    simd.mul(sums[band], load_some(simd, &self.input[input + channels..][..output.len()]))
+                }
             };
             store_some(simd.to_array(result), output);
-            if row + 1 == segment.rows.end {
-                // SAFETY: only the tile with this band of the segment's last row touches that of its new state.
-                let kept = unsafe { self.pages.band_mut(state, segment.state().to, band) };
-                for (age, kept) in kept.iter_mut().rev().enumerate() {
-                    *kept = simd.to_array(self.past(segment, row, age, band));
-                }
+        }
+
+        if row + 1 == segment.rows.end {
+            // SAFETY: only the tile with these bands of the segment's last row touches those of its new state.
+            let kept = unsafe { self.pages.bands_mut(state, segment.state().to, bands.clone()) };
+            for age in 0..taps - 1 {
+                self.for_past(
+                    segment,
+                    (row, age),
+                    &bands,
+                    #[inline(always)]
+                    |band, past| kept[(band + 1) * (taps - 1) - 1 - age] = simd.to_array(past),
+                );
             }
         }
     }
@@ -217,14 +254,14 @@ impl<S: Simd> DeltaRuleOp<'_, S> {
         let (head, first_col) = (band / bands, band % bands * LANES);
         let (col, cols) = (head * rule.value_dim + first_col, LANES.min(rule.value_dim - first_col));
         // SAFETY: each band of each segment belongs to one tile.
-        let state = unsafe { self.pages.band_mut(rule.state, segment.state().to, band) };
+        let state = unsafe { self.pages.bands_mut(rule.state, segment.state().to, band..band + 1) };
 
         let mut token = self.prepared(segment.rows.start, head);
         let mut products = [simd.splat(0.0); 2];
         if let Some(from) = segment.state().from {
-            let old = self.pages.band(rule.state, from, band);
+            let old = self.pages.bands(rule.state, from, band..band + 1);
             for ((new, old), (&key, &query)) in state.iter_mut().zip(old).zip(token.key.iter().zip(token.query)) {
-                simd.prefetch(old.as_ptr().cast::<u8>().wrapping_add(size_of_val(old) * rule.key_dim));
+                simd.prefetch_stream(old.as_ptr().cast::<u8>().wrapping_add(size_of_val(old) * rule.key_dim));
                 products = project(simd, simd.load(old), key, query, products);
                 *new = *old;
             }

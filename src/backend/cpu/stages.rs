@@ -73,7 +73,7 @@ pub fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> {
 pub fn tapered_part(len: usize, parts: usize, index: usize) -> Range<usize> {
     let start = |index: usize| {
         let (spare, left) = ((len - parts) as u64, (parts - index) as u64);
-        len - (left + spare * left * left.saturating_sub(1) / (parts as u64 * (parts as u64 - 1)).max(1)) as usize
+        len - (left + spare * left * left.saturating_sub(1) / (parts as u64 * (parts as u64 - 1))) as usize
     };
     if parts == 1 { 0..len } else { start(index)..start(index + 1) }
 }

@@ -3,13 +3,15 @@
 //! A row is a lane, so products need no horizontal sums. A float strip is `[column][32 lanes]`. `blocks.rs` has
 //! the quantised ones.
 
+use std::borrow::Cow;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::blocks;
 use super::isa::{LANES, Line, Simd};
 use super::product::{Inputs, Sums, add_floats};
-use crate::backend::{Pool, ROW_GRAIN};
+use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::Result;
 use crate::ir::{EXPERT_GRAIN, Graph, Matrix, MatrixId};
 use crate::memory::{Arena, HUGE_PAGE};
@@ -63,23 +65,23 @@ impl Strips {
         Ok(Self { lines: Arena::new(lines)?, committed: 0, matrices })
     }
 
-    pub fn write_rows(&mut self, pool: &Pool, id: MatrixId, first_row: usize, bytes: &[u8]) {
-        let (matrix, start) = self.matrices[id.index()];
-        let (row_bytes, strip_lines) = (matrix.format.row_bytes(matrix.cols), strip_lines(matrix));
-        let strips = bytes.len().div_ceil(STRIP * row_bytes);
-        let first = start + first_row / STRIP * strip_lines;
-        self.commit(pool, first + strips * strip_lines);
-        pool.for_each_chunk(&mut self.lines[first..][..strips * strip_lines], strip_lines, |strip, lines| {
-            let mut lanes = [&[][..]; STRIP];
-            for (row, bytes) in bytes.chunks(row_bytes).skip(strip * STRIP).take(STRIP).enumerate() {
-                lanes[lane_of(row, matrix.gated)] = bytes;
+    pub fn write_rows(&mut self, pool: &Pool, id: MatrixId, source: &dyn RowSource) {
+        let ((matrix, start), rows) = (self.matrices[id.index()], source.rows());
+        let strip_lines = strip_lines(matrix);
+        let [first, end] = [rows.start, rows.end].map(|row| start + row.div_ceil(STRIP) * strip_lines);
+        self.commit(pool, end);
+        pool.for_each_chunk(&mut self.lines[first..end], strip_lines, |strip, lines| {
+            let own = rows.clone().skip(strip * STRIP).take(STRIP);
+            let own = own.map(|row| (lane_of(row, matrix.gated), source.row(row)));
+            if let Format::Blocks(layout) = matrix.format {
+                return own.for_each(|(lane, row)| blocks::pack(layout, &row, lane, lines));
             }
+            let mut lanes: [Cow<'_, [u8]>; STRIP] = Default::default();
+            own.for_each(|(lane, row)| lanes[lane] = row);
+            let lanes = lanes.each_ref().map(|row| &**row);
             match matrix.format {
                 Format::F32 => pack_floats::<4>(lanes, 0, cast_slice_mut(lines)),
-                Format::F16 | Format::Bf16 => pack_halves(lanes, lines),
-                Format::Blocks(layout) => {
-                    lanes.iter().enumerate().for_each(|(lane, row)| blocks::pack(layout, row, lane, lines));
-                }
+                _ => pack_halves(lanes, lines),
             }
         });
     }
@@ -88,7 +90,7 @@ impl Strips {
     fn commit(&mut self, pool: &Pool, end: usize) {
         const PAGE_LINES: usize = HUGE_PAGE / size_of::<Line>();
         if end > self.committed {
-            // Huge pages begin at even addresses, and the arena may not. From the second call on, the run does.
+            // The arena may begin within a huge page. From the second call on, the chunks are whole ones.
             let skew = self.lines.as_ptr().addr() % HUGE_PAGE / size_of::<Line>();
             let new_end = self.lines.len().min((end + skew).next_multiple_of(PAGE_LINES * pool.threads()) - skew);
             // Reading first would make some kernels fall back to small pages.

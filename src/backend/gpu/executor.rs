@@ -12,7 +12,7 @@ use super::pacer::Pacer;
 use super::readback::Readback;
 use super::step::{Step, StepShape};
 use super::{Gpu, lower, tiles};
-use crate::backend::{Executor, PageReader, Pool, Progress, Slice};
+use crate::backend::{Executor, PageReader, Pool, Progress, RowSource, Slice};
 use crate::error::Result;
 use crate::ir::{Batch, Graph, MatrixId, PageId, Part, ProgramId, Rows, Store};
 
@@ -67,10 +67,10 @@ impl Programs {
 }
 
 impl Executor for GpuExecutor {
-    fn write_rows(&mut self, matrix: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()> {
+    fn write_rows(&mut self, matrix: MatrixId, source: &dyn RowSource) -> Result<()> {
         let (context, pieces) = (&self.context, &self.buffers.matrices[matrix.index()]);
         context.scoped(|| {
-            tiles::write_rows(context, &self.pool, self.graph[matrix], pieces, first_row, bytes);
+            tiles::write_rows(context, &self.pool, self.graph[matrix], pieces, source);
             // Otherwise the staged copies pile up until the first step.
             context.queue.submit([]);
             Ok(())

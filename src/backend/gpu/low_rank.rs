@@ -47,8 +47,8 @@ impl GpuAdapter {
             |dispatches: Vec<Dispatch>| dispatches.into_iter().map(|each| Kernel::new(context, each)).collect();
         context.scoped(|| {
             for (change, pieces) in changes.iter().zip(factors.as_chunks::<2>().0) {
-                for ((matrix, bytes), pieces) in change.factors.iter().zip(pieces) {
-                    tiles::write_rows(context, &pool, *matrix, pieces, 0, bytes);
+                for (factor, pieces) in change.factors.iter().zip(pieces) {
+                    tiles::write_rows(context, &pool, factor.0, pieces, factor);
                 }
                 for (program, op) in graph.programs.iter().flat_map(|each| each.ops.iter().map(move |op| (each, op))) {
                     let Op::Linear { linear, input, output } = *op else { continue };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use wgpu::Buffer;
 
 use super::context::Context;
-use crate::backend::{Pool, ROW_GRAIN};
+use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::Result;
 use crate::ir::Matrix;
 use crate::quant::{BLOCK, Format, Layout, Unit};
@@ -63,15 +63,13 @@ pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<
     piece_rows(matrix, limit).into_iter().map(piece).collect()
 }
 
-pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piece], first_row: usize, bytes: &[u8]) {
-    let row_bytes = matrix.format.row_bytes(matrix.cols);
+pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piece], source: &dyn RowSource) {
     let (tile_bytes, scale_bytes) = group_bytes(matrix);
     for piece in pieces {
-        let rows = first_row.max(piece.rows.start)..piece.rows.end.min(first_row + bytes.len() / row_bytes);
+        let rows = source.rows().start.max(piece.rows.start)..source.rows().end.min(piece.rows.end);
         if rows.is_empty() {
             continue;
         }
-        let bytes = &bytes[(rows.start - first_row) * row_bytes..][..rows.len() * row_bytes];
         let first_group = (rows.start - piece.rows.start) / GROUP;
         let groups = rows.len().div_ceil(GROUP);
         let (mut tiles, mut scales) = (vec![0; groups * tile_bytes], vec![0; groups * scale_bytes]);
@@ -80,7 +78,8 @@ pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piec
             tiles.chunks_mut(tile_bytes).zip(scales.chunks_mut(scale_bytes.max(1)).chain(no_scales)).collect();
         pool.for_each_chunk(&mut shares, 1, |group, share| {
             let (tiles, scales) = &mut share[0];
-            for (index, row) in bytes.chunks(row_bytes).skip(group * GROUP).take(GROUP).enumerate() {
+            for (index, row) in rows.clone().skip(group * GROUP).take(GROUP).enumerate() {
+                let row = &source.row(row);
                 match matrix.format {
                     Format::F32 => interleave::<4>(row, index, tiles),
                     Format::F16 | Format::Bf16 => interleave::<2>(row, index, tiles),

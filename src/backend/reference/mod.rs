@@ -12,7 +12,7 @@ use std::sync::Arc;
 use math::{Row, activate, add, dot, mean, norm};
 use stores::Stores;
 
-use super::{Device, Executor, Footprint, PageReader, Progress, Slice};
+use super::{Device, Executor, Footprint, PageReader, Progress, RowSource, Slice};
 use crate::error::Result;
 use crate::ir::{
     Adapter, Batch, EMBEDDED, Epilogue, Graph, Linear, LowRank, MatrixId, Op, PageId, Part, PerStore, Store, ValueId,
@@ -74,11 +74,10 @@ struct ReferenceExecutor {
 }
 
 impl Executor for ReferenceExecutor {
-    fn write_rows(&mut self, id: MatrixId, first_row: usize, bytes: &[u8]) -> Result<()> {
+    fn write_rows(&mut self, id: MatrixId, source: &dyn RowSource) -> Result<()> {
         let matrix = self.graph[id];
-        let rows = self.matrices[id.index()].chunks_mut(matrix.cols).skip(first_row);
-        for (bytes, row) in bytes.chunks(matrix.format.row_bytes(matrix.cols)).zip(rows) {
-            matrix.format.decode(bytes, row);
+        for row in source.rows() {
+            matrix.format.decode(&source.row(row), &mut self.matrices[id.index()][row * matrix.cols..][..matrix.cols]);
         }
         Ok(())
     }

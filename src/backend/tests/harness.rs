@@ -1,5 +1,7 @@
 //! Random graphs and weights, and the devices to run them on.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +13,7 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use crate::backend::gpu::Gpu;
 use crate::backend::reference::Reference;
-use crate::backend::{Device, Executor, Pool, Progress, ROW_GRAIN, Slice, cpu};
+use crate::backend::{Device, Executor, Pool, Progress, ROW_GRAIN, RowSource, Slice, cpu};
 use crate::ir::{
     Batch, EMBEDDED, Graph, Id, Matrix, MatrixId, Norm, NormKind, PerStore, ProgramId, Segment, Store, VectorId,
 };
@@ -118,10 +120,23 @@ macro_rules! on_each_device {
 
 pub(super) use on_each_device;
 
+struct Run<'a>(&'a dyn RowSource, Range<usize>);
+
+impl RowSource for Run<'_> {
+    fn rows(&self) -> Range<usize> {
+        self.1.clone()
+    }
+
+    fn row(&self, row: usize) -> Cow<'_, [u8]> {
+        assert!(self.1.contains(&row));
+        self.0.row(row)
+    }
+}
+
 /// A graph, and the contents of its matrices.
 pub struct RandomModel {
     pub graph: Graph,
-    weights: Vec<Vec<u8>>,
+    weights: Vec<(Matrix, Vec<u8>)>,
     random: Xoshiro256PlusPlus,
 }
 
@@ -155,7 +170,7 @@ impl RandomModel {
         for row in bytes.chunks_mut(matrix.format.row_bytes(matrix.cols)) {
             matrix.format.encode(&self.floats(matrix.cols, 3.0 / (matrix.cols as f32).sqrt()), row);
         }
-        self.weights.push(bytes);
+        self.weights.push((matrix, bytes));
         self.graph.add(matrix)
     }
 
@@ -165,10 +180,10 @@ impl RandomModel {
 
     pub fn load(&self, device: &dyn Device) -> Box<dyn Executor> {
         let mut executor = device.create(&Arc::new(self.graph.clone())).unwrap();
-        for (index, (matrix, bytes)) in self.graph.matrices.iter().zip(&self.weights).enumerate() {
-            let run = 3 * ROW_GRAIN;
-            for (part, bytes) in bytes.chunks(run * matrix.format.row_bytes(matrix.cols)).enumerate() {
-                executor.write_rows(Id::new(index), part * run, bytes).unwrap();
+        for (index, whole) in self.weights.iter().enumerate() {
+            for first in whole.rows().step_by(3 * ROW_GRAIN) {
+                let run = Run(whole, first..whole.rows().end.min(first + 3 * ROW_GRAIN));
+                executor.write_rows(Id::new(index), &run).unwrap();
             }
         }
         executor

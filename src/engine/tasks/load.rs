@@ -45,7 +45,6 @@ struct Upload {
     reader: RowReader,
     fingerprinter: Fingerprinter,
     bytes_done: u64,
-    buffer: Vec<u8>,
 }
 
 impl Load {
@@ -155,16 +154,7 @@ impl Upload {
             generation,
             vocabulary: Default::default(),
         };
-        Ok(Self {
-            model,
-            sources,
-            matrix: 0,
-            row: 0,
-            reader: RowReader::default(),
-            fingerprinter,
-            bytes_done: 0,
-            buffer: Vec::new(),
-        })
+        Ok(Self { model, sources, matrix: 0, row: 0, reader: RowReader::default(), fingerprinter, bytes_done: 0 })
     }
 
     /// Converts and stores the next run of rows. Returns whether there was one.
@@ -172,16 +162,14 @@ impl Upload {
         let Some(MatrixSource { tensor: source, columns }) = self.sources.get(self.matrix) else { return Ok(false) };
         let (id, pool) = (Id::new(self.matrix), &self.model.runtime.pool);
         let matrix: Matrix = self.model.graph[id];
-        let run = (pool.threads() * THREAD_RUN_WEIGHTS).div_ceil(matrix.cols).next_multiple_of(ROW_GRAIN);
+        let run = pool.threads() * THREAD_RUN_WEIGHTS.div_ceil(matrix.cols).next_multiple_of(ROW_GRAIN);
         let (first, rows, row_bytes) =
             (self.row, run.min(source.rows - self.row), matrix.format.row_bytes(matrix.cols));
 
         let holding = Holding { format: matrix.format, columns: columns.clone() };
-        self.buffer.resize(rows * row_bytes, 0);
-        self.reader.read(source, first..first + rows, &holding, Some(pool), &mut self.buffer)?;
-        self.model.executor.get_mut().write_rows(id, first, &self.buffer)?;
+        self.model.executor.get_mut().write_rows(id, &self.reader.fetch(source, first..first + rows, holding)?)?;
 
-        self.bytes_done += self.buffer.len() as u64;
+        self.bytes_done += (rows * row_bytes) as u64;
         self.row += rows;
         self.reader.passed.drain(..).for_each(|(stored, end)| self.fingerprinter.pass(&stored, end));
         if self.row == source.rows {

@@ -45,8 +45,7 @@ impl Simd for Avx512 {
     const NAME: &'static str = "avx512";
     const FLOAT_SUMS: usize = 16;
     const INT_SUMS: usize = 12;
-    // Zen 4 does better by itself.
-    const PREFETCHES_STREAMS: bool = false;
+    const STREAM_AHEAD: usize = 1024;
 
     type Floats = __m512;
     type Ints = __m512i;
@@ -179,5 +178,11 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn prefetch(self, address: *const u8) {
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    /// Into the second-level cache. Fetches into the first upset Zen 4's own, which are better.
+    #[inline(always)]
+    fn prefetch_stream(self, address: *const u8) {
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 }

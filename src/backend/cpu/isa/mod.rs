@@ -34,8 +34,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const FLOAT_SUMS: usize;
     /// The same for integer sums.
     const INT_SUMS: usize;
-    /// Whether prefetching helps to read weights from memory in order.
-    const PREFETCHES_STREAMS: bool = true;
+    /// How far ahead of a stream from memory to prefetch, in bytes.
+    const STREAM_AHEAD: usize = 2048;
 
     type Floats: Copy;
     /// Four bytes a lane, or one integer sum a lane.
@@ -93,4 +93,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// A hint: the address needn't be valid.
     fn prefetch(self, address: *const u8);
+    /// The same for every line of a long run.
+    #[inline(always)]
+    fn prefetch_stream(self, address: *const u8) {
+        self.prefetch(address);
+    }
 }

@@ -186,7 +186,7 @@ fn add_part<S: Simd, C: Codes, const ROWS: usize, const HALVES: usize>(
     let codes = tile.bytes[..STRIP * C::KV.code_bytes()].as_chunks().0;
     let next = tile.bytes.as_ptr().wrapping_add(tile.ahead);
     for line in 0..LANES {
-        simd.prefetch(next.wrapping_add((part * LANES + line) * C::KV.head_bytes(Kv::BLOCK)));
+        simd.prefetch_stream(next.wrapping_add((part * LANES + line) * C::KV.head_bytes(Kv::BLOCK)));
         for half in 0..HALVES {
             let codes = C::load(simd, codes, part, line, first_half + half);
             for row in 0..ROWS {

@@ -6,6 +6,7 @@
 mod codes;
 mod head;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -89,35 +90,37 @@ impl Pages {
     }
 
     /// # Safety
-    /// No other thread may be using the page.
+    /// No other thread may be using this head of the page.
     #[inline(always)]
     #[allow(clippy::mut_from_ref)]
     pub unsafe fn head_mut(&self, cache: CacheId, page: PageId, head: usize) -> Head<&mut [u8]> {
         let (shape, start, [keys, values]) = self.layout.caches[cache.index()];
         let page = &self.stores[shape.store][page as usize];
-        // SAFETY: the caller has the page to itself.
+        // SAFETY: the caller has the head to itself.
         let (keys, values) = unsafe { page.part(start + head * (keys + values), keys + values) }.split_at_mut(keys);
         Head { kv: self.layout.kv, keys, values }
     }
 
-    /// The rows of one band of 16 columns. Bands count on through the heads. The page must not be one that the step
+    /// The rows of some bands of 16 columns. Bands count on through the heads. The page must not be one that the step
     /// writes.
     #[inline(always)]
-    pub fn band(&self, state: StateId, page: PageId, band: usize) -> &[Lanes] {
+    pub fn bands(&self, state: StateId, page: PageId, bands: Range<usize>) -> &[Lanes] {
         let (shape, start) = self.layout.states[state.index()];
         let bytes = shape.rows * size_of::<Lanes>();
-        cast_slice(&self.stores[Store::State][page as usize][start + band * bytes..][..bytes])
+        cast_slice(&self.stores[Store::State][page as usize][start + bands.start * bytes..start + bands.end * bytes])
     }
 
     /// # Safety
-    /// No other thread may be using the band.
+    /// No other thread may be using the bands.
     #[inline(always)]
     #[allow(clippy::mut_from_ref)]
-    pub unsafe fn band_mut(&self, state: StateId, page: PageId, band: usize) -> &mut [Lanes] {
+    pub unsafe fn bands_mut(&self, state: StateId, page: PageId, bands: Range<usize>) -> &mut [Lanes] {
         let (shape, start) = self.layout.states[state.index()];
         let bytes = shape.rows * size_of::<Lanes>();
-        // SAFETY: the caller has the band to itself.
-        cast_slice_mut(unsafe { self.stores[Store::State][page as usize].part(start + band * bytes, bytes) })
+        // SAFETY: the caller has the bands to itself.
+        cast_slice_mut(unsafe {
+            self.stores[Store::State][page as usize].part(start + bands.start * bytes, bands.len() * bytes)
+        })
     }
 
     pub fn reader(&self, store: Store, pages: &[PageId]) -> impl PageReader + use<> {

@@ -51,14 +51,15 @@ struct Model<'a> {
 }
 
 enum Tokens<'a> {
-    Ids(&'a HashMap<&'a str, u32>),
+    /// In order, which is far quicker to write and read. A spelling that comes twice has its last id.
+    Ids(&'a Vocabulary<'a>),
     Scored(&'a Vocabulary<'a>, Vec<f32>),
 }
 
 impl Serialize for Tokens<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         match self {
-            Self::Ids(ids) => serializer.collect_map(*ids),
+            Self::Ids(vocabulary) => serializer.collect_map(vocabulary.usable()),
             Self::Scored(vocabulary, scores) => {
                 serializer.collect_seq(vocabulary.tokens.iter().zip(scores.iter().copied().map(f64::from)))
             }
@@ -284,7 +285,7 @@ impl<'a> Import<'a> {
     }
 
     fn model<'b>(&'b self, ids: &'b HashMap<&'b str, u32>) -> Result<Model<'b>> {
-        let (metadata, vocabulary, vocab) = (self.metadata, &self.vocabulary, Tokens::Ids(ids));
+        let (metadata, vocabulary, vocab) = (self.metadata, &self.vocabulary, Tokens::Ids(&self.vocabulary));
         Ok(match self.scheme {
             Scheme::ByteLevel(splitter) => Model {
                 settings: json!({"type": "BPE", "ignore_merges": splitter.keeps_words}),

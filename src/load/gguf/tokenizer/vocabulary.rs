@@ -86,11 +86,16 @@ impl<'a> Vocabulary<'a> {
         (0..).zip(&self.tokens).zip(&self.kinds).map(|((id, token), &kind)| (id, token.as_ref(), kind))
     }
 
-    /// The tokens that text can become. A spelling that occurs twice has its last id, as in llama.cpp.
+    /// The tokens that text can become.
+    pub fn usable(&self) -> impl Iterator<Item = (&str, u32)> {
+        let usable = self.iter().filter(|&(_, token, kind)| kind != Kind::Unused && !token.is_empty());
+        usable.map(|(id, token, _)| (token, id))
+    }
+
+    /// A spelling that occurs twice has its last id, as in llama.cpp.
     pub fn ids(&self) -> HashMap<&str, u32> {
         let mut ids = HashMap::with_capacity(self.tokens.len());
-        let usable = self.iter().filter(|&(_, token, kind)| kind != Kind::Unused && !token.is_empty());
-        ids.extend(usable.map(|(id, token, _)| (token, id)));
+        ids.extend(self.usable());
         ids
     }
 
