@@ -9,7 +9,7 @@ import argparse
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from inlay_cpu import InlayCpu
+from inlay_abi import on_cpu
 from llama_cpu import LlamaCpu
 from pairs import Runner, best, compare, heading
 from processes import PROCESS_TESTS, runners
@@ -19,7 +19,7 @@ from workloads import TESTS, Test, prepared
 def engines(
     stack: ExitStack, arguments: argparse.Namespace, gguf: Path, test: Test
 ) -> list[Runner]:
-    ours = InlayCpu(gguf, arguments.threads, arguments.cpu_kernels, arguments.weights)
+    ours = on_cpu(gguf, arguments.threads, arguments.cpu_kernels, arguments.weights)
     stack.enter_context(closing(ours)).start(test.sequences)
     peers = [
         stack.enter_context(closing(LlamaCpu(gguf, arguments.threads, test, flash, one_cache)))

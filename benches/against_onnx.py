@@ -5,7 +5,6 @@ ONNX Runtime gets batches of similar lengths, at the fastest of three sizes.
 """
 
 import argparse
-import random
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,22 +16,14 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-from inlay_cpu import InlayCpu
+from inlay_abi import on_cpu
 from pairs import best, compare, heading
-from workloads import PROSE
+from workloads import PROSE, random_texts
 
 ONNX_ID = "Xenova/all-MiniLM-L6-v2"
 ONNX_FILES = {"fp32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
 # The count of texts, their fewest and most tokens, and the batch sizes to try.
 KINDS = {"10 to 40 tokens": (256, 10, 40, (8, 16, 32)), "128 tokens": (48, 128, 128, (2, 4, 16))}
-# Each is one token.
-WORDS = "the a of and to in river market engine garden letter window opened carried quiet early old"
-
-
-def random_texts(count: int, fewest: int, most: int) -> list[str]:
-    rng = random.Random(0)
-    lengths = rng.choices(range(fewest, most + 1), k=count)
-    return [" ".join(rng.choices(WORDS.split(), k=length - 2)) for length in lengths]
 
 
 class OnnxEmbedder:
@@ -80,7 +71,7 @@ def main() -> None:
 
     peers = {precision: OnnxEmbedder(precision, arguments.threads) for precision in ONNX_FILES}
     ours = {
-        weights: InlayCpu(arguments.folder, arguments.threads, arguments.cpu_kernels, weights)
+        weights: on_cpu(arguments.folder, arguments.threads, arguments.cpu_kernels, weights)
         for weights in ("f32", "q8_0")
     }
     print(heading("ONNX Runtime"))

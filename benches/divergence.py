@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from inlay_cpu import InlayCpu
+from inlay_abi import Inlay, on_cpu
 from llama_cpu import LlamaCpu
 from workloads import PROSE, Test
 
@@ -35,7 +35,7 @@ def main() -> None:
         windows = [tokens[end - WINDOW : end] for end in range(WINDOW, len(tokens) + 1, WINDOW)]
         expected = [log_softmax(original.all_logits(window)) for window in windows]
 
-    def divergence(engine: InlayCpu | LlamaCpu) -> float:
+    def divergence(engine: Inlay | LlamaCpu) -> float:
         with closing(engine):
             actual = (log_softmax(engine.all_logits(window)) for window in windows)
             pairs = zip(expected, actual, strict=True)
@@ -44,7 +44,7 @@ def main() -> None:
     print(f"| Mean KL on {WINDOW * len(windows)} tokens | inlay | llama.cpp | Ratio |")
     print("| --- " * 4 + "|")
     for path in arguments.files:
-        ours = divergence(InlayCpu(path, arguments.threads, arguments.cpu_kernels))
+        ours = divergence(on_cpu(path, arguments.threads, arguments.cpu_kernels))
         theirs = divergence(llama(path))
         print(f"| {path.stem} | {ours:.4f} | {theirs:.4f} | {ours / theirs:.2f} |", flush=True)
 

@@ -26,14 +26,6 @@ ll.llama_log_set(_log_errors, None)
 ll.llama_backend_init()
 
 
-def quantize(source: Path, path: Path, kind: str) -> None:
-    """What llama-quantize does."""
-    settings = ll.llama_model_quantize_default_params()
-    settings.ftype = getattr(ll, f"LLAMA_FTYPE_MOSTLY_{kind}")
-    if ll.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(settings)):
-        raise RuntimeError(f"llama.cpp cannot quantise {source} to {kind}")
-
-
 class LlamaCpu:
     """A model, with room for one test."""
 

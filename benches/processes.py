@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llama_cpp
 
-from inlay_cpu import BUILT
+from inlay_abi import BUILT
 from pairs import best
 from workloads import PROSE
 

@@ -1,20 +1,20 @@
 """Writes GGUF files at a real model's shape, with random weights and a random vocabulary.
 
-They are for measuring speed. llama.cpp makes the quantised ones from the F16 one.
+They are for measuring speed. Each tensor has the type that llama-quantize would give it.
 """
 
 import argparse
-import math
 import random
+import zlib
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
-
-from llama_cpu import quantize
 
 Tensors = Iterator[tuple[str, tuple[int, ...]]]
 
@@ -28,10 +28,13 @@ class Shape(NamedTuple):
     kv_heads: int
     head_dim: int
     vocab: int
+    is_tied: bool = True
 
 
 SHAPES = {
     "qwen2.5-0.5b": Shape("qwen2", 24, 896, 4864, 14, 2, 64, 151936),
+    "smollm2-1.7b": Shape("llama", 24, 2048, 8192, 32, 32, 64, 49152),
+    "llama-3.1-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128, 128256, is_tied=False),
     "qwen3.5-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320),
     # 0.7 billion weights, of which a token uses 0.2.
     "small-moe": Shape("qwen3moe", 12, 1024, 512, 16, 4, 64, 49152),
@@ -47,7 +50,7 @@ def attention(shape: Shape) -> Tensors:
         yield f"attn_{name}.weight", (rows, shape.hidden)
         if shape.architecture == "qwen2":
             yield f"attn_{name}.bias", (rows,)
-        elif name != "v":
+        elif name != "v" and shape.architecture != "llama":
             yield f"attn_{name}_norm.weight", (shape.head_dim,)
     yield "attn_output.weight", (shape.hidden, width)
 
@@ -80,16 +83,52 @@ def tensors(shape: Shape) -> Tensors:
     for index in range(shape.layers):
         yield from ((f"blk.{index}.{name}", sides) for name, sides in layer(shape, index))
     yield "output_norm.weight", (shape.hidden,)
+    if not shape.is_tied:
+        yield "output.weight", (shape.vocab, shape.hidden)
 
 
-def random_tensor(
-    rng: np.random.Generator, name: str, sides: tuple[int, ...]
-) -> NDArray[np.generic]:
+def has_more_bits(shape: Shape, name: str) -> bool:
+    """Q4_K_M spares the values and the last product of the outer layers, and of every third."""
+    if not any(part in name for part in ("attn_v.", "attn_qkv", "ffn_down")):
+        return False
+    index, eighth = int(name.split(".")[1]), shape.layers // 8
+    return index < eighth or index >= 7 * shape.layers // 8 or (index - eighth) % 3 == 2
+
+
+def type_of(shape: Shape, kind: str, name: str, sides: tuple[int, ...]) -> Type:
+    if len(sides) == 1 or "conv1d" in name or "gate_inp" in name:
+        return Type.F32
+    is_head = name == ("token_embd.weight" if shape.is_tied else "output.weight")
+    is_whole = sides[-1] % 256 == 0
+    if (kind.startswith("Q4") and is_head) or (kind == "Q4_K_M" and has_more_bits(shape, name)):
+        return Type.Q6_K if is_whole else Type.Q8_0
+    if kind == "Q4_K_M":
+        return Type.Q4_K if is_whole else Type.Q5_0
+    return Type[kind]
+
+
+@cache
+def random_blocks(kind: Type) -> NDArray[np.uint8]:
+    """Weights of about 0.02 each way. Repeating an odd count is far quicker than drawing all."""
+    rng, (length, size), count = np.random.default_rng(0), gguf.GGML_QUANT_SIZES[kind], 40009
+    if kind not in (Type.Q4_K, Type.Q6_K):
+        weights = rng.standard_normal((count, max(length, 31)), np.float32) * 0.02
+        return np.asarray(gguf.quants.quantize(weights, kind)).view(np.uint8)
+    # The package can't quantise to these, but any bytes are a block once its factors are sound.
+    blocks = rng.integers(0, 256, (count, size), np.uint8)
+    if kind == Type.Q4_K:
+        blocks[:, :4] = np.array([7.5e-5, 7.5 * 7.5e-5], np.float16).view(np.uint8)
+    else:
+        blocks[:, -2:] = np.array([1.5e-5], np.float16).view(np.uint8)
+    return blocks
+
+
+def random_tensor(name: str, sides: tuple[int, ...], kind: Type) -> NDArray[np.generic]:
+    blocks = np.roll(random_blocks(kind), zlib.crc32(name.encode()), axis=0)
+    length, size = gguf.GGML_QUANT_SIZES[kind]
+    tensor = np.resize(blocks, (*sides[:-1], sides[-1] // length * size))
     mean = 1.0 if name.endswith("norm.weight") else -1.0 if name.endswith("ssm_a") else 0.0
-    is_small = len(sides) == 1 or "conv1d" in name or "gate_inp" in name
-    # Repeating a run of odd length is far quicker than drawing them all.
-    run = rng.standard_normal(min(math.prod(sides), (1 << 20) + 1), np.float32) * 0.02 + mean
-    return np.resize(run.astype(np.float32 if is_small else np.float16), sides)
+    return tensor.view(np.float32) + np.float32(mean) if kind == Type.F32 else tensor
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
@@ -137,26 +176,32 @@ def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_layer_norm_rms_eps(1e-6)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--types", nargs="*", default=["Q8_0", "Q4_0", "Q4_K_M"])
-    arguments = parser.parse_args()
-
-    shape, rng = SHAPES[arguments.shape], np.random.default_rng(0)
-    f16 = arguments.folder / f"{arguments.shape}-F16.gguf"
-    writer = gguf.GGUFWriter(f16, shape.architecture)
+def write(path: Path, shape: Shape, kind: str) -> None:
+    writer = gguf.GGUFWriter(path, shape.architecture)
     add_sizes(writer, shape)
     add_vocabulary(writer, shape.vocab)
     for name, sides in tensors(shape):
-        writer.add_tensor(name, random_tensor(rng, name, sides))
+        own = type_of(shape, kind, name, sides)
+        writer.add_tensor(name, random_tensor(name, sides, own), raw_dtype=own)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def main() -> None:
+    kinds = ["F16", "Q8_0", "Q4_0", "Q4_K_M"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--types", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--layers", type=int, help="fewer than the model has, for quick tuning")
+    arguments = parser.parse_args()
+
+    shape = SHAPES[arguments.shape]
+    shape = shape._replace(layers=arguments.layers or shape.layers)
     for kind in arguments.types:
-        quantize(f16, f16.with_name(f"{arguments.shape}-{kind}.gguf"), kind)
+        write(arguments.folder / f"{arguments.shape}-{kind}.gguf", shape, kind)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 PROSE = (Path(__file__).parent.parent / "tests/data/prose.txt").read_text(encoding="utf-8")
+# Each is one token.
+WORDS = "the a of and to in river market engine garden letter window opened carried quiet early old"
+
+
+def random_texts(count: int, fewest: int, most: int) -> list[str]:
+    rng = random.Random(0)
+    lengths = rng.choices(range(fewest, most + 1), k=count)
+    return [" ".join(rng.choices(WORDS.split(), k=length - 2)) for length in lengths]
 
 
 class Test(NamedTuple):
@@ -46,8 +54,11 @@ class Engine(Protocol):
         """To the state that was marked."""
 
 
-def prepared(engine: Engine, test: Test) -> Callable[[], float]:
-    """Warms the engine up. Each call of the result runs the test, and gives tokens a second."""
+def prepared(engine: Engine, test: Test, rest: float = 0.05) -> Callable[[], float]:
+    """Warms the engine up. Each call of the result runs the test, and gives tokens a second.
+
+    It first waits for `rest` seconds, since the other engine's threads spin after their work.
+    """
     rng = random.Random(0)
 
     def tokens(count: int) -> list[int]:
@@ -59,8 +70,7 @@ def prepared(engine: Engine, test: Test) -> Callable[[], float]:
 
     def run() -> float:
         engine.go_back()
-        # The other engine's threads spin for a moment after their work.
-        time.sleep(0.05)
+        time.sleep(rest)
         start = time.perf_counter()
         prefill(test.prefill)
         for _ in range(test.steps):

@@ -3,21 +3,16 @@
 // The sequence is walked in spans, with a running softmax. For a span's scores each thread takes one position. For
 // its weighted values the threads form parts, each of which covers a whole value and takes some of the positions.
 //
-// With SPLIT, several workgroups take turns at the spans, and each leaves a partial for attention_merge.wgsl.
-//
-// Constants: those of lib/cache.wgsl; TILE_ROWS, at most 8; SCALE; CAUSAL; WINDOW; HAS_BIAS and BIAS_REACH; SPLIT;
-// MIXED, for a quantised cache, whose blocks stay mixed: the queries and the sums are unmixed instead.
-// Grid: (tiles, HEADS, splits).
+// Constants: those of lib/cache.wgsl, lib/scores.wgsl and lib/attended.wgsl; TILE_ROWS, at most 8.
+// Grid: (HEADS, tiles).
 
 const THREADS = 128u;
 const SPAN = THREADS;
 const PARTS = THREADS / HEAD_QUADS;
 const PEAK_FINDERS = 16u;
-const HIDDEN = -1e30;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
-@group(0) @binding(4) var<storage, read> cache: array<CacheUnit>;
-@group(0) @binding(5) var<storage, read> bias: array<f32>;
+@group(0) @binding(6) var<storage, read_write> cache: array<CacheUnit>;
 
 // At the end, the sums that are to be unmixed.
 var<workgroup> queries: array<array<vec4<f32>, HEAD_QUADS>, TILE_ROWS>;
@@ -32,33 +27,15 @@ fn position_of(first: Row, tile: Rows, offset: u32) -> u32 {
     return first.position + min(offset, tile.count - 1u);
 }
 
-// The first position that a query sees, and the one after the last.
-fn visible(first: Row, query: u32) -> vec2<u32> {
-    return vec2(max(query + 1u, WINDOW) - WINDOW, select(min(first.end, query + WINDOW), query + 1u, CAUSAL));
-}
-
-fn distance_bias(head: u32, query: u32, key: u32) -> f32 {
-    if HAS_BIAS {
-        return bias[head * (2u * BIAS_REACH + 1u) + min(max(key + BIAS_REACH, query) - query, 2u * BIAS_REACH)];
-    }
-    return 0.0;
-}
-
 fn quad_to_mix(index: u32) -> vec4<f32> {
     return queries[index / HEAD_QUADS][index % HEAD_QUADS];
 }
 
-fn write_quad(start: u32, quad: u32, values: vec4<f32>) {
-    for (var i = 0u; i < 4u && 4u * quad + i < DIM; i++) {
-        output[start + 4u * quad + i] = values[i];
-    }
-}
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let tile = rows_at(batch.tiles, workgroup.x);
+    let tile = rows_at(batch.tiles, workgroup.y);
     let first = token_row(tile.first);
-    let head = workgroup.y;
+    let head = workgroup.x;
     let kv_head = head / (HEADS / KV_HEADS);
     // Earlier pages are gone.
     let start = visible(first, first.position).x / PAGE_TOKENS * PAGE_TOKENS;
@@ -89,14 +66,14 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     for (var row = 0u; row < TILE_ROWS; row++) {
         peaks[row] = HIDDEN;
     }
-    for (var span = start + workgroup.z * SPAN; span < end; span += batch.splits * SPAN) {
+    for (var span = start; span < end; span += SPAN) {
         // Zeroed by hand: a declaration inside a loop needn't be run again.
         var scores = array<f32, TILE_ROWS>();
         let position = min(span + thread, end - 1u);
         let keys = cached_head(first, kv_head, position);
         for (var block = 0u; block < HEAD_BLOCKS; block++) {
             for (var i = 0u; i < BLOCK_QUADS; i++) {
-                let key = cached_key(keys, position, block, i);
+                let key = from_cache(cached_key(keys, position, block, i));
                 for (var row = 0u; row < TILE_ROWS; row++) {
                     scores[row] += dot(key, queries[row][block * BLOCK_QUADS + i]);
                 }
@@ -138,7 +115,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             let i = turn * PARTS + part;
             let position = min(span + i, end - 1u);
             let values = cached_head(first, kv_head, position);
-            let value = cached_value(values, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS);
+            let value = from_cache(cached_value(values, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS));
             for (var row = 0u; row < TILE_ROWS; row++) {
                 let weight = select(0.0, span_weights[row][i % SPAN], i < SPAN);
                 totals[row] += weight;
@@ -168,20 +145,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             sum = unmixed_quad(quad);
         }
         if part == 0u && row < tile.count {
-            let index = (tile.first + row) * HEADS + head;
-            if SPLIT {
-                let partial = (index * batch.splits + workgroup.z) * (DIM + 2u);
-                write_quad(partial, quad, sum);
-                if quad == 0u {
-                    output[partial + DIM] = peaks[row];
-                    output[partial + DIM + 1u] = total;
-                }
-            } else {
-                for (var i = 0u; i < 4u; i++) {
-                    sum[i] *= output_gate(tile.first + row, head, min(4u * quad + i, DIM - 1u));
-                }
-                write_quad(index * DIM, quad, sum / total);
-            }
+            write_attended(tile.first + row, head, quad, sum / total);
         }
         workgroupBarrier();
     }

@@ -1,7 +1,7 @@
 // Joins the partials of split attention. Each is a weighted sum of values, its peak score and its total weight.
 //
-// Constants: those of lib/heads.wgsl.
-// Grid: (token rows, HEADS).
+// Constants: those of lib/heads.wgsl; MAX_SPLITS, at most THREADS.
+// Grid: (token rows, HEADS, DIM / THREADS rounded up).
 
 const THREADS = 64u;
 const PARTIAL = DIM + 2u;
@@ -9,24 +9,33 @@ const PARTIAL = DIM + 2u;
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
 @group(0) @binding(4) var<storage, read> partials: array<f32>;
 
+var<workgroup> peaks_and_totals: array<vec2<f32>, MAX_SPLITS>;
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let index = workgroup.x * HEADS + workgroup.y;
-    let first = index * batch.splits * PARTIAL;
-    let end = first + batch.splits * PARTIAL;
+    let element = min(workgroup.z * THREADS + thread, DIM - 1u);
+    // A constant count of loads lets them all be in flight. Those past the last split repeat it, and weigh nothing.
+    var sums: array<f32, MAX_SPLITS>;
+    for (var split = 0u; split < MAX_SPLITS; split++) {
+        sums[split] = partials[(index * batch.splits + min(split, batch.splits - 1u)) * PARTIAL + element];
+    }
+    if thread < MAX_SPLITS {
+        let start = (index * batch.splits + min(thread, batch.splits - 1u)) * PARTIAL + DIM;
+        peaks_and_totals[thread] = vec2(partials[start], partials[start + 1u]);
+    }
+    workgroupBarrier();
 
-    var peak = partials[first + DIM];
-    for (var start = first; start < end; start += PARTIAL) {
-        peak = max(peak, partials[start + DIM]);
+    var peak = peaks_and_totals[0].x;
+    for (var split = 1u; split < MAX_SPLITS; split++) {
+        peak = max(peak, peaks_and_totals[split].x);
     }
-    for (var element = thread; element < DIM; element += THREADS) {
-        var sum = 0.0;
-        var total = 0.0;
-        for (var start = first; start < end; start += PARTIAL) {
-            let share = exp(partials[start + DIM] - peak);
-            sum += share * partials[start + element];
-            total += share * partials[start + DIM + 1u];
-        }
-        output[index * DIM + element] = sum / total * output_gate(workgroup.x, workgroup.y, element);
+    var sum = 0.0;
+    var total = 0.0;
+    for (var split = 0u; split < MAX_SPLITS; split++) {
+        let share = select(0.0, exp(peaks_and_totals[split].x - peak), split < batch.splits);
+        sum += share * sums[split];
+        total += share * peaks_and_totals[split].y;
     }
+    output[index * DIM + element] = sum / total * output_gate(workgroup.x, workgroup.y, element);
 }

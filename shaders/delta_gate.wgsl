@@ -1,6 +1,7 @@
 // The end of Gated DeltaNet: each head's RMS norm, times the SiLU of its gates, in place.
 //
-// Constants: VALUE_HEADS, VALUE_DIM, EPSILON; GATE_COLS and FIRST_GATE, as in delta_rule.wgsl.
+// Constants: those of lib/reduce.wgsl; VALUE_HEADS, VALUE_DIM, EPSILON; GATE_COLS and FIRST_GATE, as in
+// delta_rule.wgsl.
 // Grid: (VALUE_HEADS, token rows).
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;

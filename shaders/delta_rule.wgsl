@@ -1,19 +1,20 @@
-// Gated DeltaNet: takes 32 columns of one head's state through a segment. delta_gate.wgsl finishes the output.
+// Gated DeltaNet: takes some columns of one head's state through a segment. delta_gate.wgsl finishes the output.
 //
-// The state stays in registers: each thread holds a quarter of one column. A token costs one barrier, at which the
-// quarters add up their products with its key and its query. Inputs are staged several tokens at a time, to hide the
+// The state stays in registers: each thread holds a part of one column. A token costs one barrier, at which the
+// parts add up their products with its key and its query. Inputs are staged several tokens at a time, to hide the
 // wait for memory.
 //
-// Constants: KEY_HEADS, VALUE_HEADS, KEY_DIM, VALUE_DIM, LENGTH_EPSILON; GATE_COLS, the width of a row of `gates`, and
-// FIRST_GATE, where in it the output gates start.
-// Grid: (VALUE_DIM / 32 rounded up, VALUE_HEADS, segments).
+// Constants: COLUMNS; KEY_HEADS, VALUE_HEADS, KEY_DIM, VALUE_DIM, LENGTH_EPSILON; GATE_COLS, the width of a row of
+// `gates`, and FIRST_GATE, where in it the output gates start.
+// Grid: (VALUE_DIM / COLUMNS rounded up, VALUE_HEADS, segments).
 
-const COLUMNS = 32u;
-const PARTS = 4u;
+const PARTS = 8u;
 const THREADS = COLUMNS * PARTS;
 const PART_QUADS = (KEY_DIM + 4u * PARTS - 1u) / (4u * PARTS);
 const QUADS = PARTS * PART_QUADS;
 const RUN = min(16u, 256u / QUADS);
+const LOADS = (RUN * QUADS + THREADS - 1u) / THREADS;
+const VALUE_LOADS = (RUN + PARTS - 1u) / PARTS;
 const OUTPUT_COLS = VALUE_HEADS * VALUE_DIM;
 const QKV_COLS = 2u * KEY_HEADS * KEY_DIM + OUTPUT_COLS;
 
@@ -42,24 +43,43 @@ var<workgroup> products: array<array<vec2<f32>, THREADS>, 2>;
 
 fn head_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
     var elements = vec4(0.0);
-    for (var i = 0u; i < 4u && 4u * quad + i < KEY_DIM; i++) {
-        elements[i] = qkv[row * QKV_COLS + head * KEY_DIM + 4u * quad + i];
+    for (var i = 0u; i < 4u; i++) {
+        let index = 4u * quad + i;
+        elements[i] = select(0.0, qkv[row * QKV_COLS + head * KEY_DIM + min(index, KEY_DIM - 1u)], index < KEY_DIM);
     }
     return elements;
 }
 
 fn stage(rows: Rows, head: u32, column: u32, thread: u32) {
     let key_head = head / (VALUE_HEADS / KEY_HEADS);
-    for (var i = thread; i < rows.count * QUADS; i += THREADS) {
-        queries[i / QUADS][i % QUADS] = head_quad(rows.first + i / QUADS, key_head, i % QUADS);
-        keys[i / QUADS][i % QUADS] = head_quad(rows.first + i / QUADS, KEY_HEADS + key_head, i % QUADS);
+    // All loads come before any store, so that they are in flight at once. Tokens past the last repeat it.
+    var loaded: array<array<vec4<f32>, 2>, LOADS>;
+    var loaded_values: array<f32, VALUE_LOADS>;
+    for (var load = 0u; load < LOADS; load++) {
+        let index = load * THREADS + thread;
+        let row = rows.first + min(index / QUADS, rows.count - 1u);
+        let quad = index % QUADS;
+        loaded[load] = array(head_quad(row, key_head, quad), head_quad(row, KEY_HEADS + key_head, quad));
     }
-    for (var token = thread / COLUMNS; token < rows.count; token += PARTS) {
-        values[token][thread % COLUMNS] = qkv[(rows.first + token + 1u) * QKV_COLS - OUTPUT_COLS + head * VALUE_DIM + column];
+    for (var load = 0u; load < VALUE_LOADS; load++) {
+        let row = rows.first + min(load * PARTS + thread / COLUMNS, rows.count - 1u);
+        loaded_values[load] = qkv[(row + 1u) * QKV_COLS - OUTPUT_COLS + head * VALUE_DIM + column];
     }
     let strengths = (rows.first + min(thread, rows.count - 1u)) * GATE_COLS + FIRST_GATE + OUTPUT_COLS;
     let strength = sigmoid(gates[strengths + head]);
     let time = softplus(gates[strengths + VALUE_HEADS + head] + decays[VALUE_HEADS + head]);
+    for (var load = 0u; load < LOADS; load++) {
+        let index = load * THREADS + thread;
+        if index < RUN * QUADS {
+            queries[index / QUADS][index % QUADS] = loaded[load][0];
+            keys[index / QUADS][index % QUADS] = loaded[load][1];
+        }
+    }
+    for (var load = 0u; load < VALUE_LOADS; load++) {
+        if load * PARTS + thread / COLUMNS < RUN {
+            values[load * PARTS + thread / COLUMNS][thread % COLUMNS] = loaded_values[load];
+        }
+    }
     workgroupBarrier();
 
     if thread < rows.count {

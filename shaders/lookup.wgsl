@@ -1,18 +1,21 @@
 // Rows of a table: stores each token's row, or adds each position's.
 //
-// Constants: COLS; FIRST_ENTRY and PIECE_ENTRIES, the rows that the bound piece of the table holds; SCALE;
-// BY_POSITION; PAIR_OFFSET, added to the positions of the second text of a pair.
+// Constants: those of lib/weights.wgsl; FIRST_ENTRY and PIECE_ENTRIES, the rows that the bound piece of the table
+// holds; SCALE; BY_POSITION; PAIR_OFFSET, added to the positions of the second text of a pair.
 // Grid: (COLS / THREADS rounded up, token rows).
 
 const THREADS = 128u;
-const QUADS = (COLS + 31u) / 32u * 8u;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
 
 fn table_element(entry: u32, column: u32) -> f32 {
-    let index = entry / 4u * QUADS + column / 4u;
-    var tile = weight_tile(index);
-    return (tile[column % 4u] * tile_scales(index))[entry % 4u];
+    let block = load_block(entry, column / 32u);
+    var values = vec4(0.0);
+    // A block stays in registers only if it is indexed by constants.
+    for (var quad = 0u; quad < 8u; quad++) {
+        values = select(values, block_weights(block, quad), quad == column / 4u % 8u);
+    }
+    return values[column % 4u];
 }
 
 @compute @workgroup_size(THREADS)

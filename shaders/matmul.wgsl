@@ -1,71 +1,82 @@
-// A linear op on many rows, where the time goes into arithmetic.
+// A linear op on many rows, in f32.
 //
-// A workgroup owns TILE_ROWS rows by 16 groups of features, and each thread PATCH_ROWS rows of one group. Columns are
-// walked in slabs of 32, staged in workgroup memory.
+// A workgroup owns TILE_ROWS rows by 64 features, and each thread PATCH_ROWS rows of four features. Columns are walked
+// a block at a time, staged in workgroup memory.
 //
-// Constants: those of lib/linear.wgsl; TILE_ROWS, which is 16, 32 or 64.
-// Grid: (GROUPS / 16, rows / TILE_ROWS), rounded up. With experts, the second is the tiles of group.wgsl.
+// Constants: those of lib/linear.wgsl and lib/input.wgsl; TILE_ROWS, which is 16, 32 or 64.
+// Grid: (rows / TILE_ROWS, PIECE_FEATURES / 64), rounded up. With experts, the first is group.wgsl's tiles.
 
 const THREADS = 128u;
-const TILE_GROUPS = 16u;
-const SLAB_QUADS = 8u;
-const PATCH_ROWS = TILE_ROWS * TILE_GROUPS / THREADS;
+const TILE_FEATURES = 64u;
+const PATCHES_ACROSS = TILE_FEATURES / 4u;
+const PATCH_ROWS = TILE_ROWS * PATCHES_ACROSS / THREADS;
 // The quads of one input row that a thread stages.
-const STAGED_QUADS = TILE_ROWS * SLAB_QUADS / THREADS;
+const STAGED_QUADS = TILE_ROWS * 8u / THREADS;
 
-var<workgroup> slab_inputs: array<array<vec4<f32>, TILE_ROWS>, SLAB_QUADS>;
-var<workgroup> slab_weights: array<array<vec4<f32>, TILE_GROUPS>, 4u * SLAB_QUADS>;
+var<workgroup> slab_inputs: array<array<vec4<f32>, TILE_ROWS>, 8>;
+// [quad][feature % 4][feature / 4], so that neighbouring threads read neighbours.
+var<workgroup> slab_weights: array<array<array<vec4<f32>, PATCHES_ACROSS>, 4>, 8>;
 
 // One thread's share of a slab, held in registers while the slab before it is multiplied.
 struct Staged {
     inputs: array<vec4<f32>, STAGED_QUADS>,
-    tile: mat4x4<f32>,
-    scales: vec4<f32>,
+    block: Block,
 }
 
-fn fetch(row: u32, group: u32, thread: u32, slab: u32) -> Staged {
+fn fetch(row: u32, weight_row: u32, thread: u32, block: u32) -> Staged {
     var staged: Staged;
     for (var i = 0u; i < STAGED_QUADS; i++) {
-        staged.inputs[i] = input_quad(row, slab + thread / TILE_ROWS * STAGED_QUADS + i);
+        staged.inputs[i] = input_quad(row, 8u * block + thread / TILE_ROWS * STAGED_QUADS + i);
     }
-    let tile = group * QUADS + slab + thread / TILE_GROUPS;
-    staged.tile = weight_tile(tile);
-    staged.scales = tile_scales(tile);
+    staged.block = load_block(weight_row, block);
     return staged;
+}
+
+fn stage_half(block: Block, half: u32, feature: u32) {
+    for (var quad = 4u * half; quad < 4u * half + 4u; quad++) {
+        slab_weights[quad][feature % 4u][feature / 4u] = block_weights(block, quad);
+    }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let group = thread % TILE_GROUPS;
-    let first_row = thread / TILE_GROUPS * PATCH_ROWS;
-    let share = rows_of(workgroup.y, TILE_ROWS);
+    let across = thread % PATCHES_ACROSS;
+    let first_row = thread / PATCHES_ACROSS * PATCH_ROWS;
+    let share = rows_of(workgroup.x, TILE_ROWS);
     if SKIPS_ROWS && share.count == 0u {
         return;
     }
-    // Threads past an edge repeat the last row or group, and `finish` drops their results.
+    // Threads past an edge repeat the last row or feature, and `finish` drops their results.
     let staged_row = input_row(share.first + min(thread % TILE_ROWS, share.count - 1u));
-    let staged_group = share.first_group + min(workgroup.x * TILE_GROUPS + group, GROUPS - 1u);
+    let staged_feature = workgroup.y * TILE_FEATURES + thread % TILE_FEATURES;
+    let weight_row = share.first_feature + min(staged_feature, PIECE_FEATURES - 1u);
 
     var sums: array<vec4<f32>, PATCH_ROWS>;
     var staged_squares = 0.0;
-    var staged = fetch(staged_row, staged_group, thread, 0u);
-    for (var slab = 0u; slab < QUADS; slab += SLAB_QUADS) {
+    var staged = fetch(staged_row, weight_row, thread, 0u);
+    for (var block = 0u; block < BLOCKS; block++) {
         for (var i = 0u; i < STAGED_QUADS; i++) {
             let quad = thread / TILE_ROWS * STAGED_QUADS + i;
             staged_squares += dot(staged.inputs[i], staged.inputs[i]);
-            slab_inputs[quad][thread % TILE_ROWS] = with_gain(staged.inputs[i], slab + quad);
+            slab_inputs[quad][thread % TILE_ROWS] = with_gain(staged.inputs[i], 8u * block + quad);
         }
-        for (var column = 0u; column < 4u; column++) {
-            slab_weights[thread / TILE_GROUPS * 4u + column][group] = staged.tile[column] * staged.scales;
+        // A block stays in registers only if it is indexed by constants.
+        if thread < TILE_FEATURES {
+            stage_half(staged.block, 0u, thread);
+        } else {
+            stage_half(staged.block, 1u, thread - TILE_FEATURES);
         }
         workgroupBarrier();
-        staged = fetch(staged_row, staged_group, thread, min(slab + SLAB_QUADS, QUADS - SLAB_QUADS));
+        staged = fetch(staged_row, weight_row, thread, min(block + 1u, BLOCKS - 1u));
 
-        for (var quad = 0u; quad < SLAB_QUADS; quad++) {
-            var columns: array<vec4<f32>, 4>;
-            for (var column = 0u; column < 4u; column++) {
-                columns[column] = slab_weights[4u * quad + column][group];
-            }
+        for (var quad = 0u; quad < 8u; quad++) {
+            let slab = mat4x4(
+                slab_weights[quad][0][across],
+                slab_weights[quad][1][across],
+                slab_weights[quad][2][across],
+                slab_weights[quad][3][across],
+            );
+            let columns = transpose(slab);
             for (var row = 0u; row < PATCH_ROWS; row++) {
                 let values = slab_inputs[quad][first_row + row];
                 for (var column = 0u; column < 4u; column++) {
@@ -79,11 +90,15 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     // The slab's memory is free now, and passes each row's squares from those who staged it to those who need them.
     slab_inputs[thread / TILE_ROWS][thread % TILE_ROWS] = vec4(staged_squares);
     workgroupBarrier();
-    for (var row = 0u; row < PATCH_ROWS; row++) {
+    let feature = workgroup.y * TILE_FEATURES + 4u * across;
+    for (var i = 0u; i < PATCH_ROWS; i++) {
+        let row = first_row + i;
         var squares = 0.0;
         for (var part = 0u; part < THREADS / TILE_ROWS; part++) {
-            squares += slab_inputs[part][first_row + row].x;
+            squares += slab_inputs[part][row].x;
         }
-        finish(share, first_row + row, workgroup.x * TILE_GROUPS + group, sums[row], squares);
+        let products = sums[i] * norm_factor(squares);
+        finish(share, row, feature, products.xy, load_addends(share, row, feature));
+        finish(share, row, feature + 2u, products.zw, load_addends(share, row, feature + 2u));
     }
 }

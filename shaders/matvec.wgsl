@@ -1,73 +1,84 @@
 // A linear op on few rows, where the time goes into reading the weights.
 //
-// A team of threads shares one group of four features. Its lanes take turns along the columns, so that both the
-// weights and the input are read in order.
+// A workgroup owns TILE_FEATURES features. Each has some lanes, which take turns at its blocks. A thread asks for all
+// of its blocks in a run of columns at once, and the inputs are staged while they arrive: by staged_*.wgsl.
 //
-// Constants: those of lib/linear.wgsl; TEAM, a power of two from 16 to THREADS; BATCH, the rows a workgroup takes.
-// Grid: (GROUPS / TEAMS, rows / BATCH), rounded up. With experts, a row is a choice.
+// Constants: those of lib/linear.wgsl and lib/input.wgsl; THREADS; TILE_FEATURES, a multiple of 8; TURNS, a thread's
+// blocks in a run; BATCH, the rows that a workgroup takes, at most its lanes.
+// Grid: (PIECE_FEATURES / TILE_FEATURES, rows / BATCH), rounded up. With experts, a row is a choice.
 
-const THREADS = 128u;
-const TEAMS = THREADS / TEAM;
-const GATHERERS = 8u;
+const LANES = THREADS / TILE_FEATURES;
+const RUN_BLOCKS = LANES * TURNS;
+const STAGED_QUADS = (8u * RUN_BLOCKS + THREADS - 1u) / THREADS * THREADS;
 
-var<workgroup> lane_sums: array<array<vec4<f32>, THREADS>, BATCH>;
-var<workgroup> lane_squares: array<array<f32, THREADS>, BATCH>;
-
-// Adds up `count` lanes, `stride` apart, into the first of them.
-fn gather(row: u32, first: u32, count: u32, stride: u32) {
-    var sum = vec4(0.0);
-    var squares = 0.0;
-    for (var i = 0u; i < count; i++) {
-        sum += lane_sums[row][first + i * stride];
-        if RMS_NORM {
-            squares += lane_squares[row][first + i * stride];
-        }
-    }
-    lane_sums[row][first] = sum;
-    lane_squares[row][first] = squares;
-}
+// Sums of products, and of the inputs' squares.
+var<workgroup> lane_sums: array<array<vec2<f32>, THREADS>, BATCH>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let lane = thread % TEAM;
-    let group = workgroup.x * TEAMS + thread / TEAM;
+    let place = thread % TILE_FEATURES;
+    let lane = thread / TILE_FEATURES;
+    let feature = workgroup.x * TILE_FEATURES + place;
     let share = rows_of(workgroup.y, BATCH);
     if SKIPS_ROWS && share.count == 0u {
         return;
     }
-    // Threads past an edge repeat the last group or row, and `finish` drops their results.
-    let first_tile = (share.first_group + min(group, GROUPS - 1u)) * QUADS;
+    // Threads past an edge repeat the last feature or row, and `finish` drops their results.
+    let weight_row = share.first_feature + min(feature, PIECE_FEATURES - 1u);
     let last_row = select(share.count - 1u, 0u, BATCH == 1u);
+    let finishes = lane < BATCH && place % 2u == 0u;
 
-    var sums: array<vec4<f32>, BATCH>;
-    var squares: array<f32, BATCH>;
-    // A constant count of turns lets the compiler unroll them, and have many loads in flight.
-    for (var turn = 0u; turn < (QUADS + TEAM - 1u) / TEAM; turn++) {
-        let quad = min(turn * TEAM + lane, QUADS - 1u);
-        let tile = weight_tile(first_tile + quad);
-        let scales = tile_scales(first_tile + quad);
-        for (var row = 0u; row < BATCH; row++) {
-            let loaded = input_quad(input_row(share.first + min(row, last_row)), quad);
-            let values = select(vec4(0.0), loaded, turn * TEAM + lane < QUADS);
-            squares[row] += dot(values, values);
-            sums[row] += (tile * with_gain(values, quad)) * scales;
+    var sums: array<vec2<f32>, BATCH>;
+    var addends = vec2(0.0);
+    for (var first = 0u; first < BLOCKS; first += RUN_BLOCKS) {
+        var blocks: array<Block, TURNS>;
+        for (var turn = 0u; turn < TURNS; turn++) {
+            blocks[turn] = load_block(weight_row, min(first + turn * LANES + lane, BLOCKS - 1u));
+        }
+        if first > 0u {
+            workgroupBarrier();
+        } else if finishes {
+            addends = load_addends(share, lane, feature);
+        }
+        for (var done = 0u; done < STAGED_QUADS; done += THREADS) {
+            let quad = 8u * first + done + thread;
+            let is_inside = quad < min(QUADS, 8u * (first + RUN_BLOCKS));
+            for (var row = 0u; row < BATCH; row++) {
+                let loaded = input_quad(input_row(share.first + min(row, last_row)), min(quad, QUADS - 1u));
+                let values = select(vec4(0.0), loaded, is_inside);
+                sums[row].y += select(0.0, dot(values, values), RMS_NORM);
+                stage(row, done + thread, with_gain(values, min(quad, QUADS - 1u)));
+            }
+        }
+        workgroupBarrier();
+        for (var turn = 0u; turn < TURNS; turn++) {
+            let first_quad = 8u * (turn * LANES + lane);
+            for (var row = 0u; row < BATCH; row++) {
+                sums[row].x += half_product(blocks[turn], 0u, row, first_quad);
+                sums[row].x += half_product(blocks[turn], 1u, row, first_quad);
+            }
         }
     }
 
     for (var row = 0u; row < BATCH; row++) {
         lane_sums[row][thread] = sums[row];
-        lane_squares[row][thread] = squares[row];
     }
     workgroupBarrier();
-    if lane < GATHERERS {
-        for (var row = 0u; row < BATCH; row++) {
-            gather(row, thread, TEAM / GATHERERS, GATHERERS);
-        }
-    }
-    workgroupBarrier();
+    // From here on a lane stands for a row.
     if lane < BATCH {
-        let leader = thread - lane;
-        gather(lane, leader, GATHERERS, 1u);
-        finish(share, lane, group, lane_sums[lane][leader], lane_squares[lane][leader]);
+        var sum = vec2(0.0);
+        for (var i = 0u; i < LANES; i++) {
+            sum += lane_sums[lane][i * TILE_FEATURES + place];
+        }
+        lane_sums[lane][place] = sum;
+    }
+    workgroupBarrier();
+    if finishes {
+        var squares = 0.0;
+        for (var i = 0u; i < TILE_FEATURES; i++) {
+            squares += lane_sums[lane][i].y;
+        }
+        let products = vec2(lane_sums[lane][place].x, lane_sums[lane][place + 1u].x);
+        finish(share, lane, feature, products * norm_factor(squares), addends);
     }
 }

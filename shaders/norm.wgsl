@@ -1,7 +1,9 @@
 // RMS norm, or layer norm.
 //
-// Constants: COLS, EPSILON, LAYER_NORM, ACCUMULATE.
+// Constants: those of lib/reduce.wgsl; COLS, EPSILON, LAYER_NORM, ACCUMULATE.
 // Grid: (rows).
+
+const TURNS = (COLS + THREADS - 1u) / THREADS;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
 @group(0) @binding(2) var<storage, read> input: array<f32>;
@@ -11,30 +13,36 @@
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let start = workgroup.x * COLS;
+    var values: array<f32, TURNS>;
+    var sum = 0.0;
+    for (var turn = 0u; turn < TURNS; turn++) {
+        let column = turn * THREADS + thread;
+        values[turn] = select(0.0, input[start + min(column, COLS - 1u)], column < COLS);
+        sum += values[turn];
+    }
     var centre = 0.0;
     if LAYER_NORM {
-        var sum = 0.0;
-        for (var column = thread; column < COLS; column += THREADS) {
-            sum += input[start + column];
-        }
         centre = workgroup_sum(thread, sum) / f32(COLS);
     }
 
     var squares = 0.0;
-    for (var column = thread; column < COLS; column += THREADS) {
-        let value = input[start + column] - centre;
-        squares += value * value;
+    for (var turn = 0u; turn < TURNS; turn++) {
+        values[turn] -= select(0.0, centre, turn * THREADS + thread < COLS);
+        squares += values[turn] * values[turn];
     }
     let scale = inverseSqrt(workgroup_sum(thread, squares) / f32(COLS) + EPSILON);
 
-    for (var column = thread; column < COLS; column += THREADS) {
-        var value = (input[start + column] - centre) * scale * gain[column];
+    for (var turn = 0u; turn < TURNS; turn++) {
+        let column = min(turn * THREADS + thread, COLS - 1u);
+        var value = values[turn] * scale * gain[column];
         if LAYER_NORM {
             value += bias[column];
         }
-        if ACCUMULATE {
-            value += output[start + column];
+        if turn * THREADS + thread < COLS {
+            if ACCUMULATE {
+                value += output[start + column];
+            }
+            output[start + column] = value;
         }
-        output[start + column] = value;
     }
 }

@@ -1,6 +1,6 @@
 // Picks a token's experts. Each thread counts the experts that beat its own, which is that expert's rank.
 //
-// Constants: those of lib/routes.wgsl; NORMALIZE.
+// Constants: those of lib/routes.wgsl and lib/reduce.wgsl; NORMALIZE.
 // Grid: (token rows).
 
 const LOGIT_COLS = EXPERTS + u32(HAS_SHARED);

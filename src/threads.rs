@@ -1,9 +1,12 @@
 //! Starting the library's threads, and knowing when a thread is running the library's code.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
 
-use crate::error::{Result, error};
+use crate::error::{Result, contain, error};
 
 thread_local! {
     static INSIDE_LIBRARY: Cell<bool> = const { Cell::new(false) };
@@ -24,10 +27,35 @@ pub fn inside_library<T>(work: impl FnOnce() -> T) -> T {
 
 /// Starts a thread whose name shows in the host's profiler.
 pub fn spawn<T: Send + 'static>(role: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    Builder::new()
-        .name(format!("inlay-{role}"))
+    named(role)
         .spawn(|| inside_library(work))
         .map_err(|cause| error!(OutOfMemory, "can't start a thread ({cause}): lower the option `threads`"))
+}
+
+/// Each item's result, in order, from up to `threads` threads that end with the call. The caller is one of them.
+pub fn map<T: Sync, R: Send + Sync>(
+    role: &str,
+    threads: usize,
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Vec<Result<R>> {
+    let (results, next): (Vec<_>, _) = (items.iter().map(|_| OnceLock::new()).collect(), AtomicUsize::new(0));
+    let take_turns = || {
+        for index in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < items.len()) {
+            results[index].get_or_init(|| contain(|| work(&items[index])));
+        }
+    };
+    std::thread::scope(|scope| {
+        // The others do the share of one that can't start.
+        (1..threads.min(items.len()))
+            .for_each(|_| drop(named(role).spawn_scoped(scope, || inside_library(take_turns))));
+        take_turns();
+    });
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
+fn named(role: &str) -> Builder {
+    Builder::new().name(format!("inlay-{role}"))
 }
 
 /// A core's second hardware thread adds nothing to kernels that already fill it.

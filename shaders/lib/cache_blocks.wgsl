@@ -6,6 +6,7 @@
 // Constants: BITS, 8 or 4.
 
 alias CacheUnit = u32;
+alias CachedQuad = vec4<f32>;
 
 const BLOCK_WORDS = BITS;
 const HEAD_WORDS = HEAD_BLOCKS * BLOCK_WORDS;
@@ -45,3 +46,15 @@ fn cached_value(head: u32, position: u32, block: u32, quad: u32) -> vec4<f32> {
     let scales = unpack2x16float(cache[scales_index(head, position, block)]);
     return codes_of(cache[value_index(head, position, block, quad)], quad) * scales.y;
 }
+
+fn from_cache(quad: CachedQuad) -> vec4<f32> {
+    return quad;
+}
+
+// A quad can't be stored without the rest of its block. So cache_write_blocks.wgsl runs in every step, and these two
+// are here only for attention_row.wgsl to compile.
+fn as_cached(values: vec4<f32>) -> vec4<f32> {
+    return values;
+}
+
+fn store_quad(row: Row, kv_head: u32, quad: u32, is_value: bool, values: vec4<f32>) {}

@@ -8,50 +8,66 @@ const INPUT_HEADS = HEADS * (1u + u32(GATED)) + 2u * KV_HEADS;
 @group(0) @binding(2) var<storage, read> qkv: array<f32>;
 @group(0) @binding(3) var<storage, read> head_gain: array<f32>;
 
-// An element of a query or a key with its gain, but before the norm's divisor.
-fn gained(start: u32, head: u32, index: u32) -> f32 {
+// An element of a head with its gain, but before the norm's divisor.
+fn gained(row: u32, head: u32, index: u32) -> f32 {
+    let element = qkv[(row * INPUT_HEADS + head) * DIM + index];
     if HEAD_NORM {
-        return qkv[start + index] * head_gain[select(DIM, 0u, head < HEADS) + index];
+        return element * select(1.0, head_gain[select(DIM, 0u, head < HEADS) + index], head < HEADS + KV_HEADS);
     }
-    return qkv[start + index];
+    return element;
 }
 
+// It has no branch, so that all of a quad's loads are in flight at once.
 fn head_element(row: u32, head: u32, index: u32) -> f32 {
-    let start = (row * INPUT_HEADS + head) * DIM;
-    if index >= DIM {
-        return 0.0;
+    var element = gained(row, head, min(index, DIM - 1u));
+    if TURNS > 0u {
+        let frequency = index % max(TURNS, 1u);
+        let turn = batch.turns + 2u * (TURNS_BEFORE * batch.token_rows + row * TURNS + frequency);
+        let partner = gained(row, head, select(frequency, frequency + TURNS, index < TURNS));
+        let turned = element * step_float(turn) + select(partner, -partner, index < TURNS) * step_float(turn + 1u);
+        element = select(element, turned, index < 2u * TURNS && head < HEADS + KV_HEADS);
     }
-    if head >= HEADS + KV_HEADS {
-        return qkv[start + index];
-    }
-    if index >= 2u * TURNS {
-        return gained(start, head, index);
-    }
-    let is_first = index < TURNS;
-    let frequency = select(index - TURNS, index, is_first);
-    let turn = batch.turns + 2u * (TURNS_BEFORE * batch.token_rows + row * TURNS + frequency);
-    let cosine = step_float(turn);
-    let sine = step_float(turn + 1u);
-    let x = gained(start, head, frequency);
-    let y = gained(start, head, frequency + TURNS);
-    return select(y * cosine + x * sine, x * cosine - y * sine, is_first);
+    return select(0.0, element, index < DIM);
 }
 
-// `head` counts through the query heads, then the key heads, then the value heads.
-fn head_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
+// In these, `head` counts through the query heads, then the key heads, then the value heads.
+fn turned_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
     var values: vec4<f32>;
     for (var i = 0u; i < 4u; i++) {
         values[i] = head_element(row, head, 4u * quad + i);
     }
-    if HEAD_NORM && head < HEADS + KV_HEADS {
-        var squares = 0.0;
-        for (var i = 0u; i < DIM; i++) {
-            let value = qkv[(row * INPUT_HEADS + head) * DIM + i];
-            squares += value * value;
-        }
-        values *= inverseSqrt(squares / f32(DIM) + EPSILON);
-    }
     return values;
+}
+
+fn quad_squares(row: u32, head: u32, quad: u32) -> f32 {
+    var values: vec4<f32>;
+    for (var i = 0u; i < 4u; i++) {
+        let index = 4u * quad + i;
+        values[i] = select(0.0, qkv[(row * INPUT_HEADS + head) * DIM + min(index, DIM - 1u)], index < DIM);
+    }
+    return dot(values, values);
+}
+
+// Of every `stride`-th quad from `first` on.
+fn head_squares(row: u32, head: u32, first: u32, stride: u32) -> f32 {
+    var squares = 0.0;
+    for (var quad = first; 4u * quad < DIM; quad += 4u * stride) {
+        squares += quad_squares(row, head, quad) + quad_squares(row, head, quad + stride);
+        squares += quad_squares(row, head, quad + 2u * stride) + quad_squares(row, head, quad + 3u * stride);
+    }
+    return squares;
+}
+
+// What the norm multiplies a query or a key by.
+fn head_factor(squares: f32) -> f32 {
+    return inverseSqrt(squares / f32(DIM) + EPSILON);
+}
+
+fn head_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
+    if HEAD_NORM && head < HEADS + KV_HEADS {
+        return turned_quad(row, head, quad) * head_factor(head_squares(row, head, 0u, 1u));
+    }
+    return turned_quad(row, head, quad);
 }
 
 fn output_gate(row: u32, head: u32, index: u32) -> f32 {

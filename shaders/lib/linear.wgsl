@@ -1,52 +1,54 @@
-// What both product kernels share: the norm before the product, and the epilogue after it.
+// What all product kernels share: the results of a pair of features, which is a gate and its up if the matrix is gated.
 //
 // One of rows_*.wgsl says which rows a workgroup takes.
 //
 // Constants:
-//   COLS, FEATURES                the columns and rows of the matrix, or of one expert
-//   FIRST_FEATURE, GROUPS         the rows of it that the bound piece holds, in groups of four
-//   OUTPUT_STRIDE, FIRST_OUTPUT   where the results lie in the output
-//   RMS_NORM, EPSILON, ACCUMULATE, and those of epilogue.wgsl
-
-// A quad is four columns.
-const QUADS = (COLS + 31u) / 32u * 8u;
+//   FEATURES                        the rows of the matrix, or of one expert
+//   FIRST_FEATURE, PIECE_FEATURES   those of them that the bound piece holds
+//   OUTPUT_STRIDE, FIRST_OUTPUT     where the results lie in the output
+//   ACCUMULATE, and those of weights.wgsl and epilogue.wgsl
 
 // The rows of one workgroup, and where in the piece their weights start.
 struct Share {
     first: u32,
     count: u32,
-    first_group: u32,
+    first_feature: u32,
 }
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
-@group(0) @binding(5) var<storage, read> gain: array<vec4<f32>>;
 
-fn with_gain(values: vec4<f32>, quad: u32) -> vec4<f32> {
-    if RMS_NORM {
-        return values * gain[quad];
-    }
-    return values;
+// In these, `feature` is even, and counts from the piece's first.
+fn is_result(share: Share, row: u32, feature: u32) -> bool {
+    return row < share.count && feature < PIECE_FEATURES && FIRST_FEATURE + feature < FEATURES;
 }
 
-// Writes one group's results for one row of a share. `squares` is the sum of the squares of that row of the input.
-fn finish(share: Share, row: u32, group: u32, products: vec4<f32>, squares: f32) {
-    if row >= share.count || group >= GROUPS {
+fn result_index(share: Share, row: u32, feature: u32) -> u32 {
+    return output_row(share.first + row) * OUTPUT_STRIDE + FIRST_OUTPUT + (FIRST_FEATURE + feature) / (1u + u32(GATED));
+}
+
+fn has_second(feature: u32) -> bool {
+    return FEATURES % 2u == 0u || FIRST_FEATURE + feature + 1u < FEATURES;
+}
+
+// The biases, and what the output holds. They can be asked for long before the products are known. Places past an edge
+// are moved inside, since with a branch each load would wait for the one before.
+fn load_addends(share: Share, row: u32, feature: u32) -> vec2<f32> {
+    let inside = min(feature, (min(PIECE_FEATURES, FEATURES - FIRST_FEATURE) - 1u) / 2u * 2u);
+    if ACCUMULATE {
+        let index = result_index(share, min(row, share.count - 1u), inside);
+        return biases(FIRST_FEATURE + inside) + vec2(output[index], output[index + u32(has_second(inside))]);
+    }
+    return biases(FIRST_FEATURE + inside);
+}
+
+fn finish(share: Share, row: u32, feature: u32, products: vec2<f32>, addends: vec2<f32>) {
+    if !is_result(share, row, feature) {
         return;
     }
-    let feature = FIRST_FEATURE + 4u * group;
-    var sums = products;
-    if RMS_NORM {
-        sums *= inverseSqrt(squares / f32(COLS) + EPSILON);
-    }
-    sums = with_bias(sums, feature / 4u);
-    for (var i = 0u; i < 4u && feature + i < FEATURES; i += 1u + u32(GATED)) {
-        let index = output_row(share.first + row) * OUTPUT_STRIDE + FIRST_OUTPUT + (feature + i) / (1u + u32(GATED));
-        if GATED {
-            output[index] = activate(sums[i]) * sums[i | 1u];
-        } else if ACCUMULATE {
-            output[index] += sums[i];
-        } else {
-            output[index] = activate(sums[i]);
-        }
+    let index = result_index(share, row, feature);
+    let sums = products + addends;
+    output[index] = activate(sums.x) * select(1.0, sums.y, GATED);
+    if !GATED && has_second(feature) {
+        output[index + 1u] = activate(sums.y);
     }
 }

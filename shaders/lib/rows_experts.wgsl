@@ -19,7 +19,7 @@ fn rows_of(workgroup: u32, height: u32) -> Share {
     }
     // Experts before this piece wrap round, and fail the same test as those after it.
     let index = expert - FIRST_EXPERT;
-    return Share(rows.first, select(0u, rows.count, index < PIECE_EXPERTS), index * GROUPS);
+    return Share(rows.first, select(0u, rows.count, index < PIECE_EXPERTS), index * PIECE_FEATURES);
 }
 
 fn input_row(row: u32) -> u32 {
@@ -33,6 +33,6 @@ fn output_row(row: u32) -> u32 {
     return row;
 }
 
-fn with_bias(sums: vec4<f32>, group: u32) -> vec4<f32> {
-    return sums;
+fn biases(feature: u32) -> vec2<f32> {
+    return vec2(0.0);
 }

@@ -19,6 +19,6 @@ fn output_row(row: u32) -> u32 {
     return input_row(row);
 }
 
-fn with_bias(sums: vec4<f32>, group: u32) -> vec4<f32> {
-    return sums;
+fn biases(feature: u32) -> vec2<f32> {
+    return vec2(0.0);
 }

@@ -4,9 +4,12 @@
 
 const SKIPS_ROWS = false;
 
-@group(0) @binding(6) var<storage, read> bias: array<vec4<f32>>;
+@group(0) @binding(6) var<storage, read> bias: array<vec2<f32>>;
 
 fn rows_of(workgroup: u32, height: u32) -> Share {
+    if height == 1u {
+        return Share(workgroup, 1u, 0u);
+    }
     let rows = select(batch.token_rows, batch.output_rows, ON_OUTPUTS);
     return Share(workgroup * height, min(height, rows - workgroup * height), 0u);
 }
@@ -19,9 +22,9 @@ fn output_row(row: u32) -> u32 {
     return row;
 }
 
-fn with_bias(sums: vec4<f32>, group: u32) -> vec4<f32> {
+fn biases(feature: u32) -> vec2<f32> {
     if HAS_BIAS {
-        return sums + bias[group];
+        return bias[feature / 2u];
     }
-    return sums;
+    return vec2(0.0);
 }

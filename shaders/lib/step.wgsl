@@ -5,6 +5,8 @@ struct Step {
     output_rows: u32,
     // Workgroups that share one row's attention.
     splits: u32,
+    // 1 if each sequence has one row.
+    has_lone_rows: u32,
     // Where each table starts in `data`. The rows' table is first.
     segments: u32,
     outputs: u32,

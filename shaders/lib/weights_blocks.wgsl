@@ -1,77 +1,79 @@
-// Quantised weights in any layout (`src/quant/layout.rs`). See weights_f32.wgsl.
+// Quantised weights in any layout (`src/quant/layout.rs`). See weights.wgsl.
 //
-// A tile of a plane has its four rows one after another, each with its four columns. `low_rows` reads the low plane.
-// All else is in a record for each unit of four rows: the factors, four f16 of each kind; the steps of each kind, a
-// word for each group; and the tiles of the high plane.
+// All but the low plane is in a record for each unit of a group of rows: the factors, and then for each block its steps
+// and the words of its high plane. Each of these fields has its eight rows side by side.
 //
-// Constants: LOW_BITS and HIGH_BITS; ZERO, the quant of level 0; HAS_TABLE and TABLE, the levels as bytes; HAS_OFFSET;
-// UNIT_TILES; STEPS, of each kind in a unit.
+// Constants: HIGH_BITS; HAS_TABLE and TABLE, the levels as bytes with 128 added; HAS_OFFSET; UNIT_BLOCKS; BLOCK_STEPS,
+// those of each kind in a block.
 
 const KINDS = 1u + u32(HAS_OFFSET);
-const STEPS_START = 2u * KINDS;
-const HIGH_START = STEPS_START + KINDS * STEPS;
-const RECORD_PAIRS = (HIGH_START + UNIT_TILES * HIGH_BITS / 2u) / 2u;
+// In bytes for one row.
+const STEP_BYTES = KINDS * BLOCK_STEPS;
+const BLOCK_BYTES = STEP_BYTES + 4u * HIGH_BITS;
+const RECORD_BYTES = 2u * KINDS + UNIT_BLOCKS * BLOCK_BYTES;
 
-@group(0) @binding(4) var<storage, read> records: array<vec2<u32>>;
+const HIGH_WORDS = max(HIGH_BITS, 1u);
+const LEVEL_BITS = select(LOW_BITS + HIGH_BITS, 8u, HAS_TABLE);
+const MIDDLE = 1u << (LEVEL_BITS - 1u);
+const EACH_BYTE = 0x01010101u;
 
-fn record_word(tile: u32, index: u32) -> u32 {
-    let pair = records[tile / UNIT_TILES * RECORD_PAIRS + index / 2u];
-    return select(pair.x, pair.y, index % 2u == 1u);
+@group(0) @binding(4) var<storage, read> records: array<u32>;
+
+struct Block {
+    low: Chunks,
+    high: array<u32, HIGH_WORDS>,
+    factors: u32,
+    steps: u32,
 }
 
-// The four rows' scales (kind 0) or offsets (kind 1).
-fn tile_grid(tile: u32, kind: u32) -> vec4<f32> {
-    let bits = records[tile / UNIT_TILES * RECORD_PAIRS + kind];
-    let factors = vec4(unpack2x16float(bits.x), unpack2x16float(bits.y));
-    if STEPS == 0u {
-        return factors;
+// A row's share of the field at `start`, in the low bytes.
+fn load_field(row: u32, start: u32, bytes: u32) -> u32 {
+    let place = row % GROUP_ROWS * bytes;
+    return records[start * (GROUP_ROWS / 4u) + place / 4u] >> (8u * (place % 4u));
+}
+
+fn load_block(row: u32, block: u32) -> Block {
+    let record = (row / GROUP_ROWS * (BLOCKS / UNIT_BLOCKS) + block / UNIT_BLOCKS) * RECORD_BYTES;
+    let own = record + 2u * KINDS + block % UNIT_BLOCKS * BLOCK_BYTES;
+    var loaded = Block(load_chunks(row, block), array<u32, HIGH_WORDS>(), load_field(row, record, 2u * KINDS), 0u);
+    if BLOCK_STEPS > 0u {
+        loaded.steps = load_field(row, own, STEP_BYTES);
     }
-    let steps = record_word(tile, STEPS_START + kind * STEPS + tile % UNIT_TILES * STEPS / UNIT_TILES);
-    return factors * signed_bytes(vec4(steps), vec4(0u, 1u, 2u, 3u));
+    for (var i = 0u; i < HIGH_BITS; i++) {
+        loaded.high[i] = load_field(row, own + STEP_BYTES + 4u * i, 4u);
+    }
+    return loaded;
 }
 
-fn signed_bytes(words: vec4<u32>, places: vec4<u32>) -> vec4<f32> {
-    return as_floats(((words >> (8u * places)) & vec4(255u)) ^ vec4(128u), 128u);
-}
-
-// The bits of 2^23 + value spare a slow conversion.
-fn as_floats(values: vec4<u32>, zero: u32) -> vec4<f32> {
-    return bitcast<vec4<f32>>(values | vec4(0x4B000000u)) - f32(0x800000u + zero);
-}
-
-fn levels(quants: vec4<u32>) -> vec4<f32> {
+// Four levels as bytes, each with MIDDLE added.
+fn block_bytes(block: Block, quad: u32) -> u32 {
+    let word = quad % LOW_BITS;
+    let low = (block.low[word / 4u][word % 4u] >> (quad - word)) & (EACH_BYTE * ((1u << LOW_BITS) - 1u));
     if HAS_TABLE {
+        let quants = unpack4xU8(low);
         let is_odd = (quants & vec4(4u)) != vec4(0u);
         let lower = select(vec4(TABLE.x), vec4(TABLE.y), is_odd);
         let upper = select(vec4(TABLE.z), vec4(TABLE.w), is_odd);
-        return signed_bytes(select(lower, upper, quants >= vec4(8u)), quants & vec4(3u));
+        return pack4xU8(select(lower, upper, quants >= vec4(8u)) >> (8u * (quants & vec4(3u))));
     }
-    return as_floats(quants, ZERO);
+    let high = (block.high[quad % HIGH_WORDS] >> (quad - quad % HIGH_WORDS)) & (EACH_BYTE * ((1u << HIGH_BITS) - 1u));
+    // Files have quants of eight bits signed.
+    return (low | (high << LOW_BITS)) ^ select(0u, EACH_BYTE << 7u, LOW_BITS == 8u);
 }
 
-// Offsets can't be put off until after the product, so then the tile is scaled already.
-fn tile_scales(tile: u32) -> vec4<f32> {
-    if HAS_OFFSET {
-        return vec4(1.0);
-    }
-    return tile_grid(tile, 0u);
+fn block_levels(block: Block, quad: u32) -> vec4<f32> {
+    let bytes = (vec4(block_bytes(block, quad)) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u);
+    // The bits of 2^23 + byte spare a slow conversion.
+    return bitcast<vec4<f32>>(bytes | vec4(0x4B000000u)) - f32(0x800000u + MIDDLE);
 }
 
-fn weight_tile(tile: u32) -> mat4x4<f32> {
-    let low = low_rows(tile);
-    var high = vec4(0u);
-    if HIGH_BITS > 0u {
-        let bit = tile % UNIT_TILES * 16u * HIGH_BITS;
-        high = vec4(record_word(tile, HIGH_START + bit / 32u)) >> (bit % 32u + vec4(0u, 4u, 8u, 12u) * HIGH_BITS);
+fn block_grid(block: Block, half: u32) -> vec2<f32> {
+    var grid = unpack2x16float(block.factors);
+    if BLOCK_STEPS > 0u {
+        let step = half * BLOCK_STEPS / 2u;
+        let steps = vec2(block.steps) << (24u - 8u * vec2(step, step + STEP_BYTES - BLOCK_STEPS));
+        grid *= vec2<f32>(bitcast<vec2<i32>>(steps) >> vec2(24u));
     }
-    var columns: mat4x4<f32>;
-    for (var column = 0u; column < 4u; column++) {
-        let low_bits = (low >> vec4(column * LOW_BITS)) & vec4((1u << LOW_BITS) - 1u);
-        let high_bits = (high >> vec4(column * HIGH_BITS)) & vec4((1u << HIGH_BITS) - 1u);
-        columns[column] = levels(low_bits | (high_bits << vec4(LOW_BITS)));
-        if HAS_OFFSET {
-            columns[column] = fma(columns[column], tile_grid(tile, 0u), tile_grid(tile, 1u));
-        }
-    }
-    return columns;
+    // A layout with offsets counts its levels from 0, and not from the middle.
+    return vec2(grid.x, select(0.0, grid.y + grid.x * f32(MIDDLE), HAS_OFFSET));
 }

@@ -24,6 +24,11 @@ pub trait Device: Send + Sync {
     /// The kernel tier or the adapter, for people to read.
     fn name(&self) -> String;
 
+    /// The same graph with longer steps, if the device would be faster with those and their memory.
+    fn widened(&self, _graph: &Graph) -> Option<Graph> {
+        None
+    }
+
     /// What [`Self::create`] and each page would take.
     fn footprint(&self, graph: &Graph) -> Footprint;
 
@@ -32,6 +37,12 @@ pub trait Device: Send + Sync {
 
     /// Likewise an adapter, for the steps of one executor of `graph`. It must not wait for a step.
     fn create_adapter(&self, graph: &Graph, changes: &[LowRank]) -> Result<Adapter>;
+
+    /// Whether products of many rows have f16 operands, unless the graph is exact.
+    #[cfg(test)]
+    fn rounds_to_f16(&self) -> bool {
+        false
+    }
 }
 
 /// In bytes.
@@ -76,6 +87,8 @@ pub trait Executor: Send {
     fn result(&self, index: usize) -> &[f32];
 
     /// Makes the system commit run `index` of the memory that steps use. Returns whether there is such a run.
+    ///
+    /// On a GPU it makes the next step compile every kernel instead.
     fn touch(&mut self, _index: usize) -> bool {
         false
     }
@@ -87,7 +100,7 @@ pub trait Executor: Send {
 
     /// Measures the device's limits, and from then on times each op.
     fn start_profile(&mut self) -> Result<()> {
-        bail!(Unsupported, "only the CPU's tuned kernels have a profile: set `backend` to cpu")
+        bail!(Unsupported, "the reference has no profile: set `cpu_kernels` to auto")
     }
 
     fn finish_profile(&mut self) -> Vec<OpProfile> {

@@ -23,6 +23,9 @@ const DECODING_MEMORY_STEPS: u64 = 2;
 const MAX_OVERRUN: Duration = Duration::from_micros(200);
 const IDLE_POLL: Duration = Duration::from_micros(10);
 
+/// From this size on, copying a step's results takes longer than waking the pool to share it.
+const SHARED_FLOATS: usize = 256 << 10;
+
 #[derive(Default)]
 pub(super) struct Driver {
     /// The jobs for this turn.
@@ -218,9 +221,16 @@ impl Flight {
         let mut executor = self.model.executor.lock();
         self.progress = executor.advance(&self.batch, slice)?;
         if self.progress == Progress::Done {
-            for (job, outputs) in &self.riders {
-                let results = StepResults::new(&self.model.graph, self.batch.program, &**executor, outputs.clone());
-                job.work(|task, report| task.absorb(&results, report));
+            let (graph, program) = (&*self.model.graph, self.batch.program);
+            let all: Vec<_> = (0..graph[program].results.len()).map(|index| executor.result(index)).collect();
+            let absorb = |rider: usize, _| {
+                let (job, outputs) = &self.riders[rider];
+                job.work(|task, report| task.absorb(&StepResults::new(graph, program, &all, outputs.clone()), report));
+            };
+            let width: usize = graph[program].results.iter().map(|&result| graph[result].width).sum();
+            match width * self.batch.outputs.len() >= SHARED_FLOATS {
+                true => drop(self.model.runtime.pool.run(0..self.riders.len(), None, &absorb)),
+                false => (0..self.riders.len()).for_each(|rider| absorb(rider, 0)),
             }
         }
         Ok(self.progress)

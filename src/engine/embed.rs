@@ -22,7 +22,7 @@ pub struct Embeddings {
 }
 
 impl Model {
-    /// Embeds any number of texts. They are tokenised on the calling thread.
+    /// Embeds any number of texts. They are tokenised within the call, on up to the runtime's `threads`.
     pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Embeddings> {
         self.encode(self.embed_task(texts, false, options)?, options.priority)
     }
@@ -96,7 +96,7 @@ impl Model {
             false => self.text_tokens(prompt, "", None)?.len() + special - tokenizer.suffix.len().min(1),
         };
 
-        let text = |(index, text): (usize, &str)| {
+        let text = |index: usize, text: &str| {
             let tokens = self.text_tokens(prompt, text, options.parse_special)?;
             let count = tokens.len() + special;
             ensure!(count > 0, InvalidArgument, "text {index} has no tokens, and this model adds none: leave it out");
@@ -106,7 +106,7 @@ impl Model {
                 if per_token { 0..tokens.len() } else { pooled(pooling, skipped.min(tokens.len() - 1)..tokens.len()) };
             Ok(Text { tokens, wanted, pair_start: None, count_before_truncation: count })
         };
-        Embed::new(self.loaded.clone(), recipe, texts.iter().map(AsRef::as_ref).enumerate().map(text))
+        Embed::new(self.loaded.clone(), recipe, texts, text)
     }
 
     /// Control tokens in the model's own prompt always count, and those in the text only if asked.

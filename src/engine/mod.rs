@@ -14,6 +14,7 @@ mod runtime;
 mod scheduler;
 mod session;
 mod snapshot;
+mod spare_rows;
 mod state;
 mod summary;
 mod tasks;

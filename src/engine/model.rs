@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::ledger::Account;
 use super::runtime::Shared;
+use super::spare_rows::SpareRows;
 use super::state::{SessionCore, SessionSettings};
 use super::tasks::{Lookup, WarmUp};
 use super::{Job, Session, Token};
@@ -75,6 +76,7 @@ pub(super) struct LoadedModel {
     pub generation: GenerationConfig,
     /// Built for the first constraint.
     pub vocabulary: OnceLock<Result<Vocabulary>>,
+    pub spare_rows: SpareRows,
 }
 
 impl Model {

@@ -61,11 +61,12 @@ pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan>
     let context = options.context.map_or(most, |context| context as usize);
     ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
     let threads = options.threads.map_or_else(crate::threads::default_count, |threads| threads as usize);
+    let wide = gpu::widened(graph);
     Ok(MemoryPlan {
         context,
         window: graph.window().unwrap_or(0),
         cpu: memory(cpu::footprint(graph, threads), graph, outline, context, |pages| pages),
-        gpu: memory(gpu::footprint(graph), graph, outline, context, gpu::room_for),
+        gpu: memory(gpu::footprint(&wide), &wide, outline, context, gpu::room_for),
         layout: layout(graph),
     })
 }

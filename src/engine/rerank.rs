@@ -39,7 +39,7 @@ impl Model {
             "the model's tokenizer has no usable form for a pair of texts"
         );
 
-        let pair = |(index, document): (usize, &str)| {
+        let pair = |index: usize, document: &str| {
             let document = self.text_tokens("", document, options.parse_special)?;
             let count = query.len() + document.len() + special;
             check_fits("with the query, document", index, count, limit, options.truncate)?;
@@ -51,7 +51,7 @@ impl Model {
             Ok(Text { wanted: pooled(pooling, 0..tokens.len()), tokens, pair_start, count_before_truncation: count })
         };
         let recipe = Recipe { per_token: false, head: Some(head), dimensions: self.info().labels, normalize: false };
-        Embed::new(self.loaded.clone(), recipe, documents.iter().map(AsRef::as_ref).enumerate().map(pair))
+        Embed::new(self.loaded.clone(), recipe, documents, pair)
     }
 }
 

@@ -13,7 +13,7 @@ use super::tasks::Load;
 use super::{Job, Model};
 use crate::backend::gpu::Gpu;
 use crate::backend::{Device, Pool, cpu};
-use crate::error::{Result, ensure};
+use crate::error::{Result, Status, ensure};
 use crate::options::{Backend, CpuKernels, Drive, ModelOptions, RuntimeOptions};
 
 /// Unread log text beyond this is dropped, oldest first.
@@ -53,17 +53,18 @@ impl Runtime {
             options.threads.map_or_else(crate::threads::default_count, |threads| threads as usize),
         )?);
         let cpu = cpu::open(options.cpu_kernels.unwrap_or(CpuKernels::Auto), &pool)?;
-        let slice = options.gpu_slice_us.map(|micros| Duration::from_micros(micros as u64));
+        let open_gpu = || Gpu::open(options, &pool, may_start_threads(drive, &pool));
         let ledger = Ledger::new(options.memory_limit.map(|bytes| bytes as u64));
         let (gpu, why_not) = match backend {
             Backend::Cpu => (None, None),
-            Backend::Gpu => (Some(Gpu::open(adapter, true, slice, &pool)?), None),
-            Backend::Auto => match Gpu::open(adapter, false, slice, &pool) {
+            Backend::Gpu => (Some(open_gpu()?), None),
+            Backend::Auto => match open_gpu() {
                 Ok(gpu) => (Some(gpu), None),
-                Err(cause) if adapter.is_some() => return Err(cause),
+                Err(cause) if adapter.is_some() || cause.status() == Status::Io => return Err(cause),
                 Err(cause) => (None, Some(cause)),
             },
         };
+        let warnings = gpu.as_ref().map_or_else(Vec::new, |gpu| gpu.warnings.clone());
         let shared = Arc::new(Shared {
             scheduler: Scheduler::start(drive, ledger.clone())?,
             ledger,
@@ -73,6 +74,7 @@ impl Runtime {
             drive,
             log: Mutex::default(),
         });
+        warnings.iter().for_each(|warning| shared.log(&format!("warning: {warning}")));
         if let Some(cause) = why_not {
             shared.log(&format!("models will run on the CPU: {cause}"));
         }
@@ -146,9 +148,13 @@ impl Drop for Runtime {
     }
 }
 
+fn may_start_threads(drive: Drive, pool: &Pool) -> bool {
+    drive == Drive::Background || pool.threads() > 1
+}
+
 impl Shared {
     pub fn may_start_threads(&self) -> bool {
-        self.drive == Drive::Background || self.pool.threads() > 1
+        may_start_threads(self.drive, &self.pool)
     }
 
     /// Runs work that can't be cut into slices: on a thread of its own if that is allowed, or else now.

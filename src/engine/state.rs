@@ -101,10 +101,13 @@ impl Lease {
     pub fn commit(&self) {
         let state = self.state.clone();
         // The old state is dropped after the lock is.
-        let _old = {
+        let (old, _draft) = {
             let committed = &mut *self.session.committed.lock();
             (std::mem::replace(&mut committed.state, state), committed.draft.take())
         };
+        if let Some(outputs) = old.sequence.outputs.and_then(Arc::into_inner) {
+            self.session.model.spare_rows.keep(outputs.logits);
+        }
     }
 
     /// Commits the transcript, but not the tokens.

@@ -58,7 +58,7 @@ pub unsafe extern "C" fn il_embed(
 /// il_job_dimensions and il_job_token_counts describe them.
 ///
 /// Ownership: release `*out` with il_job_release.
-/// Threading: tokenises on this thread, and then returns.
+/// Threading: tokenises within the call, on up to the runtime's `threads`, and then returns.
 /// Errors: those of il_embed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_embed_async(
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn il_embed_tokens(
 /// il_job_offsets and il_job_token_counts describe them.
 ///
 /// Ownership: release `*out` with il_job_release.
-/// Threading: tokenises on this thread, and then returns.
+/// Threading: tokenises within the call, on up to the runtime's `threads`, and then returns.
 /// Errors: those of il_embed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_embed_tokens_async(
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn il_rerank(
 /// Starts il_rerank as a job. il_job_read_floats gives the logits in order, and il_job_token_counts the counts.
 ///
 /// Ownership: release `*out` with il_job_release.
-/// Threading: tokenises on this thread, and then returns.
+/// Threading: tokenises within the call, on up to the runtime's `threads`, and then returns.
 /// Errors: those of il_rerank.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_rerank_async(

@@ -11,12 +11,13 @@ use crate::Runtime;
 
 /// Opens the device and starts the threads. One runtime serves any number of models.
 ///
-/// Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`, `gpu_slice_us`, `memory_limit`.
+/// Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`, `gpu_kernels`, `cache_dir`, `gpu_slice_us`,
+/// `memory_limit`.
 ///
 /// Ownership: release `*out` with il_runtime_release.
-/// Threading: blocks while the graphics drivers load, unless `backend` is cpu.
+/// Threading: blocks while the graphics drivers load and the fast kernels are checked, unless `backend` is cpu.
 /// Errors: IL_ERR_NO_DEVICE if `backend` is gpu, or `adapter` is set, and no adapter fits; IL_ERR_UNSUPPORTED if this
-/// CPU lacks the `cpu_kernels`.
+/// CPU lacks the `cpu_kernels`; IL_ERR_IO if the `cache_dir` can't be made.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_runtime_create(
     options: il_options,

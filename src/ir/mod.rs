@@ -84,7 +84,7 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub fn new(rows: usize, cols: usize, format: Format) -> Self {
+    pub const fn new(rows: usize, cols: usize, format: Format) -> Self {
         Self { rows, cols, format, gated: false, experts: 1 }
     }
 

@@ -21,7 +21,7 @@ use decoder::Decoder;
 pub use net::MatrixSource;
 use net::Net;
 use programs::Body;
-pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_ROWS};
+pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_LOGITS, STEP_ROWS};
 use scope::Scope;
 
 use crate::error::Result;

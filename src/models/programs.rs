@@ -11,7 +11,7 @@ use crate::options::Pooling;
 pub const STEP_ROWS: usize = 512;
 
 /// The rows of logits in one step.
-const STEP_LOGITS: usize = 64;
+pub const STEP_LOGITS: usize = 64;
 
 /// A model that sees a whole text at once takes it in one step, so its activations grow with this.
 const MAX_WHOLE_TEXT: usize = 16 << 10;

@@ -59,6 +59,18 @@ choices! {
 }
 
 choices! {
+    /// Which of a GPU's optional features kernels may use.
+    GpuKernels {
+        /// All that it has, and that pass a check of their results.
+        Auto = "auto",
+        /// The same without cooperative matrices.
+        NoMatrices = "no_matrices",
+        /// None, and workgroups within WebGPU's default limits.
+        Portable = "portable",
+    }
+}
+
+choices! {
     /// How weights are held in memory.
     Weights {
         /// As the files have them.
@@ -139,6 +151,10 @@ option_set! {
         drive: Drive,
         /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
         cpu_kernels: CpuKernels,
+        /// The GPU's features that kernels may use. Default: auto, all that work.
+        gpu_kernels: GpuKernels,
+        /// A folder in which compiled GPU kernels are kept for later runs. It is made if need be. Default: none.
+        cache_dir: String,
         /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
         gpu_slice_us: i64 = 100..=MAX_COUNT,
         /// The most bytes for weights, activations and caches. Idle sessions make way within it. Default: no limit.

@@ -1,5 +1,6 @@
 //! Between text and tokens: the tokenizer, chat templates, tool calls and clean streams.
 
+mod ascii_words;
 mod byte_pairs;
 mod chat;
 mod jinja;

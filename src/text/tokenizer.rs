@@ -8,6 +8,7 @@ use tokenizers::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::ascii_words::AsciiWords;
 use super::check_length;
 use super::pieces::Pieces;
 use crate::error::{Error, Result, error};
@@ -41,6 +42,8 @@ pub struct Tokenizer {
     /// By role, such as `eos_token`.
     pub named_tokens: BTreeMap<String, String>,
     vocab: usize,
+    /// A quicker way for texts in which no added token is looked for.
+    ascii_words: Option<AsciiWords>,
 }
 
 impl Tokenizer {
@@ -66,6 +69,8 @@ impl Tokenizer {
         let pair = PairLayout { around: around_marks(&pair), first_kind };
         Ok(Some(Self {
             digest: digest(&inner),
+            ascii_words: AsciiWords::of(inner.get_normalizer(), inner.get_pre_tokenizer())
+                .filter(|_| with_special.get_added_tokens_decoder().values().all(|token| token.special)),
             inner,
             with_special,
             prefix,
@@ -96,11 +101,24 @@ impl Tokenizer {
 
     /// Without the prefix and the suffix.
     pub fn encode(&self, text: &str, parse_special: bool) -> Result<Vec<i32>> {
-        self.run(if parse_special { &self.with_special } else { self.inner.get_added_vocabulary() }, text, None)
+        check_length("the text", text.len())?;
+        let Some(plain) = self.ascii_words.filter(|_| !parse_special).and_then(|words| words.normalize(text)) else {
+            return self.run(
+                if parse_special { &self.with_special } else { self.inner.get_added_vocabulary() },
+                text,
+                None,
+            );
+        };
+        let mut tokens = Vec::new();
+        for word in AsciiWords::split(&plain) {
+            tokens.extend(self.inner.get_model().tokenize(word).map_err(failed)?.iter().map(|token| token.id as i32));
+        }
+        self.checked(tokens)
     }
 
     /// Finds the control tokens in `text`, then removes each `mask` from what is left and encodes that as text.
     pub(super) fn encode_masked(&self, text: &str, mask: char) -> Result<Vec<i32>> {
+        check_length("the text", text.len())?;
         self.run(&self.with_special, text, Some(mask).filter(|&mask| text.contains(mask)))
     }
 
@@ -115,7 +133,6 @@ impl Tokenizer {
     }
 
     fn run(&self, added: &AddedVocabulary, text: &str, mask: Option<char>) -> Result<Vec<i32>> {
-        check_length("the text", text.len())?;
         let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
         if let Some(mask) = mask {
             pieces.normalize(|piece| piece.replace(mask, "")).map_err(failed)?;
@@ -168,16 +185,40 @@ fn read_named_tokens(folder: &Folder) -> Result<BTreeMap<String, String>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
     use super::*;
 
+    fn of_class(name: &str) -> (Folder, Tokenizer) {
+        let folder =
+            Folder::open(format!("{}/tests/data/vocab-files/{name}", env!("CARGO_MANIFEST_DIR")).as_ref()).unwrap();
+        let tokenizer = Tokenizer::read(&folder).unwrap().unwrap();
+        (folder, tokenizer)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, cases: 32, ..Default::default() })]
+
+        #[test]
+        fn ascii_gets_the_tokens_that_the_crate_gives(
+            name in "bert-cased|bert-uncased|mpnet",
+            texts in prop::collection::vec(r"([ -~]|[ \t\r\n]|the|The|ing|\[SEP\]|<mask>){0,40}[\x00-\x7fé]?a{0,120}", 32),
+        ) {
+            let tokenizer = of_class(&name).1;
+            prop_assert!(tokenizer.ascii_words.is_some());
+            for text in texts {
+                let expected = tokenizer.inner.encode(text.as_str(), false).unwrap();
+                prop_assert_eq!(tokenizer.encode(&text, false).unwrap(), bytemuck::cast_slice::<_, i32>(expected.get_ids()), "{:?}", text);
+            }
+        }
+    }
+
     #[test]
     fn each_class_of_vocabulary_tokenizes_as_transformers_does() {
         for name in ["gpt2", "qwen2", "roberta", "bert-uncased", "bert-cased", "mpnet"] {
-            let path = format!("{}/tests/data/vocab-files/{name}", env!("CARGO_MANIFEST_DIR"));
-            let folder = Folder::open(path.as_ref()).unwrap();
-            let tokenizer = Tokenizer::read(&folder).unwrap().unwrap();
+            let (folder, tokenizer) = of_class(name);
             let cases: Vec<Value> = folder.required_config("text.json").unwrap().require("tokenize").unwrap();
             assert!(!cases.is_empty());
             for case in cases {

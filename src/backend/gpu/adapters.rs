@@ -46,7 +46,7 @@ fn enumerate() -> Vec<(Adapter, wgpu::Adapter)> {
     found
 }
 
-fn describe(info: &wgpu::AdapterInfo) -> Adapter {
+pub(super) fn describe(info: &wgpu::AdapterInfo) -> Adapter {
     let kind = match info.device_type {
         DeviceType::DiscreteGpu => AdapterKind::Discrete,
         DeviceType::IntegratedGpu => AdapterKind::Integrated,

@@ -7,7 +7,7 @@ use wgpu::Buffer;
 
 use super::context::{BINDINGS, Context};
 use super::dispatch::{Dispatch, Resource};
-use super::lower::scratch_words;
+use super::lower::{interim_bytes, scratch_words};
 use super::readback::Readback;
 use super::stores::{self, Stores};
 use super::tiles::{self, Piece, PieceLimit};
@@ -27,6 +27,7 @@ pub struct Buffers {
     slots: Vec<Buffer>,
     vectors: Vec<Buffer>,
     scratch: Buffer,
+    interim: Buffer,
     unused: Buffer,
 }
 
@@ -41,7 +42,8 @@ pub fn footprint(graph: &Graph) -> Footprint {
     let floats = slots + scratch_words(graph) + Readback::floats(graph);
     Footprint {
         weights: matrices + graph.vectors.iter().map(|vector| vector_bytes(vector) as u64).sum::<u64>(),
-        activations: 4 * floats as u64 + (STEP_BYTES + stores::spare_page_bytes(graph)) as u64,
+        activations: 4 * floats as u64
+            + (STEP_BYTES + interim_bytes(graph, true) + stores::spare_page_bytes(graph)) as u64,
         page: PerStore::new(|store| graph.parts(store).map(|part| stores::page_bytes(graph, part) as u64).sum()),
     }
 }
@@ -65,6 +67,7 @@ impl Buffers {
             slots: plan.slots.iter().map(|slot| context.storage("activation", 4 * slot.len)).collect::<Result<_>>()?,
             vectors: graph.vectors.iter().map(vector).collect::<Result<_>>()?,
             scratch: context.storage("scratch", 4 * scratch_words(graph))?,
+            interim: context.storage("activation", interim_bytes(graph, context.features.fragments.is_some()))?,
             unused: context.storage("unused", 0)?,
             plan,
         })
@@ -81,15 +84,16 @@ impl Buffers {
             *buffer = match *resource {
                 Resource::Value(value) => self.value(program, value),
                 Resource::Vector(vector) => &self.vectors[vector.index()],
-                Resource::Tiles(matrix, piece) => &self.matrices[matrix.index()][piece].tiles,
-                Resource::Scales(matrix, piece) => &self.matrices[matrix.index()][piece].scales,
+                Resource::Chunks(matrix, piece) => &self.matrices[matrix.index()][piece].chunks,
+                Resource::Records(matrix, piece) => &self.matrices[matrix.index()][piece].records,
                 Resource::Store(part) => self.stores.buffer(part),
                 Resource::Scratch => &self.scratch,
+                Resource::Interim => &self.interim,
                 Resource::Own(index) => &dispatch.own[index],
                 Resource::Unused => &self.unused,
             };
         }
-        context.bind_group(buffers, dispatch.writes_state())
+        context.bind_group(buffers, dispatch.writes_store())
     }
 
     /// Adapters may need more than the model does. Returns the same as [`Self::reserve_step`].

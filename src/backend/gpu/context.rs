@@ -1,38 +1,48 @@
 //! An open device: its buffers, its pipelines, and its errors, none of which may panic.
 
-use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use wgpu::{Buffer, BufferUsages};
 
-use super::shader::Shader;
+use super::features::Features;
+use super::pipelines::Pipelines;
 use crate::error::{Result, ensure, error};
+use crate::options::GpuKernels;
 
 /// The step, the output, and five inputs.
 pub const BINDINGS: u32 = 7;
 const OUTPUT_BINDING: u32 = 1;
-const STATE_BINDING: u32 = 6;
+const STORE_BINDING: u32 = 6;
 
 pub struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub name: String,
+    /// As the adapter claims them.
+    pub features: Features,
     /// The largest buffer that a shader can see whole.
     pub binding_bytes: usize,
-    /// The usual one, and the one in which a state is written too.
+    /// The usual one, and the one in which a store is written too.
     layouts: [(wgpu::BindGroupLayout, wgpu::PipelineLayout); 2],
-    /// By source.
-    pipelines: Mutex<HashMap<String, wgpu::ComputePipeline>>,
+    pub pipelines: Pipelines,
     lost: Arc<OnceLock<String>>,
 }
 
 impl Context {
-    pub fn open(name: String, adapter: &wgpu::Adapter) -> Result<Self> {
-        let limits = adapter.limits();
+    pub fn open(name: String, adapter: &wgpu::Adapter, kernels: GpuKernels, cache: Option<&Path>) -> Result<Self> {
+        let (features, required_features, limits) = Features::of(adapter, kernels);
+        ensure!(
+            features.threads >= 256 && features.workgroup_bytes >= 16 << 10,
+            NoDevice,
+            "{name} has smaller workgroups than WebGPU's 256 threads and 16 KB: use the CPU"
+        );
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("inlay"),
-            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            required_features,
+            // SAFETY: this is for cooperative matrices, which are tried before any model uses them.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: limits.clone(),
             ..Default::default()
         };
@@ -45,11 +55,12 @@ impl Context {
         // All our calls run in error scopes, so an error outside them leaves the device in an unknown state.
         device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| drop(on_error.set(cause.to_string()))));
 
-        let layouts = [false, true].map(|writes_state| layout(&device, writes_state));
+        let layouts = [false, true].map(|writes_store| layout(&device, writes_store));
         // Shaders index with 32 bits.
         let binding_bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64) as usize;
-        let context = Self { device, queue, name, binding_bytes, layouts, pipelines: Mutex::default(), lost };
+        let pipelines = Pipelines::new(&device, &adapter.get_info(), cache);
+        let context = Self { device, queue, name, features, binding_bytes, layouts, pipelines, lost };
         context.check_alive()?;
         Ok(context)
     }
@@ -107,46 +118,30 @@ impl Context {
         })
     }
 
-    pub fn bind_group(&self, buffers: [&Buffer; BINDINGS as usize], writes_state: bool) -> wgpu::BindGroup {
+    pub fn bind_group(&self, buffers: [&Buffer; BINDINGS as usize], writes_store: bool) -> wgpu::BindGroup {
         let entries = (0..)
             .zip(buffers)
             .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
         let entries: Vec<_> = entries.collect();
         self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
-            layout: &self.layouts[usize::from(writes_state)].0,
+            layout: &self.layouts[usize::from(writes_store)].0,
             entries: &entries,
         })
     }
 
-    pub fn pipeline(&self, shader: &Shader, writes_state: bool) -> wgpu::ComputePipeline {
-        let (mut pipelines, label) = (self.pipelines.lock(), shader.name);
-        let pipeline = pipelines.entry(shader.source()).or_insert_with_key(|source| {
-            let descriptor =
-                wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
-            // SAFETY: the shaders' loops end, and their indices are in range for any batch that passed
-            // `Batch::assert_fits` on a graph that `ProgramBuilder` wrote.
-            let module =
-                unsafe { self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
-            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: Some(label),
-                layout: Some(&self.layouts[usize::from(writes_state)].1),
-                module: &module,
-                entry_point: Some("main"),
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    zero_initialize_workgroup_memory: false,
-                    ..Default::default()
-                },
-                cache: None,
-            })
-        });
-        pipeline.clone()
+    pub fn pipeline_layout(&self, writes_store: bool) -> &wgpu::PipelineLayout {
+        &self.layouts[usize::from(writes_store)].1
+    }
+
+    pub fn time_between(&self, [start, end]: [u64; 2]) -> Duration {
+        Duration::from_nanos((end.saturating_sub(start) as f64 * f64::from(self.queue.get_timestamp_period())) as u64)
     }
 }
 
-fn layout(device: &wgpu::Device, writes_state: bool) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+fn layout(device: &wgpu::Device, writes_store: bool) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
     let entry = |binding| {
-        let is_written = binding == OUTPUT_BINDING || writes_state && binding == STATE_BINDING;
+        let is_written = binding == OUTPUT_BINDING || writes_store && binding == STORE_BINDING;
         let ty = wgpu::BufferBindingType::Storage { read_only: !is_written };
         let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
         wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }

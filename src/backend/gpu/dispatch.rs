@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::context::Context;
+use super::pipelines::Pipeline;
 use super::shader::Shader;
 use super::step::{AttentionMode, StepShape};
 use crate::ir::{MatrixId, Part, Routing, Rows, ValueId, VectorId};
@@ -16,12 +17,14 @@ pub enum Resource {
     Value(ValueId),
     Vector(VectorId),
     /// A matrix and the index of one of its pieces.
-    Tiles(MatrixId, usize),
-    Scales(MatrixId, usize),
+    Chunks(MatrixId, usize),
+    Records(MatrixId, usize),
     /// All pages of a cache or a state.
     Store(Part),
     /// What one dispatch of an op leaves for the next.
     Scratch,
+    /// Another, for a product's input as f16, or for the partials of split attention.
+    Interim,
     /// One of [`Dispatch::own`].
     Own(usize),
     Unused,
@@ -46,6 +49,8 @@ pub enum When {
     Always,
     Rows(Rows, RangeInclusive<usize>),
     Attention(AttentionMode),
+    /// Some sequence has several.
+    RowsAreNotLone,
 }
 
 /// A guess at one workgroup's time, in units of the time that reading one weight takes. Steps are cut up by it.
@@ -68,18 +73,18 @@ pub struct Dispatch {
     work: Work,
 }
 
-/// A dispatch that is ready to be encoded.
+/// A dispatch that can be encoded once its pipeline is compiled.
 #[derive(Clone)]
 pub struct Kernel {
     pub dispatch: Arc<Dispatch>,
-    pub pipeline: wgpu::ComputePipeline,
+    pub pipeline: Arc<Pipeline>,
     /// Built when first needed, and again after a buffer was replaced.
     pub bind_group: Option<wgpu::BindGroup>,
 }
 
 impl Kernel {
     pub fn new(context: &Context, dispatch: Dispatch) -> Self {
-        let pipeline = context.pipeline(&dispatch.shader, dispatch.writes_state());
+        let pipeline = context.pipelines.get(&dispatch.shader, dispatch.writes_store());
         Self { dispatch: Arc::new(dispatch), pipeline, bind_group: None }
     }
 }
@@ -114,9 +119,9 @@ impl Dispatch {
         Self { work, ..self }
     }
 
-    /// A state is the one input that is written too.
-    pub fn writes_state(&self) -> bool {
-        matches!(self.resources.last(), Some(Resource::Store(Part::State(_))))
+    /// The last binding is written too if it is a store.
+    pub fn writes_store(&self) -> bool {
+        matches!(self.resources.last(), Some(Resource::Store(_)))
     }
 
     /// `None` if this step doesn't run it.
@@ -125,6 +130,7 @@ impl Dispatch {
             When::Always => true,
             When::Rows(rows, counts) => counts.contains(&step.count(*rows)),
             When::Attention(mode) => *mode == step.attention,
+            When::RowsAreNotLone => step.count(Rows::Tokens) > step.segments,
         };
         if !runs {
             return None;

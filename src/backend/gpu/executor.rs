@@ -7,13 +7,18 @@ use std::time::{Duration, Instant};
 use super::buffers::Buffers;
 use super::context::Context;
 use super::dispatch::Kernel;
+use super::features::Features;
 use super::low_rank::{GpuAdapter, Woven};
 use super::pacer::Pacer;
+use super::pipelines::Compilation;
 use super::readback::Readback;
 use super::step::{Step, StepShape};
+use super::step_rows::step_rows;
+use super::timer::Timer;
+use super::waiter::Waiter;
 use super::{Gpu, lower, tiles};
-use crate::backend::{Executor, PageReader, Pool, Progress, RowSource, Slice};
-use crate::error::Result;
+use crate::backend::{Executor, OpProfile, PageReader, Pool, Progress, RowSource, Slice};
+use crate::error::{Result, ensure};
 use crate::ir::{Batch, Graph, MatrixId, PageId, Part, ProgramId, Rows, Store};
 
 pub struct GpuExecutor {
@@ -33,6 +38,14 @@ pub struct GpuExecutor {
     in_flight: Option<(Instant, bool)>,
     pacer: Option<Pacer>,
     readback: Readback,
+    waiter: Waiter,
+    step_rows: usize,
+    compilers: usize,
+    /// What the step waits for before it can be encoded.
+    compilation: Option<Compilation>,
+    /// The next step compiles those of all steps.
+    wants_all_pipelines: bool,
+    timer: Option<Timer>,
 }
 
 struct Programs {
@@ -56,6 +69,10 @@ impl Programs {
             return false;
         }
         was_woven == self.is_woven
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Kernel> {
+        self.plain.iter().flat_map(|(kernels, _)| kernels)
     }
 
     fn kernels(&mut self, program: ProgramId) -> &mut [Kernel] {
@@ -96,7 +113,7 @@ impl Executor for GpuExecutor {
     }
 
     fn row_limit(&self) -> usize {
-        self.pacer.as_ref().map_or(usize::MAX, Pacer::row_limit)
+        self.pacer.as_ref().map_or(usize::MAX, Pacer::row_limit).min(self.step_rows)
     }
 
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {
@@ -116,38 +133,43 @@ impl Executor for GpuExecutor {
             pacer.begin(batch.tokens.len(), kernels.iter().map(|kernel| kernel.dispatch.work(&shape, self.step.depth)));
         }
         self.encoded_ahead.take_if(|_| !is_repeat);
-        self.context.clone().scoped(|| {
-            self.context.queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
-            batch
-                .adapters
-                .iter()
-                .for_each(|each| GpuAdapter::write_rows(each, &self.context.queue, &self.graph, batch));
-            let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
-            self.submit(shape, copies);
-            // Encoding takes nearly as long as a small model's step, so do the next one's while this one runs.
-            if is_repeat && self.pacer.is_none() {
-                self.encoded_ahead = Some(self.encode(shape, 0..self.kernels_left.end));
-            }
-            Ok(Progress::Waiting)
-        })
+        if self.encoded_ahead.is_none() {
+            self.compilation = self.compile(shape)?;
+        }
+        if self.compilation.is_none() {
+            self.launch(batch, shape, is_repeat)?;
+        }
+        Ok(Progress::Waiting)
     }
 
-    fn advance(&mut self, _: &Batch, slice: Slice) -> Result<Progress> {
+    fn advance(&mut self, batch: &Batch, slice: Slice) -> Result<Progress> {
+        let shape = self.shape.expect("a step has begun");
+        if let Some(mut compilation) = self.compilation.take() {
+            match compilation.poll(slice)? {
+                true => self.launch(batch, shape, false)?,
+                false => self.compilation = Some(compilation),
+            }
+            return Ok(Progress::Waiting);
+        }
         self.context.clone().scoped(|| {
             let Some((submitted, is_watched)) = &mut self.in_flight else {
-                self.submit(self.shape.expect("a step has begun"), None);
+                self.submit(shape, None);
                 return Ok(Progress::Waiting);
             };
             *is_watched &= slice.may_wait;
-            if self.readback.poll(&self.context, slice)? == Progress::Waiting {
+            if self.readback.poll(&self.context, self.waiter.slice(*submitted, slice))? == Progress::Waiting {
                 return Ok(Progress::Waiting);
             }
+            self.waiter.learn(submitted.elapsed());
             match &mut self.pacer {
                 Some(pacer) if pacer.timestamps.is_some() => {
                     pacer.learn(self.readback.device_time(&self.context), true)
                 }
                 Some(pacer) => pacer.learn(submitted.elapsed(), *is_watched),
                 None => {}
+            }
+            if let Some(timer) = self.timer.as_mut().filter(|_| !self.programs.is_woven) {
+                timer.record(&self.context, &self.graph, batch)?;
             }
             self.in_flight = None;
             Ok(if self.kernels_left.is_empty() { Progress::Done } else { Progress::Paused })
@@ -158,41 +180,97 @@ impl Executor for GpuExecutor {
         self.readback.result(index)
     }
 
+    fn touch(&mut self, _: usize) -> bool {
+        (self.wants_all_pipelines, self.encoded_ahead) = (true, None);
+        false
+    }
+
+    fn start_profile(&mut self) -> Result<()> {
+        ensure!(self.pacer.is_none(), Unsupported, "a profile needs whole steps: leave out `gpu_slice_us`");
+        (self.timer, self.encoded_ahead) =
+            (Some(self.context.scoped(|| Timer::new(&self.context, &self.graph))?), None);
+        Ok(())
+    }
+
+    fn finish_profile(&mut self) -> Vec<OpProfile> {
+        self.encoded_ahead = None;
+        self.timer.take().map_or_else(Vec::new, |timer| timer.profile.finish(&self.graph))
+    }
+
     fn take_submission_times(&mut self) -> Vec<Duration> {
         self.pacer.iter_mut().flat_map(|pacer| pacer.times.drain(..)).collect()
     }
 }
 
 impl GpuExecutor {
-    pub fn new(gpu: &Gpu, graph: &Arc<Graph>) -> Result<Self> {
+    pub fn new(gpu: &Gpu, features: Features, graph: &Arc<Graph>) -> Result<Self> {
         let context = &gpu.context;
+        let mut programs = Programs { plain: Vec::new(), woven: None, is_woven: false };
+        for program in &graph.programs {
+            let (mut kernels, mut counts) = (Vec::new(), Vec::new());
+            for &op in &program.ops {
+                let dispatches = lower::lower(graph, program, features, gpu.piece_limit(), op)?;
+                counts.push(dispatches.len());
+                kernels.extend(dispatches.into_iter().map(|dispatch| Kernel::new(context, dispatch)));
+            }
+            programs.plain.push((kernels, counts));
+        }
         // A failed allocation must be seen before anything uses its buffer.
         let buffers = context.scoped(|| Buffers::new(context, graph, gpu.piece_limit()))?;
+        if gpu.compilers == 0 {
+            Compilation::start(context, programs.all().map(|kernel| &kernel.pipeline), 0)?;
+        }
         context.scoped(|| {
-            let mut programs = Programs { plain: Vec::new(), woven: None, is_woven: false };
-            for program in &graph.programs {
-                let (mut kernels, mut counts) = (Vec::new(), Vec::new());
-                for &op in &program.ops {
-                    let dispatches = lower::lower(graph, &buffers.matrices, op)?;
-                    counts.push(dispatches.len());
-                    kernels.extend(dispatches.into_iter().map(|dispatch| Kernel::new(context, dispatch)));
-                }
-                programs.plain.push((kernels, counts));
-            }
             Ok(Self {
                 context: context.clone(),
                 pool: gpu.pool.clone(),
                 graph: graph.clone(),
                 buffers,
                 programs,
-                step: Step::default(),
+                step: Step::new(lower::attention_tile_rows(graph, &features)),
                 shape: None,
                 encoded_ahead: None,
                 kernels_left: 0..0,
                 in_flight: None,
                 pacer: gpu.slice.map(|slice| Pacer::new(context, slice)),
                 readback: Readback::new(context, graph),
+                waiter: Waiter::default(),
+                step_rows: step_rows(graph),
+                compilers: gpu.compilers,
+                compilation: None,
+                wants_all_pipelines: false,
+                timer: None,
             })
+        })
+    }
+
+    /// `None` if the step's pipelines are ready.
+    fn compile(&mut self, shape: StepShape) -> Result<Option<Compilation>> {
+        let needed =
+            self.programs.kernels(shape.program).iter().filter(|kernel| kernel.dispatch.grid(&shape).is_some());
+        let mut pipelines: Vec<_> = needed.map(|kernel| kernel.pipeline.clone()).collect();
+        if std::mem::take(&mut self.wants_all_pipelines) {
+            pipelines.extend(self.programs.all().map(|kernel| kernel.pipeline.clone()));
+        }
+        Compilation::start(&self.context, pipelines.iter(), self.compilers)
+    }
+
+    /// Makes the step's first submission.
+    fn launch(&mut self, batch: &Batch, shape: StepShape, is_repeat: bool) -> Result<()> {
+        self.context.clone().scoped(|| {
+            let queue = &self.context.queue;
+            queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
+            batch.adapters.iter().for_each(|each| GpuAdapter::write_rows(each, queue, &self.graph, batch));
+            let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
+            self.submit(shape, copies);
+            if let Some(timer) = self.timer.as_mut().filter(|_| !self.programs.is_woven) {
+                timer.fetch(&self.context, self.graph[shape.program].ops.len());
+            }
+            // Encoding takes nearly as long as a small model's step, so do the next one's while this one runs.
+            if is_repeat && self.pacer.is_none() {
+                self.encoded_ahead = Some(self.encode(shape, 0..self.kernels_left.end));
+            }
+            Ok(())
         })
     }
 
@@ -225,13 +303,24 @@ impl GpuExecutor {
             end_of_pass_write_index: Some(1),
         });
         let mut encoder = context.device.create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
         let is_last = kernels.end == self.programs.kernels(program).len();
-        for Kernel { dispatch, pipeline, bind_group } in &mut self.programs.kernels(program)[kernels] {
-            let Some([x, y, z]) = dispatch.grid(&shape) else { continue };
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, &*bind_group.get_or_insert_with(|| buffers.bind(context, program, dispatch)), &[]);
-            pass.dispatch_workgroups(x, y, z);
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+        let timer = self.timer.as_ref().filter(|_| !self.programs.is_woven);
+        let runs = timer.map_or(vec![kernels.len()], |_| self.programs.plain[program.index()].1.clone());
+        let mut left = &mut self.programs.kernels(program)[kernels];
+        timer.inspect(|timer| timer.stamp(&mut pass, 0));
+        for (ops, count) in (1..).zip(runs) {
+            for Kernel { dispatch, pipeline, bind_group } in left.split_off_mut(..count).expect("the counts add up") {
+                let Some([x, y, z]) = dispatch.grid(&shape) else { continue };
+                pass.set_pipeline(pipeline.compiled().expect("the step waited for it"));
+                pass.set_bind_group(
+                    0,
+                    &*bind_group.get_or_insert_with(|| buffers.bind(context, program, dispatch)),
+                    &[],
+                );
+                pass.dispatch_workgroups(x, y, z);
+            }
+            timer.inspect(|timer| timer.stamp(&mut pass, ops));
         }
         drop(pass);
         if let Some((queries, resolved)) = timestamps {

@@ -11,6 +11,7 @@ use wgpu::Buffer;
 
 use super::dispatch::{Dispatch, Kernel};
 use super::lower::adapted;
+use super::pipelines::Compilation;
 use super::{Gpu, tiles};
 use crate::backend::Pool;
 use crate::error::Result;
@@ -55,19 +56,28 @@ impl GpuAdapter {
                     if linear.projection.matrix != change.matrix {
                         continue;
                     }
-                    let op = adapted::Op { graph, linear, input, output };
+                    let op = adapted::Op { graph, device: gpu.features, linear, input, output };
                     if op.is_taken_apart() {
                         let floats = graph.most(graph[input].rows, program) * graph[change.matrix].rows;
                         adapter.scratch_bytes = adapter.scratch_bytes.max(4 * floats);
                     }
+                    let owning = |([factor, piece], dispatch): ([usize; 2], Dispatch)| {
+                        dispatch.owning([&shrunk, &pieces[factor][piece].chunks, &adapter.rows])
+                    };
                     adapter.changes.entry(change.matrix.index()).or_insert_with(|| Change {
-                        additions: kernels(op.additions(change, pieces, &shrunk, &adapter.rows)),
+                        additions: kernels(op.additions(change, limit).into_iter().map(owning).collect()),
                         apart: op.is_taken_apart().then(|| op.apart(limit).map(kernels)),
                     });
                 }
             }
-            Ok(adapter)
-        })
+            Ok(())
+        })?;
+        if gpu.compilers == 0 {
+            let apart = adapter.changes.values().flat_map(|change| change.apart.iter().flatten().flatten());
+            let kernels = adapter.changes.values().flat_map(|change| &change.additions).chain(apart);
+            Compilation::start(context, kernels.map(|kernel| &kernel.pipeline), 0)?;
+        }
+        Ok(adapter)
     }
 
     /// Tells its kernels which rows of this step are theirs.

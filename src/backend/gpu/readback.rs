@@ -128,10 +128,7 @@ impl Readback {
 
     /// The time between the last submission's timestamps.
     pub fn device_time(&self, context: &Context) -> Duration {
-        let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&self.bytes()[..4 * HEADER_LEN]);
-        Duration::from_nanos(
-            (end.saturating_sub(start) as f64 * f64::from(context.queue.get_timestamp_period())) as u64,
-        )
+        context.time_between(bytemuck::pod_read_unaligned(&self.bytes()[..4 * HEADER_LEN]))
     }
 
     fn bytes(&self) -> &[u8] {

@@ -1,39 +1,76 @@
 //! Putting a shader module together from constants, snippets and one op's file.
 
 use std::fmt::Write;
+use std::hash::{Hash, Hasher};
 
-use crate::quant::Format;
+use super::features::Fragments;
+use super::tiles::low_bits;
+use crate::ir::Matrix;
+use crate::quant::{BLOCK, Format};
 
-/// The text of a file in `shaders/`.
+/// A file in `shaders/`.
 macro_rules! wgsl {
     ($name:literal) => {
-        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl"))
+        crate::backend::gpu::shader::File {
+            name: $name,
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl")),
+        }
     };
 }
 
 /// Starts the shader of the op in the file of this name.
 macro_rules! shader {
     ($name:literal) => {
-        Shader::new($name, wgsl!($name))
+        Shader::new(wgsl!($name))
     };
 }
 
 pub(super) use {shader, wgsl};
 
-#[derive(Clone)]
+/// It is known by its name, which is far quicker to compare than its text.
+#[derive(Clone, Copy, Eq)]
+pub struct File {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+impl PartialEq for File {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Hash for File {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Shader {
     pub name: &'static str,
     header: String,
-    files: Vec<&'static str>,
+    pub files: Vec<File>,
 }
 
 impl Shader {
-    pub fn new(name: &'static str, file: &'static str) -> Self {
-        Self { name, header: String::new(), files: vec![wgsl!("lib/step"), file] }
+    pub fn new(file: File) -> Self {
+        Self::snippet(file).with(wgsl!("lib/step"))
     }
 
-    pub fn with(mut self, snippet: &'static str) -> Self {
+    /// A part of a shader, for [`Self::join`].
+    pub fn snippet(file: File) -> Self {
+        Self { name: file.name, header: String::new(), files: vec![file] }
+    }
+
+    pub fn with(mut self, snippet: File) -> Self {
         self.files.push(snippet);
+        self
+    }
+
+    pub fn join(mut self, part: &Self) -> Self {
+        self.header += &part.header;
+        self.files.extend(&part.files);
         self
     }
 
@@ -51,32 +88,37 @@ impl Shader {
         self.define(name, format_args!("{value:e}f"))
     }
 
-    pub fn weights(self, format: Format) -> Self {
-        match format {
-            Format::F32 => self.with(wgsl!("lib/weights_f32")),
-            Format::F16 | Format::Bf16 => self.with(wgsl!("lib/weights_16")).define("BF16", format == Format::Bf16),
-            Format::Blocks(layout) => {
-                let [low, high] = layout.planes();
-                let [a, b, c, d]: [u32; 4] = bytemuck::cast(layout.table().copied().unwrap_or_default());
-                self.with(wgsl!("lib/weights_blocks"))
-                    .with(match low {
-                        8 => wgsl!("lib/plane_8"),
-                        4 => wgsl!("lib/plane_4"),
-                        _ => wgsl!("lib/plane_2"),
-                    })
-                    .size("LOW_BITS", low)
-                    .size("HIGH_BITS", high)
-                    .size("ZERO", layout.zero().into())
-                    .define("HAS_TABLE", layout.table().is_some())
-                    .define("TABLE", format_args!("vec4({a}u, {b}u, {c}u, {d}u)"))
-                    .define("HAS_OFFSET", layout.has_offset)
-                    .size("UNIT_TILES", layout.unit_len() / 4)
-                    .size("STEPS", layout.steps())
-            }
+    /// For a workgroup that adds up what some `wanted` threads have.
+    pub fn reducing(self, wanted: usize) -> Self {
+        self.with(wgsl!("lib/reduce")).size("THREADS", wanted.next_power_of_two().clamp(64, 256))
+    }
+
+    pub fn fragments(mut self, Fragments { side, largest_subgroup }: Fragments) -> Self {
+        self.header.insert_str(0, "enable f16;\nenable wgpu_cooperative_matrix;\n");
+        for (name, kind) in [("Left", "f16, A"), ("Right", "f16, B"), ("Sum", "f32, C")] {
+            self.header += &format!("alias {name}Fragment = coop_mat{side}x{side}<{kind}>;\n");
         }
+        self.size("FRAGMENT", side).size("LARGEST_SUBGROUP", largest_subgroup)
+    }
+
+    pub fn weights(self, Matrix { format, cols, .. }: Matrix) -> Self {
+        let shader = self.with(wgsl!("lib/weights")).size("COLS", cols).size("LOW_BITS", low_bits(format));
+        let Format::Blocks(layout) = format else {
+            return shader.with(wgsl!("lib/weights_floats")).define("BF16", format == Format::Bf16);
+        };
+        let table = layout.table().copied().unwrap_or_default().map(|level| level ^ i8::MIN);
+        let ([a, b, c, d], blocks): ([u32; 4], _) = (bytemuck::cast(table), layout.unit_len() / BLOCK);
+        shader
+            .with(wgsl!("lib/weights_blocks"))
+            .size("HIGH_BITS", layout.planes()[1])
+            .define("HAS_TABLE", layout.table().is_some())
+            .define("TABLE", format_args!("vec4({a}u, {b}u, {c}u, {d}u)"))
+            .define("HAS_OFFSET", layout.has_offset)
+            .size("UNIT_BLOCKS", blocks)
+            .size("BLOCK_STEPS", layout.steps() / blocks)
     }
 
     pub fn source(&self) -> String {
-        format!("{}\n{}", self.header, self.files.join("\n"))
+        self.files.iter().fold(self.header.clone(), |source, file| source + "\n" + file.text)
     }
 }

@@ -2,9 +2,6 @@
 
 use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows};
 
-/// The rows of one sequence that a workgroup of prefill attention takes.
-pub const ATTENTION_TILE_ROWS: usize = 8;
-
 /// Up to this many rows, a product's time goes into reading the weights.
 pub const FEW_ROWS: usize = 32;
 
@@ -14,8 +11,8 @@ pub const MAX_PARTIALS: usize = 256;
 /// The positions that a workgroup of attention takes at a time.
 const SPAN: usize = 128;
 
-const MAX_SPLITS: usize = 32;
-const HEADER_WORDS: usize = 9;
+pub const MAX_SPLITS: usize = 32;
+const HEADER_WORDS: usize = 10;
 const NONE: usize = u32::MAX as usize;
 const EMBEDDED_BIT: u32 = 1 << 31;
 
@@ -50,21 +47,27 @@ impl StepShape {
     }
 }
 
-#[derive(Default)]
 pub struct Step {
     pub words: Vec<u32>,
     /// The mean length of the rows' sequences.
     pub depth: usize,
+    /// Those of prefill attention.
+    tile_rows: usize,
 }
 
 impl Step {
+    pub fn new(tile_rows: usize) -> Self {
+        Self { words: Vec::new(), depth: 0, tile_rows }
+    }
+
     pub fn write(&mut self, graph: &Graph, batch: &Batch) -> StepShape {
         let (token_rows, output_rows) = (batch.tokens.len(), batch.outputs.len());
         let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(SPAN)).max().unwrap_or(1);
-        let (attention, tile_rows, splits) = match spans.min(MAX_SPLITS).min(MAX_PARTIALS / token_rows) {
-            _ if token_rows > 4 * batch.segments.len() => (AttentionMode::Tiled, ATTENTION_TILE_ROWS, 1),
-            0 | 1 => (AttentionMode::Single, 1, 1),
-            splits => (AttentionMode::Split, 1, splits),
+        let (attention, splits) = match spans.min(MAX_SPLITS).min(MAX_PARTIALS / token_rows) {
+            _ if token_rows > 4 * batch.segments.len() => (AttentionMode::Tiled, 1),
+            // A second span takes less time than merging would.
+            0..=2 => (AttentionMode::Single, 1),
+            splits => (AttentionMode::Split, splits),
         };
 
         self.words.clear();
@@ -86,6 +89,7 @@ impl Step {
             [segment.rows.start, segment.rows.len(), from, to, pair_start].map(word)
         }));
         let outputs = self.table(batch.outputs.iter().flat_map(|rows| [rows.start, rows.len()].map(word)));
+        let tile_rows = self.tile_rows;
         let tiles = self.table(batch.segments.iter().flat_map(|segment| {
             let firsts = segment.rows.clone().step_by(tile_rows);
             firsts.flat_map(move |first| [first, tile_rows.min(segment.rows.end - first)].map(word))
@@ -95,7 +99,8 @@ impl Step {
         let turns = self.table(turns.flatten().map(f32::to_bits));
         let embedded = self.table(batch.embedded.iter().map(|value| value.to_bits()));
 
-        let header = [token_rows, output_rows, splits, segments, outputs, tiles, pages, turns, embedded];
+        let has_lone_rows = usize::from(token_rows == batch.segments.len());
+        let header = [token_rows, output_rows, splits, has_lone_rows, segments, outputs, tiles, pages, turns, embedded];
         self.words[..HEADER_WORDS].copy_from_slice(&header.map(word));
         let (segments, tiles) = (batch.segments.len(), (pages - tiles) / 2);
         StepShape { program: batch.program, attention, segments, tiles, splits, token_rows, output_rows }

@@ -1,4 +1,4 @@
-//! Weights on the device, as tiles of 4 × 4. `shaders/lib/weights_*.wgsl` read them.
+//! Weights on the device, in groups of eight rows. `shaders/lib/weights*.wgsl` describe and read them.
 
 use std::ops::Range;
 
@@ -8,10 +8,10 @@ use super::context::Context;
 use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::Result;
 use crate::ir::Matrix;
-use crate::quant::{BLOCK, Format, Layout, Unit};
+use crate::quant::{BLOCK, Format, Layout};
 
-/// The rows of a tile.
-const GROUP: usize = 4;
+const GROUP: usize = 8;
+const CHUNK_BYTES: usize = 16;
 
 /// Keeps every grid under the limit of 65,535 workgroups a side.
 const MAX_PIECE_ROWS: usize = 65_528 * GROUP;
@@ -19,17 +19,22 @@ const MAX_PIECE_ROWS: usize = 65_528 * GROUP;
 /// Some rows of a matrix. A matrix has several pieces if it is larger than one binding.
 pub struct Piece {
     pub rows: Range<usize>,
-    pub tiles: Buffer,
+    pub chunks: Buffer,
     /// All that a quantised matrix has besides its low plane.
-    pub scales: Buffer,
+    pub records: Buffer,
 }
 
-/// The bytes that one group of rows takes: in tiles, and in scales.
+/// The bits of a weight that are in the chunks.
+pub fn low_bits(format: Format) -> usize {
+    format.layout().map_or(8 * format.row_bytes(1), |layout| layout.planes()[0])
+}
+
+/// The bytes that one group of rows takes: in chunks, and in records.
 fn group_bytes(matrix: Matrix) -> (usize, usize) {
     let cols = matrix.cols.next_multiple_of(BLOCK);
     let all = GROUP * matrix.format.row_bytes(cols);
-    let tiles = matrix.format.layout().map_or(all, |layout| GROUP * cols * layout.planes()[0] / 8);
-    (tiles, all - tiles)
+    let chunks = GROUP * cols * low_bits(matrix.format) / 8;
+    (chunks, all - chunks)
 }
 
 /// The most that a piece holds, unless one expert or one run of rows is larger.
@@ -40,8 +45,8 @@ pub struct PieceLimit {
 }
 
 pub fn bytes(matrix: Matrix) -> u64 {
-    let (tile_bytes, scale_bytes) = group_bytes(matrix);
-    matrix.stored_rows().div_ceil(GROUP) as u64 * (tile_bytes + scale_bytes) as u64
+    let (chunk_bytes, record_bytes) = group_bytes(matrix);
+    matrix.stored_rows().div_ceil(GROUP) as u64 * (chunk_bytes + record_bytes) as u64
 }
 
 /// The rows of each piece.
@@ -54,17 +59,17 @@ pub fn piece_rows(matrix: Matrix, limit: PieceLimit) -> Vec<Range<usize>> {
 }
 
 pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<Vec<Piece>> {
-    let (tile_bytes, scale_bytes) = group_bytes(matrix);
+    let (chunk_bytes, record_bytes) = group_bytes(matrix);
     let piece = |rows: Range<usize>| {
         let groups = rows.len().div_ceil(GROUP);
-        let tiles = context.storage("matrix", groups * tile_bytes)?;
-        Ok(Piece { rows, tiles, scales: context.storage("matrix", groups * scale_bytes)? })
+        let chunks = context.storage("matrix", groups * chunk_bytes)?;
+        Ok(Piece { rows, chunks, records: context.storage("matrix", groups * record_bytes)? })
     };
     piece_rows(matrix, limit).into_iter().map(piece).collect()
 }
 
 pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piece], source: &dyn RowSource) {
-    let (tile_bytes, scale_bytes) = group_bytes(matrix);
+    let (chunk_bytes, record_bytes) = group_bytes(matrix);
     for piece in pieces {
         let rows = source.rows().start.max(piece.rows.start)..source.rows().end.min(piece.rows.end);
         if rows.is_empty() {
@@ -72,61 +77,53 @@ pub fn write_rows(context: &Context, pool: &Pool, matrix: Matrix, pieces: &[Piec
         }
         let first_group = (rows.start - piece.rows.start) / GROUP;
         let groups = rows.len().div_ceil(GROUP);
-        let (mut tiles, mut scales) = (vec![0; groups * tile_bytes], vec![0; groups * scale_bytes]);
-        let no_scales = std::iter::repeat_with(Default::default);
+        let (mut chunks, mut records) = (vec![0; groups * chunk_bytes], vec![0; groups * record_bytes]);
+        let no_records = std::iter::repeat_with(Default::default);
         let mut shares: Vec<_> =
-            tiles.chunks_mut(tile_bytes).zip(scales.chunks_mut(scale_bytes.max(1)).chain(no_scales)).collect();
+            chunks.chunks_mut(chunk_bytes).zip(records.chunks_mut(record_bytes.max(1)).chain(no_records)).collect();
         pool.for_each_chunk(&mut shares, 1, |group, share| {
-            let (tiles, scales) = &mut share[0];
+            let (chunks, records) = &mut share[0];
             for (index, row) in rows.clone().skip(group * GROUP).take(GROUP).enumerate() {
                 let row = &source.row(row);
-                match matrix.format {
-                    Format::F32 => interleave::<4>(row, index, tiles),
-                    Format::F16 | Format::Bf16 => interleave::<2>(row, index, tiles),
-                    Format::Blocks(layout) => pack_units(layout, row, index, tiles, scales),
+                match matrix.format.layout() {
+                    Some(layout) => pack_units(layout, row, index, chunks, records),
+                    None => pack_low(row, 0, index, chunks),
                 }
             }
         });
-        for (buffer, packed) in [(&piece.tiles, tiles), (&piece.scales, scales)] {
+        for (buffer, packed) in [(&piece.chunks, chunks), (&piece.records, records)] {
             context.queue.write_buffer(buffer, (first_group * (packed.len() / groups)) as u64, &packed);
         }
     }
 }
 
-/// Interleaves the rows of a group in runs of `N` bytes.
-fn interleave<const N: usize>(row: &[u8], index: usize, packed: &mut [u8]) {
-    for (places, run) in packed.as_chunks_mut::<N>().0.as_chunks_mut::<GROUP>().0.iter_mut().zip(row.as_chunks().0) {
-        places[index] = *run;
+/// Stores what comes from byte `start` on in the chunks of row `index` of a group.
+fn pack_low(bytes: &[u8], start: usize, index: usize, chunks: &mut [u8]) {
+    for (start, run) in (start..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
+        let place = (start / CHUNK_BYTES * GROUP + index) * CHUNK_BYTES + start % CHUNK_BYTES;
+        chunks[place..][..run.len()].copy_from_slice(run);
     }
 }
 
-/// `shaders/lib/weights_blocks.wgsl` has the layout.
-fn pack_units(layout: Layout, row: &[u8], index: usize, tiles: &mut [u8], records: &mut [u8]) {
-    let ([low, high], units, mut unit) = (layout.planes(), row.len() / layout.unit_bytes(), Unit::default());
-    let (steps, quants) = (layout.steps_start(), layout.quants_start());
-    let places = tiles.chunks_mut(tiles.len() / units).zip(records.chunks_mut(records.len() / units));
-    for (bytes, (tiles, record)) in row.chunks(layout.unit_bytes()).zip(places) {
-        layout.unpack(bytes, &mut unit);
-        interleave::<2>(&bytes[..steps], index, record);
-        interleave::<1>(&bytes[steps..quants], index, &mut record[GROUP * steps..]);
-        for (bits, from, tiles) in [(low, 0, tiles), (high, low, &mut record[GROUP * quants..])] {
-            match bits {
-                0 => {}
-                1 => pack_plane::<1>(&unit.quants, from, index, tiles),
-                2 => pack_plane::<2>(&unit.quants, from, index, tiles),
-                4 => pack_plane::<4>(&unit.quants, from, index, tiles),
-                _ => pack_plane::<8>(&unit.quants, from, index, tiles),
+fn pack_units(layout: Layout, row: &[u8], index: usize, chunks: &mut [u8], mut records: &mut [u8]) {
+    let (low, blocks) = (4 * layout.planes()[0], layout.unit_len() / BLOCK);
+    let mut push_field = |bytes: &[u8]| {
+        let field = records.split_off_mut(..GROUP * bytes.len()).expect("the records have room");
+        field[index * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
+    };
+    for (unit, bytes) in row.chunks(layout.unit_bytes()).enumerate() {
+        let (head, planes) = bytes.split_at(layout.quants_start());
+        let (factors, steps) = head.split_at(layout.steps_start());
+        push_field(factors);
+        for (block, planes) in planes.chunks(4 * layout.bits).enumerate() {
+            pack_low(&planes[..low], (unit * blocks + block) * low, index, chunks);
+            if layout.has_steps() {
+                // Those of the scales, and then any of the offsets.
+                let (own, mut field) = (steps.chunks(layout.steps() / blocks).skip(block).step_by(blocks), [0; 4]);
+                field.iter_mut().zip(own.flatten()).for_each(|(place, step)| *place = *step);
+                push_field(&field[..steps.len() / blocks]);
             }
-        }
-    }
-}
-
-fn pack_plane<const BITS: usize>(quants: &[u8], from: usize, index: usize, tiles: &mut [u8]) {
-    for (tile, quad) in tiles.chunks_exact_mut(2 * BITS).zip(quants.as_chunks::<4>().0) {
-        let bits = quad.iter().rfold(0, |bits, &quant| bits << BITS | u32::from(quant >> from) & ((1 << BITS) - 1));
-        match BITS {
-            1 => tile[index / 2] |= (bits as u8) << (index % 2 * 4),
-            _ => tile[index * BITS / 2..][..BITS / 2].copy_from_slice(&bits.to_le_bytes()[..BITS / 2]),
+            planes[low..].chunks(4).for_each(&mut push_field);
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::options::Kv;
 use crate::quant::Format;
 
 on_each_device! {
-    low_rank: 60, 2;
+    low_rank: 60, 2, BOTH_KERNELS;
 }
 
 fn low_rank(devices: &[Arc<dyn Device>], cases: u32) {
@@ -62,6 +62,8 @@ fn low_rank(devices: &[Arc<dyn Device>], cases: u32) {
             model.run(device, &batches, Duration::from_millis(1))
         };
         let tolerance = if format.is_quantized() && !exact { INT8_TOLERANCE } else { F32_TOLERANCE };
-        devices.iter().for_each(|device| assert_close(&**device, &run(&**device), &run(&Reference), tolerance));
+        for device in devices.iter().map(|device| &**device) {
+            assert_close(device, &run(device), &run(&Reference), model.tolerance_on(device, tolerance));
+        }
     });
 }

@@ -17,15 +17,15 @@ use crate::backend::{Device, Executor, Pool, Progress, ROW_GRAIN, RowSource, Sli
 use crate::ir::{
     Batch, EMBEDDED, Graph, Id, Matrix, MatrixId, Norm, NormKind, PerStore, ProgramId, Segment, Store, VectorId,
 };
-use crate::options::Kv;
+use crate::options::{Backend, GpuKernels, Kv, RuntimeOptions};
 use crate::quant::{Format, Layout};
 
 #[path = "../../../tests/support/skip.rs"]
-mod skip;
+pub mod skip;
 
 /// Rounding in f32 sums of a few hundred terms.
 pub const F32_TOLERANCE: f32 = 1e-5;
-/// An activation may round the other way on its way into an f16 cache.
+/// An activation may round the other way on its way into an f16 cache, and cooperative matrices have f16 operands.
 pub const F16_TOLERANCE: f32 = 3e-3;
 /// Inputs rounded to int8 are off by up to 1/254 of their block's largest.
 pub const INT8_TOLERANCE: f32 = 2e-2;
@@ -44,15 +44,27 @@ pub fn cpus(threads: usize) -> Vec<Arc<dyn Device>> {
 }
 
 /// A new device each time, because tests that share one wait for each other's shaders to compile.
-pub fn gpu() -> Option<Gpu> {
-    skip::unless_available(Gpu::open(None, true, None, &Arc::new(Pool::new(1).unwrap())))
+pub fn gpu(kernels: GpuKernels) -> Option<Gpu> {
+    let options = RuntimeOptions::default().backend(Backend::Gpu).gpu_kernels(kernels);
+    let gpu = skip::unless_available(Gpu::open(&options, &Arc::new(Pool::new(1).unwrap()), true))?;
+    // Or a broken fast path would go untested.
+    assert_eq!(gpu.warnings, [""; 0]);
+    Some(gpu)
 }
 
-/// One that splits test matrices, as a small adapter splits a vocabulary.
-pub fn small_gpu() -> Option<Arc<dyn Device>> {
-    let mut gpu = gpu()?;
-    gpu.piece_bytes = 24_000;
-    Some(Arc::new(gpu))
+/// The least that a GPU may have, and all that this one has.
+pub const BOTH_KERNELS: &[GpuKernels] = &[GpuKernels::Portable, GpuKernels::Auto];
+/// For what no feature changes.
+pub const PORTABLE: &[GpuKernels] = &[GpuKernels::Portable];
+
+/// They split test matrices, as a small adapter splits a vocabulary.
+pub fn small_gpus(kernels: &[GpuKernels]) -> Vec<Arc<dyn Device>> {
+    let small = |kernels| {
+        let mut gpu = gpu(kernels)?;
+        gpu.piece_bytes = 24_000;
+        Some(Arc::new(gpu) as _)
+    };
+    kernels.iter().copied().filter_map(small).collect()
 }
 
 /// Runs `test` on the same seeded cases every time.
@@ -99,9 +111,9 @@ pub fn given_rows(model: &mut RandomModel, program: ProgramId, rows: usize, widt
 
 /// Defines a test for the CPU's tiers, and one for the GPU, which has fewer cases because each compiles shaders.
 macro_rules! on_each_device {
-    ($($name:ident: $cpu_cases:literal, $gpu_cases:literal;)+) => {$(
+    ($($name:ident: $cpu_cases:literal, $gpu_cases:literal, $kernels:ident;)+) => {$(
         mod $name {
-            use crate::backend::tests::harness::{cpus, small_gpu};
+            use crate::backend::tests::harness::{$kernels, cpus, small_gpus};
 
             #[test]
             fn on_cpu() {
@@ -110,8 +122,9 @@ macro_rules! on_each_device {
 
             #[test]
             fn on_gpu() {
-                if let Some(gpu) = small_gpu() {
-                    super::$name(&[gpu], $gpu_cases);
+                let gpus = small_gpus($kernels);
+                if !gpus.is_empty() {
+                    super::$name(&gpus, $gpu_cases);
                 }
             }
         }
@@ -210,8 +223,15 @@ impl RandomModel {
     pub fn assert_matches_reference(&self, devices: &[Arc<dyn Device>], batches: &[Batch], tolerance: f32) {
         let expected = self.run(&Reference, batches, Duration::ZERO);
         for device in devices {
-            assert_close(&**device, &self.run(&**device, batches, Duration::from_millis(1)), &expected, tolerance);
+            let actual = self.run(&**device, batches, Duration::from_millis(1));
+            assert_close(&**device, &actual, &expected, self.tolerance_on(&**device, tolerance));
         }
+    }
+
+    /// Where weights and activations are multiplied as f16, none can be tighter than that type's.
+    pub fn tolerance_on(&self, device: &dyn Device, tolerance: f32) -> f32 {
+        let has_halves = !self.graph.exact && self.graph.matrices.iter().any(|matrix| matrix.format != Format::F32);
+        if has_halves && device.rounds_to_f16() { tolerance.max(F16_TOLERANCE) } else { tolerance }
     }
 }
 

@@ -15,10 +15,11 @@ use crate::options::Kv;
 use crate::quant::Format;
 
 on_each_device! {
-    attention: 150, 12;
-    quantized_attention: 40, 4;
-    convolution: 100, 6;
-    delta_rule: 60, 4;
+    attention: 150, 12, PORTABLE;
+    rounded_attention: 10, 6, BOTH_KERNELS;
+    quantized_attention: 40, 4, PORTABLE;
+    convolution: 100, 6, PORTABLE;
+    delta_rule: 60, 4, PORTABLE;
 }
 
 fn lengths() -> impl Strategy<Value = Vec<usize>> {
@@ -100,17 +101,55 @@ fn assert_matches(model: &RandomModel, devices: &[Arc<dyn Device>], batches: &[B
 }
 
 fn attention(devices: &[Arc<dyn Device>], cases: u32) {
-    for_attention_cases(cases, &[Kv::F32, Kv::F16], |model, batches, store| {
+    for_attention_cases(cases, &[Kv::F32, Kv::F16], true, |model, batches, store| {
         let tolerance = if model.graph.kv == Kv::F16 { F16_TOLERANCE } else { F32_TOLERANCE };
         assert_matches(model, devices, batches, store, tolerance);
     });
+}
+
+/// Cooperative matrices come into play only here.
+fn rounded_attention(devices: &[Arc<dyn Device>], cases: u32) {
+    for_attention_cases(cases, &[Kv::F16], false, |model, batches, _| {
+        model.assert_matches_reference(devices, batches, F16_TOLERANCE);
+    });
+}
+
+/// At depth a GPU lets some of many heads read their KV head together.
+#[test]
+fn attention_of_many_heads() {
+    let heads = (Just(8), 2..5usize, select(&[16, 40][..]), 0..3usize);
+    for_attention_shapes(3, (heads, Just(vec![270])), &[Kv::F32], true, |model, batches, _| {
+        model.assert_matches_reference(&[cpus(3), small_gpus(PORTABLE)].concat(), batches, F32_TOLERANCE);
+    });
+}
+
+/// Each page's keys score far more than those before, so the weights of those must shrink again and again.
+#[test]
+fn attention_follows_a_growing_peak() {
+    const DIM: usize = 32;
+    let mut model = RandomModel::new(0, Kv::F16, false);
+    let cache = model.graph.add(Cache { kv_heads: 1, head_dim: DIM, store: Store::Full });
+    let table = model.table(1, 3 * DIM, Format::F32);
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let qkv = program.embed(table, 1.0);
+    let attended = program.attention(qkv, Attention::new(cache, 1, 0.25));
+    let result = program.pool(attended);
+    let mut batch = Batch::new(program.finish("test", &[result], ROWS));
+    let mut rows = model.floats(200 * 3 * DIM, 1.0);
+    for (position, row) in rows.chunks_mut(3 * DIM).enumerate() {
+        // Some queries' peaks grow by too little to matter, and others' by more than an f16 holds.
+        (row[0], row[DIM]) = ((position % 4) as f32, 18.0 * (position / PAGE_TOKENS) as f32);
+    }
+    push_rows(&mut batch, rows, 200, 0);
+    batch.set_pages(Store::Full, 0..7);
+    model.assert_matches_reference(&[cpus(1), small_gpus(BOTH_KERNELS)].concat(), &[batch], F16_TOLERANCE);
 }
 
 /// A difference in an input's last bit can round a code the other way, which moves a result far more than a bug might.
 /// So the stored codes are compared first, and results are held to the tolerance of the scales' f16 unless one moved.
 /// After each step the two exchange their pages, so that a moved code loosens no later step.
 fn quantized_attention(devices: &[Arc<dyn Device>], cases: u32) {
-    for_attention_cases(cases, &[Kv::Q8, Kv::Q4], |model, batches, store| {
+    for_attention_cases(cases, &[Kv::Q8, Kv::Q4], true, |model, batches, store| {
         let (graph, pages) = (&model.graph, Vec::from_iter(0..batches[3].pages_needed()[store] as PageId));
         // A code's step is 2 / 2^bits of its block's largest element. It moves a value by less than that share, and a
         // score by about as much, so 4 / 2^bits allows for two at once.
@@ -152,13 +191,24 @@ fn moved_codes(kv: Kv, expected: &[u8], actual: &[u8]) -> usize {
     expected.chunks(len).zip(actual.chunks(len)).filter(|(expected, actual)| expected != actual).map(count).sum()
 }
 
-fn for_attention_cases(cases: u32, kvs: &'static [Kv], check: impl Fn(&RandomModel, &[Batch], Store)) {
+fn for_attention_cases(cases: u32, kvs: &'static [Kv], exact: bool, check: impl Fn(&RandomModel, &[Batch], Store)) {
     let heads = (1..4usize, select(&[1, 2, 3, 7][..]), select(&[2, 6, 16, 24, 32, 64, 80, 128, 256][..]), 0..3usize);
+    for_attention_shapes(cases, (heads, lengths()), kvs, exact, check);
+}
+
+/// The heads are those of the cache, a group's, their size, and the quarters of them that are turned.
+fn for_attention_shapes(
+    cases: u32,
+    (heads, lengths): (impl Strategy<Value = (usize, usize, usize, usize)>, impl Strategy<Value = Vec<usize>>),
+    kvs: &'static [Kv],
+    exact: bool,
+    check: impl Fn(&RandomModel, &[Batch], Store),
+) {
     let extras = (prop::option::of(awkward(200)), any::<[bool; 4]>());
-    let strategy = (any::<u64>(), heads, select(kvs), extras, lengths());
+    let strategy = (any::<u64>(), heads, select(kvs), extras, lengths);
     for_cases(cases, strategy, |(seed, (kv_heads, group, head_dim, turned_quarters), kv, (window, flags), lengths)| {
         let (mut model, heads, [causal, normed, gated, biased]) =
-            (RandomModel::new(seed, kv, true), kv_heads * group, flags);
+            (RandomModel::new(seed, kv, exact), kv_heads * group, flags);
         // An unused RoPE first, since a model may have several.
         model.graph.add(Rope::new(vec![0.3; 5]));
         let [frequencies, long_frequencies] = [(); 2].map(|()| model.floats(head_dim * turned_quarters / 4, 1.0));

@@ -1,7 +1,7 @@
 //! Every op of every back end against the reference, on seeded random shapes.
 
 mod adapters;
-mod harness;
+pub mod harness;
 mod mixers;
 mod ops;
-mod steps;
+pub mod steps;

@@ -7,17 +7,19 @@ use proptest::sample::select;
 
 use super::harness::*;
 use crate::backend::Device;
-use crate::ir::{Activation, Batch, EMBEDDED, Epilogue, Experts, Linear, Matrix, ProgramBuilder, Projection, Routing};
-use crate::options::Kv;
+use crate::ir::{
+    Activation, Batch, EMBEDDED, Epilogue, Experts, Linear, Matrix, Norm, ProgramBuilder, Projection, Routing,
+};
+use crate::options::{GpuKernels, Kv};
 use crate::quant::{Format, Layout};
 
 on_each_device! {
-    lookups_and_pooling: 100, 10;
-    norms: 100, 8;
-    linear: 400, 16;
-    layouts: 8, 1;
-    routing: 200, 8;
-    experts: 100, 5;
+    lookups_and_pooling: 100, 10, PORTABLE;
+    norms: 100, 8, PORTABLE;
+    linear: 400, 16, BOTH_KERNELS;
+    layouts: 8, 1, BOTH_KERNELS;
+    routing: 200, 8, PORTABLE;
+    experts: 100, 5, BOTH_KERNELS;
 }
 
 fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
@@ -70,8 +72,33 @@ fn linear(devices: &[Arc<dyn Device>], cases: u32) {
 fn linear_when_wide() {
     let shape = || (2048..2100usize, 1..3usize);
     linear_shaped(&cpus(3), 40, shape());
-    if let Some(gpu) = gpu() {
+    if let Some(gpu) = gpu(GpuKernels::Auto) {
         linear_shaped(&[Arc::new(gpu)], 3, shape());
+    }
+}
+
+/// Gemma's and Qwen's activations pass what an f16 holds, and others may be far below it.
+#[test]
+fn linear_on_activations_of_any_size() {
+    for (format, tolerance) in [(Format::F16, F32_TOLERANCE), (Format::Q8_0, INT8_TOLERANCE)] {
+        let mut model = RandomModel::new(0, Kv::F32, false);
+        let (table, matrix, norm) =
+            (model.table(1, 64, Format::F32), model.table(64, 64, format), model.norm(64, false));
+        let mut program = ProgramBuilder::new(&mut model.graph);
+        let input = program.embed(table, 1.0);
+        let products = program.linear(input, None, Projection { matrix, bias: None }, Epilogue::Store);
+        // This brings rows of every size to the same, so that the large ones hide no error in the small.
+        let normed = program.norm(products, Norm { epsilon: 1e-30, ..norm });
+        let result = program.pool(normed);
+        let program = program.finish("test", &[result], ROWS);
+        let batches = [1, 40].map(|rows| {
+            let mut batch = given_rows(&mut model, program, rows, 64);
+            for (row, size) in batch.embedded.chunks_mut(64).zip([1e9, 1.0, 1e-9].into_iter().cycle()) {
+                row.iter_mut().for_each(|value| *value *= size);
+            }
+            batch
+        });
+        model.assert_matches_reference(&[cpus(1), small_gpus(BOTH_KERNELS)].concat(), &batches, tolerance);
     }
 }
 
@@ -150,7 +177,7 @@ fn layouts(devices: &[Arc<dyn Device>], cases: u32) {
             let batches = [1, few, 37].map(|rows| {
                 let mut batch = given_rows(&mut model, program, rows, cols);
                 for (index, value) in batch.embedded.iter_mut().enumerate() {
-                    let is_extreme = index % cols * 439 % cols % 32 == 0 || index < cols;
+                    let is_extreme = index % cols * 439 % cols % 16 == 0 || index < cols;
                     *value = if is_extreme { 127.0 } else { (*value * 50.0).round() } / 64.0;
                 }
                 batch

@@ -17,7 +17,7 @@ const VOCAB: usize = 50;
 const KV_TYPES: [Kv; 4] = [Kv::F16, Kv::F32, Kv::Q8, Kv::Q4];
 
 /// A layer of each kind.
-fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
+pub fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
     let (width, heads, kv_heads, head_dim, inner) = (72, 6, 2, 24, 100);
     let (rule, routing) =
         (random_rule(model, 1, 2, 20, 24), Routing { experts: 5, choices: 2, normalize: true, has_shared: false });

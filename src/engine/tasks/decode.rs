@@ -53,7 +53,7 @@ impl Decode {
             Outputs::None => 0,
         };
         self.next_output = sequence.len() - rows;
-        let (logits, hidden) = (reserved(rows * model.outline.vocab)?, reserved(rows * model.outline.hidden)?);
+        let (logits, hidden) = (model.spare_rows.take(rows)?, reserved(rows * model.outline.hidden)?);
         self.rows = OutputRows { logits, hidden, trace: Vec::new() };
         Ok(())
     }

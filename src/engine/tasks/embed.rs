@@ -13,6 +13,13 @@ use crate::engine::{Embeddings, Token};
 use crate::error::Result;
 use crate::ir::{EMBEDDED, ProgramId};
 use crate::memory::reserved;
+use crate::threads;
+
+/// The texts that are tokenised before a bad one is reported.
+const WAVE_TEXTS: usize = 1024;
+
+/// The text that is worth starting a thread for: about a millisecond's.
+const THREAD_BYTES: usize = 4 << 10;
 
 pub(in crate::engine) struct Recipe {
     /// Each token gives a vector. Otherwise each text gives the mean of some.
@@ -62,12 +69,19 @@ impl Embed {
     pub fn new(
         model: Arc<LoadedModel>,
         recipe: Recipe,
-        texts: impl ExactSizeIterator<Item = Result<Text>>,
+        texts: &[impl AsRef<str>],
+        tokenize: impl Fn(usize, &str) -> Result<Text> + Sync,
     ) -> Result<Self> {
         let (mut waiting, mut token_counts, mut offsets) =
             (reserved(texts.len())?, reserved(texts.len())?, reserved(texts.len() + 1)?);
         offsets.push(0);
-        for text in texts {
+        let waves = texts.chunks(WAVE_TEXTS).enumerate().flat_map(|(wave, texts)| {
+            let texts: Vec<_> = (wave * WAVE_TEXTS..).zip(texts.iter().map(AsRef::as_ref)).collect();
+            let bytes: usize = texts.iter().map(|(_, text)| text.len()).sum();
+            let threads = model.runtime.pool.threads().min(bytes / THREAD_BYTES);
+            threads::map("tokenizer", threads, &texts, |&(index, text)| tokenize(index, text))
+        });
+        for text in waves {
             let text = text?;
             model.check_memory(text.tokens.len())?;
             offsets.push(offsets[waiting.len()] + if recipe.per_token { text.wanted.len() } else { 1 });

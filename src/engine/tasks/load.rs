@@ -17,6 +17,7 @@ use crate::engine::model::LoadedModel;
 use crate::engine::plan::with_engine;
 use crate::engine::runtime::Shared;
 use crate::engine::scheduler::Offloaded;
+use crate::engine::spare_rows::SpareRows;
 use crate::engine::{Model, ModelInfo};
 use crate::error::{Result, Status, ensure, error};
 use crate::ir::{Graph, Id, Matrix};
@@ -106,13 +107,13 @@ impl Upload {
             models::build(&config, &embedder, options, || Checkpoint::open(folder, &config))?;
         // Their folders would keep the model's files open.
         embedder.dense.clear();
-        let (graph, architecture) = (Arc::new(graph), config.require::<String>("model_type")?);
+        let architecture = config.require::<String>("model_type")?;
         let generation = GenerationConfig::read(folder, &config)?;
         // Only sessions have snapshots.
         let fingerprinter = Fingerprinter::new(checkpoint.shelf.taken(), outline.is_decoder);
 
         let name = folder.root().display().to_string();
-        let (executor, account, backend, device) = place(&runtime, &graph, &name)?;
+        let (graph, executor, account, backend, device) = place(&runtime, graph, &name)?;
         runtime.log(&format!("{name} runs on the {} ({})", backend.name().to_uppercase(), device.name()));
         checkpoint.shelf.warnings().iter().for_each(|warning| runtime.log(&format!("warning: {name} {warning}")));
         for key in &generation.not_applied {
@@ -153,6 +154,7 @@ impl Upload {
             embedder,
             generation,
             vocabulary: Default::default(),
+            spare_rows: SpareRows::new(outline.vocab),
         };
         Ok(Self { model, sources, matrix: 0, row: 0, reader: RowReader::default(), fingerprinter, bytes_done: 0 })
     }
@@ -183,13 +185,14 @@ impl Upload {
     }
 }
 
-type Placed = (Box<dyn Executor>, Account, Backend, Arc<dyn Device>);
+type Placed = (Arc<Graph>, Box<dyn Executor>, Account, Backend, Arc<dyn Device>);
 
 /// On the GPU if there is one and the model fits it, else on the CPU if that is allowed.
-fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<Placed> {
-    let create = |device: &Arc<dyn Device>, backend: Backend| {
-        let account = runtime.ledger.admit("the model", with_engine(device.footprint(graph), graph))?;
-        Ok((device.create(graph)?, account, backend, device.clone()))
+fn place(runtime: &Shared, graph: Graph, name: &str) -> Result<Placed> {
+    let create = |graph: Graph, device: &Arc<dyn Device>, backend: Backend| {
+        let account = runtime.ledger.admit("the model", with_engine(device.footprint(&graph), &graph))?;
+        let graph = Arc::new(graph);
+        Ok((graph.clone(), device.create(&graph)?, account, backend, device.clone()))
     };
     // A GPU's slots are separate buffers, with no room for guards.
     ensure!(
@@ -198,10 +201,11 @@ fn place(runtime: &Shared, graph: &Arc<Graph>, name: &str) -> Result<Placed> {
         "`guards` work on the CPU alone: set `backend` to cpu"
     );
     if let Some(gpu) = runtime.gpu.as_ref().filter(|_| !graph.has_guards) {
-        match create(gpu, Backend::Gpu) {
+        let wide = gpu.widened(&graph).and_then(|wide| create(wide, gpu, Backend::Gpu).ok());
+        match wide.map_or_else(|| create(graph.clone(), gpu, Backend::Gpu), Ok) {
             Err(cause) if runtime.cpu.is_some() => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
             outcome => return outcome,
         }
     }
-    create(runtime.cpu.as_ref().expect("a runtime has a device"), Backend::Cpu)
+    create(graph, runtime.cpu.as_ref().expect("a runtime has a device"), Backend::Cpu)
 }

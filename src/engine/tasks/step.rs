@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::backend::Executor;
 use crate::cache::Pins;
 use crate::engine::model::LoadedModel;
 use crate::error::{Error, Result};
@@ -21,7 +20,7 @@ pub struct StepBuilder<'a> {
 impl<'a> StepBuilder<'a> {
     /// A step that aims at no more than `rows` rows.
     pub(in crate::engine) fn new(model: &'a LoadedModel, batch: &'a mut Batch, rows: usize) -> Self {
-        let rows = rows.min(model.executor.lock().row_limit()).min(crate::models::STEP_ROWS);
+        let rows = rows.min(model.executor.lock().row_limit()).min(model.graph.max_rows);
         Self { batch, shortage: None, model, rows, pins: Pins::default() }
     }
 
@@ -63,13 +62,14 @@ impl<'a> StepBuilder<'a> {
 pub struct StepResults<'a> {
     graph: &'a Graph,
     program: ProgramId,
-    executor: &'a dyn Executor,
+    /// Each of the program's, for the whole step.
+    all: &'a [&'a [f32]],
     outputs: Range<usize>,
 }
 
 impl<'a> StepResults<'a> {
-    pub fn new(graph: &'a Graph, program: ProgramId, executor: &'a dyn Executor, outputs: Range<usize>) -> Self {
-        Self { graph, program, executor, outputs }
+    pub fn new(graph: &'a Graph, program: ProgramId, all: &'a [&'a [f32]], outputs: Range<usize>) -> Self {
+        Self { graph, program, all, outputs }
     }
 
     /// Some of the task's outputs, counted from its first.
@@ -80,6 +80,6 @@ impl<'a> StepResults<'a> {
     /// The task's rows of one of the program's results, end to end.
     pub fn rows(&self, result: usize) -> &[f32] {
         let width = self.graph[self.graph[self.program].results[result]].width;
-        &self.executor.result(result)[self.outputs.start * width..self.outputs.end * width]
+        &self.all[result][self.outputs.start * width..self.outputs.end * width]
     }
 }

@@ -1,18 +1,15 @@
 //! A linear op that an adapter changes. See `low_rank.rs`.
 
-use wgpu::Buffer;
-
-use super::linear::{Product, activation, lower_product};
+use super::linear::{BATCH, Operands, Product, activation, lower_product};
 use crate::backend::gpu::dispatch::{Dispatch, Extent, Resource};
+use crate::backend::gpu::features::Features;
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
-use crate::backend::gpu::tiles::{self, Piece, PieceLimit};
+use crate::backend::gpu::tiles::{self, PieceLimit};
 use crate::ir::{Epilogue, Graph, Linear, LowRank, Matrix, Rows, ValueId};
-
-/// The rows that a workgroup of an adapter's product takes.
-const BATCH: usize = 4;
 
 pub struct Op<'a> {
     pub graph: &'a Graph,
+    pub device: Features,
     pub linear: Linear,
     pub input: ValueId,
     pub output: ValueId,
@@ -25,7 +22,7 @@ impl Op<'_> {
 
     /// The op's own product, up to the point at which changes are added.
     fn sums(&self) -> Product {
-        let whole = Product::of(self.graph, self.linear, self.input, self.output);
+        let whole = Product::of(self.graph, self.device, self.linear, self.input, self.output);
         let (matrix, epilogue) = (Matrix { gated: false, ..whole.matrix }, Epilogue::Store);
         let sums =
             Product { matrix, epilogue, output: Resource::Scratch, stride: matrix.rows, first_output: 0, ..whole };
@@ -41,19 +38,19 @@ impl Op<'_> {
             .size("FIRST_OUTPUT", self.linear.first_output);
         let grid = [Extent::Fixed(matrix.output_width().div_ceil(128)), Extent::Rows(shape.rows, 1)];
         [
-            lower_product(self.sums(), self.linear, self.graph[self.input].rows, &tiles::piece_rows(matrix, limit)),
+            lower_product(
+                self.sums(),
+                self.linear,
+                (self.graph[self.input].rows, self.graph.max_rows),
+                &tiles::piece_rows(matrix, limit),
+            ),
             vec![Dispatch::new(shader, &[Resource::Value(self.output), Resource::Scratch], &grid)],
         ]
     }
 
-    /// The two products that add a change, for the rows in `list`.
-    pub fn additions(
-        &self,
-        change: &LowRank,
-        pieces: &[Vec<Piece>; 2],
-        shrunk: &Buffer,
-        list: &Buffer,
-    ) -> Vec<Dispatch> {
+    /// The two products that add a change, each dispatch with its factor and the piece of that. Its own buffers are to be
+    /// the one between the products, that piece, and the list of the adapter's rows.
+    pub fn additions(&self, change: &LowRank, limit: PieceLimit) -> Vec<([usize; 2], Dispatch)> {
         let [down, up] = change.factors.each_ref().map(|(matrix, _)| Matrix { gated: false, ..*matrix });
         let (sums, rows, between) = (self.sums(), self.graph[self.input].rows, Resource::Own(0));
         let products = [
@@ -68,15 +65,16 @@ impl Op<'_> {
             Product { matrix: up, epilogue: Epilogue::Accumulate, input: between, norm: None, ..sums },
         ];
         let mut dispatches = Vec::new();
-        for (product, piece) in
-            products.iter().zip(pieces).flat_map(|(each, pieces)| pieces.iter().map(move |piece| (each, piece)))
-        {
-            let shader = shader!("matvec")
-                .with(wgsl!("lib/rows_listed"))
-                .size("LIST", if rows == Rows::Outputs { 1 + self.graph.max_rows } else { 0 });
-            let weights = [Resource::Own(1), Resource::Unused, Resource::Own(2)];
-            let dispatch = product.matvec(shader, &piece.rows, weights, BATCH, Extent::Rows(rows, BATCH), 1);
-            dispatches.push(dispatch.owning([shrunk, &piece.tiles, list]));
+        let list_start = if rows == Rows::Outputs { 1 + self.graph.max_rows } else { 0 };
+        for (factor, product) in products.iter().enumerate() {
+            for (piece, features) in tiles::piece_rows(product.matrix, limit).into_iter().enumerate() {
+                let operands = Operands {
+                    features,
+                    rows: Shader::snippet(wgsl!("lib/rows_listed")).size("LIST", list_start),
+                    resources: [Resource::Own(1), Resource::Unused, Resource::Own(2)],
+                };
+                dispatches.push(([factor, piece], product.matvec(&operands, BATCH, Extent::Rows(rows, BATCH), 1)));
+            }
         }
         dispatches
     }

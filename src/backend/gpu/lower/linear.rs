@@ -1,23 +1,32 @@
 //! The linear op: a kernel for each number of rows, on each piece of the matrix.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
+use super::tiling::{FragmentTile, VectorTile};
 use super::{routed, vector};
 use crate::backend::gpu::dispatch::{Dispatch, EXPERT_TILE_ROWS, Extent, Resource, When, Work};
+use crate::backend::gpu::features::{Features, Fragments};
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
 use crate::backend::gpu::step::FEW_ROWS;
-use crate::ir::{Activation, Epilogue, Graph, Linear, Matrix, Norm, Rows, ValueId};
-use crate::quant::BLOCK;
+use crate::ir::{Activation, Epilogue, Experts, Graph, Linear, Matrix, Norm, Rows, ValueId};
+use crate::quant::{BLOCK, Format};
 
-/// Enough threads to keep a large GPU's memory busy.
-const BUSY_THREADS: usize = 1 << 16;
+/// The rows that the kernel for few takes at a time, unless there is only one.
+pub const BATCH: usize = 4;
 
-/// The rows that the kernel for many rows multiplies in the time that a weight takes to arrive.
-const ROWS_PER_READ: usize = 8;
+const NARROW_FEATURES: usize = 32;
+
+/// The rows that are multiplied in the time that a weight takes to arrive: in f32, and by cooperative matrices.
+const ROWS_PER_READ: [usize; 2] = [8, 32];
+
+/// A tile is chosen for each of these counts of rows, and serves the steps up to it.
+const ROW_COUNTS: [usize; 8] = [16, 32, 64, 128, 256, 512, 2048, 8192];
 
 /// What a kernel needs to know of a product, but for its weights and its rows.
 #[derive(Clone, Copy)]
 pub struct Product {
+    /// Without those that round, if the model is to be exact.
+    pub device: Features,
     pub matrix: Matrix,
     pub norm: Option<Norm>,
     pub epilogue: Epilogue,
@@ -28,126 +37,202 @@ pub struct Product {
     pub first_output: usize,
 }
 
-/// `pieces` has the rows of each piece of the op's matrix.
-pub fn lower_product(product: Product, linear: Linear, rows: Rows, pieces: &[Range<usize>]) -> Vec<Dispatch> {
-    let (id, many) = (linear.projection.matrix, When::Rows(rows, FEW_ROWS + 1..=usize::MAX));
-    let mut dispatches = Vec::new();
+/// Some of a matrix, and what a kernel needs to find its rows.
+#[derive(Clone)]
+pub struct Operands {
+    /// The rows of the bound piece, or of each of its experts.
+    pub features: Range<usize>,
+    /// The snippet for the rows, with its constants.
+    pub rows: Shader,
+    /// The piece's two buffers, and the last binding.
+    pub resources: [Resource; 3],
+}
+
+/// The bytes of [`Resource::Interim`] for one row: see `shaders/lib/narrowed.wgsl`.
+pub fn narrowed_bytes(matrix: Matrix) -> usize {
+    if matrix.format == Format::F32 { 0 } else { 2 * matrix.cols.next_multiple_of(BLOCK) + 128 }
+}
+
+/// `pieces` has the rows of each piece of the op's matrix, and `most` is the most rows in a step.
+pub fn lower_product(
+    product: Product,
+    linear: Linear,
+    (rows, most): (Rows, usize),
+    pieces: &[Range<usize>],
+) -> Vec<Dispatch> {
+    let (id, fragments) = (linear.projection.matrix, product.fragments());
+    let few = if fragments.is_some() && linear.experts.is_none() { BATCH } else { FEW_ROWS };
+    let (many, mut dispatches) = (When::Rows(rows, few + 1..=usize::MAX), Vec::new());
     if let Some(experts) = linear.experts {
         let shader = routed(shader!("group"), experts.routing).size("TILE_ROWS", EXPERT_TILE_ROWS);
-        let resources = [Resource::Scratch, Resource::Value(experts.routes)];
-        dispatches.push(Dispatch::new(shader, &resources, &[]).when(many.clone()));
+        dispatches
+            .push(Dispatch::new(shader, &[Resource::Scratch, Resource::Value(experts.routes)], &[]).when(many.clone()));
+    }
+    if fragments.is_some() {
+        let own_inputs = linear.experts.filter(|experts| experts.own_inputs);
+        let each = own_inputs.map_or(Extent::Rows(rows, 1), |experts| Extent::Choices(experts.routing));
+        dispatches.push(product.narrow(each).when(many.clone()));
     }
 
     for (index, piece) in pieces.iter().enumerate() {
-        let weights = |last: Resource| [Resource::Tiles(id, index), Resource::Scales(id, index), last];
-        if let Some(experts) = linear.experts {
-            let (routing, features) = (experts.routing, 0..product.matrix.expert_stride());
-            let by_expert = |shader: Shader, is_grouped: bool| {
-                routed(shader.with(wgsl!("lib/rows_experts")), routing)
-                    .size("FIRST_EXPERT", piece.start / features.len())
-                    .size("PIECE_EXPERTS", piece.len() / features.len())
-                    .define("OWN_INPUTS", experts.own_inputs)
-                    .define("GROUPED", is_grouped)
-            };
-            let (routes, each) = (weights(Resource::Value(experts.routes)), Extent::Choices(routing));
-            let (groups, tiles) = (weights(Resource::Scratch), Extent::ExpertTiles(routing));
-            dispatches.extend([
-                product
-                    .matvec(by_expert(shader!("matvec"), false), &features, routes, 1, each, routing.choices)
-                    .when(When::Rows(rows, 1..=FEW_ROWS)),
-                product
-                    .matmul(by_expert(shader!("matmul"), true), &features, groups, EXPERT_TILE_ROWS, tiles)
-                    .when(many.clone()),
-            ]);
-        } else {
-            let plain = |shader: Shader| {
-                let shader = shader.with(wgsl!("lib/rows_plain")).define("ON_OUTPUTS", rows == Rows::Outputs);
-                shader.define("HAS_BIAS", linear.projection.bias.is_some())
-            };
-            // A narrow matrix takes shorter tiles, to have enough of them.
-            let tile_rows = if piece.len().div_ceil(4) >= 512 { 64 } else { 32 };
-            let biased = weights(vector(linear.projection.bias));
-            let matvec =
-                |batch| product.matvec(plain(shader!("matvec")), piece, biased, batch, Extent::Rows(rows, batch), 1);
-            dispatches.extend([
-                matvec(1).when(When::Rows(rows, 1..=1)),
-                matvec(4).when(When::Rows(rows, 2..=FEW_ROWS)),
-                product
-                    .matmul(plain(shader!("matmul")), piece, biased, tile_rows, Extent::Rows(rows, tile_rows))
-                    .when(many.clone()),
-            ]);
-        }
+        let resources = |last: Resource| [Resource::Chunks(id, index), Resource::Records(id, index), last];
+        let variants = match linear.experts {
+            Some(experts) => product.with_experts(experts, piece, resources),
+            None => {
+                let snippet = Shader::snippet(wgsl!("lib/rows_plain"))
+                    .define("ON_OUTPUTS", rows == Rows::Outputs)
+                    .define("HAS_BIAS", linear.projection.bias.is_some());
+                let resources = resources(vector(linear.projection.bias));
+                product.plain(&Operands { features: piece.clone(), rows: snippet, resources }, rows, few)
+            }
+        };
+        let possible = variants.into_iter().filter(|(counts, _)| *counts.start() <= most);
+        dispatches.extend(possible.map(|(counts, dispatch)| dispatch.when(When::Rows(rows, counts))));
     }
     dispatches
 }
 
-/// In these, `features` are the rows of the bound piece. `weights` are its tiles, its scales, and the last binding.
+/// Each with the counts of rows that it serves.
+type Variants = Vec<(RangeInclusive<usize>, Dispatch)>;
+
 impl Product {
-    pub fn of(graph: &Graph, linear: Linear, input: ValueId, output: ValueId) -> Self {
+    pub fn of(graph: &Graph, device: Features, linear: Linear, input: ValueId, output: ValueId) -> Self {
         let Linear { norm, epilogue, first_output, .. } = linear;
         let (matrix, stride) = (graph[linear.projection.matrix], graph[output].width / linear.choices());
         let (input, output) = (Resource::Value(input), Resource::Value(output));
-        Self { matrix, norm, epilogue, input, output, stride, first_output }
+        let device = if graph.exact { Features { int8: false, fragments: None, ..device } } else { device };
+        Self { device, matrix, norm, epilogue, input, output, stride, first_output }
+    }
+
+    /// Weights that are held as f32 are never rounded.
+    fn fragments(&self) -> Option<Fragments> {
+        self.device.fragments.filter(|_| self.matrix.format != Format::F32)
+    }
+
+    fn plain(&self, operands: &Operands, rows: Rows, few: usize) -> Variants {
+        let matvec = |batch| self.matvec(operands, batch, Extent::Rows(rows, batch), 1);
+        let (mut variants, features) = (vec![(1..=1, matvec(1)), (2..=few, matvec(BATCH))], operands.features.len());
+        let Some(fragments) = self.fragments() else {
+            // A router's few features would leave most of a large tile empty.
+            if features <= NARROW_FEATURES {
+                variants[1].0 = 2..=usize::MAX;
+                return variants;
+            }
+            // A narrow matrix takes shorter tiles, to have enough of them.
+            let tile_rows = if features > 2044 { 64 } else { 32 };
+            variants.push((few + 1..=usize::MAX, self.matmul(operands, tile_rows, Extent::Rows(rows, tile_rows))));
+            return variants;
+        };
+        let tiles =
+            ROW_COUNTS.map(|count| (count, FragmentTile::choose(&self.device, fragments, count, features, false)));
+        let (mut runs, mut first) = (tiles.chunk_by(|left, right| left.1 == right.1).peekable(), few + 1);
+        while let Some(&[.., (last, tile)]) = runs.next() {
+            let counts = std::mem::replace(&mut first, last + 1)..=runs.peek().map_or(usize::MAX, |_| last);
+            variants.push((counts, self.matmul_fragments(operands, fragments, tile, Extent::Rows(rows, tile.rows))));
+        }
+        variants
+    }
+
+    fn with_experts(
+        &self,
+        experts: Experts,
+        piece: &Range<usize>,
+        resources: impl Fn(Resource) -> [Resource; 3],
+    ) -> Variants {
+        let (routing, stride) = (experts.routing, self.matrix.expert_stride());
+        let operands = |is_grouped: bool| Operands {
+            features: 0..stride,
+            rows: routed(Shader::snippet(wgsl!("lib/rows_experts")), routing)
+                .size("FIRST_EXPERT", piece.start / stride)
+                .size("PIECE_EXPERTS", piece.len() / stride)
+                .define("OWN_INPUTS", experts.own_inputs)
+                .define("GROUPED", is_grouped),
+            resources: resources(if is_grouped { Resource::Scratch } else { Resource::Value(experts.routes) }),
+        };
+        let grouped = match self.fragments() {
+            Some(fragments) => {
+                let tile =
+                    FragmentTile::choose(&self.device, fragments, EXPERT_TILE_ROWS, stride * routing.experts, true);
+                self.matmul_fragments(&operands(true), fragments, tile, Extent::ExpertTiles(routing))
+            }
+            None => self.matmul(&operands(true), EXPERT_TILE_ROWS, Extent::ExpertTiles(routing)),
+        };
+        let each = self.matvec(&operands(false), 1, Extent::Choices(routing), routing.choices);
+        vec![(1..=FEW_ROWS, each), (FEW_ROWS + 1..=usize::MAX, grouped)]
     }
 
     /// A workgroup takes `batch` rows. `products` is how many such products run at the least.
-    pub fn matvec(
-        &self,
-        shader: Shader,
-        features: &Range<usize>,
-        weights: [Resource; 3],
-        batch: usize,
-        each: Extent,
-        products: usize,
-    ) -> Dispatch {
-        let groups = features.len().div_ceil(4);
-        let team =
-            BUSY_THREADS.div_ceil(groups * products).min(self.matrix.cols / 8).next_power_of_two().clamp(16, 128);
-        let (shader, teams) = (shader.size("TEAM", team).size("BATCH", batch), 128 / team);
-        let grid = [Extent::Fixed(groups.div_ceil(teams)), each];
-        self.dispatch(shader, features, weights, grid, 4 * teams * batch.div_ceil(2))
+    pub fn matvec(&self, operands: &Operands, batch: usize, each: Extent, products: usize) -> Dispatch {
+        let (features, is_int8) = (operands.features.len(), self.device.int8 && self.matrix.format.is_quantized());
+        let tile = VectorTile::choose(&self.device, self.matrix, features * products, batch, is_int8);
+        let staging = if is_int8 { wgsl!("lib/staged_int8") } else { wgsl!("lib/staged_floats") };
+        let shader = self.with_input(tile.define(shader!("matvec")).with(staging));
+        let grid = [Extent::Fixed(features.div_ceil(tile.features)), each];
+        self.dispatch(shader, operands, self.input, grid, tile.features * batch.div_ceil(2))
     }
 
-    fn matmul(
+    fn matmul(&self, operands: &Operands, tile_rows: usize, each: Extent) -> Dispatch {
+        let shader = self.with_input(shader!("matmul").size("TILE_ROWS", tile_rows));
+        let grid = [each, Extent::Fixed(operands.features.len().div_ceil(64))];
+        self.dispatch(shader, operands, self.input, grid, 64 * tile_rows / ROWS_PER_READ[0])
+    }
+
+    fn matmul_fragments(
         &self,
-        shader: Shader,
-        features: &Range<usize>,
-        weights: [Resource; 3],
-        tile_rows: usize,
+        operands: &Operands,
+        fragments: Fragments,
+        tile: FragmentTile,
         each: Extent,
     ) -> Dispatch {
-        let grid = [Extent::Fixed(features.len().div_ceil(64)), each];
-        self.dispatch(shader.size("TILE_ROWS", tile_rows), features, weights, grid, 64 * tile_rows / ROWS_PER_READ)
+        let halves =
+            if self.matrix.format.is_quantized() { wgsl!("lib/halves_blocks") } else { wgsl!("lib/halves_floats") };
+        let shader =
+            tile.define(shader!("matmul_fragments")).fragments(fragments).with(halves).with(wgsl!("lib/narrowed"));
+        let grid = [each, Extent::Fixed(operands.features.len().div_ceil(tile.features))];
+        self.dispatch(shader, operands, Resource::Interim, grid, tile.features * tile.rows.div_ceil(ROWS_PER_READ[1]))
+    }
+
+    fn narrow(&self, each: Extent) -> Dispatch {
+        let cols = self.matrix.cols;
+        let shader = self.with_input(shader!("narrow")).with(wgsl!("lib/narrowed")).size("COLS", cols);
+        let resources = [Resource::Interim, self.input, Resource::Unused, Resource::Unused, self.gain()];
+        Dispatch::new(shader.reducing(cols / 8), &resources, &[each]).costing(Work::Fixed(8 * cols))
+    }
+
+    fn gain(&self) -> Resource {
+        vector(self.norm.map(|norm| norm.gain))
+    }
+
+    fn with_input(&self, shader: Shader) -> Shader {
+        let is_aligned = self.matrix.cols.is_multiple_of(BLOCK);
+        shader
+            .with(wgsl!("lib/input"))
+            .with(if is_aligned { wgsl!("lib/input_aligned") } else { wgsl!("lib/input_ragged") })
+            .define("RMS_NORM", self.norm.is_some())
+            .float("EPSILON", self.norm.map_or(0.0, |norm| norm.epsilon))
     }
 
     fn dispatch(
         &self,
         shader: Shader,
-        features: &Range<usize>,
-        [tiles, scales, last]: [Resource; 3],
+        operands: &Operands,
+        input: Resource,
         grid: [Extent; 2],
         work: usize,
     ) -> Dispatch {
-        let (matrix, norm) = (self.matrix, self.norm);
+        let Operands { features, rows, resources: [chunks, records, last] } = operands;
         let shader = activation(shader, self.epilogue)
+            .join(rows)
             .with(wgsl!("lib/linear"))
-            .with(if matrix.cols.is_multiple_of(BLOCK) {
-                wgsl!("lib/input_aligned")
-            } else {
-                wgsl!("lib/input_ragged")
-            })
-            .weights(matrix.format)
-            .size("COLS", matrix.cols)
-            .size("FEATURES", matrix.rows)
+            .weights(self.matrix)
+            .size("FEATURES", self.matrix.rows)
             .size("FIRST_FEATURE", features.start)
-            .size("GROUPS", features.len().div_ceil(4))
+            .size("PIECE_FEATURES", features.len())
             .size("OUTPUT_STRIDE", self.stride)
             .size("FIRST_OUTPUT", self.first_output)
-            .define("RMS_NORM", norm.is_some())
-            .float("EPSILON", norm.map_or(0.0, |norm| norm.epsilon))
             .define("ACCUMULATE", self.epilogue == Epilogue::Accumulate);
-        let resources = [self.output, self.input, tiles, scales, vector(norm.map(|norm| norm.gain)), last];
-        Dispatch::new(shader, &resources, &grid).costing(Work::Fixed(work * matrix.cols))
+        let resources = [self.output, input, *chunks, *records, self.gain(), *last];
+        Dispatch::new(shader, &resources, &grid).costing(Work::Fixed(work * self.matrix.cols))
     }
 }
 

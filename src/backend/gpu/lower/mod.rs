@@ -4,13 +4,17 @@ pub mod adapted;
 mod attention;
 mod linear;
 mod recurrent;
+mod tiling;
+
+pub use attention::tile_rows as attention_tile_rows;
 
 use super::dispatch::{Dispatch, Extent, Resource, expert_tiles};
+use super::features::Features;
 use super::shader::{Shader, shader, wgsl};
 use super::step::MAX_PARTIALS;
-use super::tiles::Piece;
+use super::tiles::{PieceLimit, piece_rows};
 use crate::error::{Result, ensure};
-use crate::ir::{Graph, NormKind, Op, Routing, VectorId};
+use crate::ir::{Graph, NormKind, Op, Program, Routing, VectorId};
 
 /// More don't fit the workgroup memory, or the grid, that every adapter has.
 const MAX_EXPERTS: usize = 1024;
@@ -19,32 +23,43 @@ const MAX_CHOICES: usize = 64;
 /// The words of [`Resource::Scratch`] that any op of the graph needs.
 pub fn scratch_words(graph: &Graph) -> usize {
     let words = graph.ops().map(|op| match *op {
-        Op::Attention { attention, .. } => MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
         Op::Route { routing, .. } => graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows),
         _ => 0,
     });
     words.max().unwrap_or(0)
 }
 
-pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispatch>> {
+/// Likewise the bytes of [`Resource::Interim`].
+pub fn interim_bytes(graph: &Graph, has_fragments: bool) -> usize {
+    let bytes = |program: &Program, op: &Op| match *op {
+        Op::Attention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
+        Op::Linear { linear, input, .. } if has_fragments && !graph.exact => {
+            let each = linear.experts.filter(|experts| experts.own_inputs).map_or(1, |_| linear.choices());
+            each * graph.most(graph[input].rows, program) * linear::narrowed_bytes(graph[linear.projection.matrix])
+        }
+        _ => 0,
+    };
+    graph.programs.iter().flat_map(|program| program.ops.iter().map(|op| bytes(program, op))).max().unwrap_or(0)
+}
+
+pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLimit, op: Op) -> Result<Vec<Dispatch>> {
     let shape = graph[op.output()];
     let each_row = Extent::Rows(shape.rows, 1);
     let each_element = [Extent::Fixed(shape.width.div_ceil(128)), each_row];
     let output = Resource::Value(op.output());
     let lookup = |table: crate::ir::MatrixId, scale: f32, pair_offset: Option<usize>| {
-        let dispatch = |(index, piece): (usize, &Piece)| {
+        let dispatch = |(index, piece): (usize, std::ops::Range<usize>)| {
             let shader = shader!("lookup")
-                .weights(graph[table].format)
-                .size("COLS", shape.width)
-                .size("FIRST_ENTRY", piece.rows.start)
-                .size("PIECE_ENTRIES", piece.rows.len())
+                .weights(graph[table])
+                .size("FIRST_ENTRY", piece.start)
+                .size("PIECE_ENTRIES", piece.len())
                 .float("SCALE", scale)
                 .define("BY_POSITION", pair_offset.is_some())
                 .size("PAIR_OFFSET", pair_offset.unwrap_or(0));
-            let resources = [output, Resource::Unused, Resource::Tiles(table, index), Resource::Scales(table, index)];
+            let resources = [output, Resource::Unused, Resource::Chunks(table, index), Resource::Records(table, index)];
             Dispatch::new(shader, &resources, &each_element)
         };
-        matrices[table.index()].iter().enumerate().map(dispatch).collect()
+        piece_rows(graph[table], limit).into_iter().enumerate().map(dispatch).collect()
     };
     Ok(match op {
         Op::Embed { table, scale, .. } => lookup(table, scale, None),
@@ -55,7 +70,7 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispa
                 NormKind::Layer { bias } => Some(bias),
             };
             let shader = shader!("norm")
-                .with(wgsl!("lib/reduce"))
+                .reducing(shape.width / 4)
                 .size("COLS", shape.width)
                 .float("EPSILON", norm.epsilon)
                 .define("LAYER_NORM", bias.is_some())
@@ -79,7 +94,7 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispa
                 routing.choices,
                 routing.experts
             );
-            let shader = routed(shader!("route"), routing).with(wgsl!("lib/reduce")).with(wgsl!("lib/activations"));
+            let shader = routed(shader!("route"), routing).reducing(routing.experts).with(wgsl!("lib/activations"));
             vec![Dispatch::new(
                 shader.define("NORMALIZE", routing.normalize),
                 &[output, Resource::Value(logits)],
@@ -96,11 +111,11 @@ pub fn lower(graph: &Graph, matrices: &[Vec<Piece>], op: Op) -> Result<Vec<Dispa
             )]
         }
         Op::Linear { linear, input, output } => {
-            let pieces: Vec<_> =
-                matrices[linear.projection.matrix.index()].iter().map(|piece| piece.rows.clone()).collect();
-            linear::lower_product(linear::Product::of(graph, linear, input, output), linear, shape.rows, &pieces)
+            let (product, rows) = (linear::Product::of(graph, device, linear, input, output), shape.rows);
+            let pieces = piece_rows(product.matrix, limit);
+            linear::lower_product(product, linear, (rows, graph.most(rows, program)), &pieces)
         }
-        Op::Attention { attention, qkv, output } => attention::lower(graph, attention, qkv, output)?,
+        Op::Attention { attention, qkv, output } => attention::lower(graph, &device, attention, qkv, output)?,
         Op::Convolve { convolution, input, output } => recurrent::convolve(graph, convolution, input, output),
         Op::DeltaRule { rule, qkv, gates, output } => recurrent::delta_rule(graph, rule, [qkv, gates], output)?,
     })

@@ -8,6 +8,9 @@ use crate::ir::{Convolution, ConvolutionForm, DeltaRule, Graph, Part, Rows, Stat
 /// A longer key's share of a state doesn't fit a thread's registers.
 const MAX_KEY_DIM: usize = 256;
 
+/// Those of a state that a workgroup takes.
+const DELTA_COLUMNS: usize = 16;
+
 const EACH_ROW: Extent = Extent::Rows(Rows::Tokens, 1);
 
 /// The state has the last binding.
@@ -48,19 +51,20 @@ pub fn delta_rule(
             .size("FIRST_GATE", graph[gates].width - rule.gates_width())
     };
     let scan = common(shader!("delta_rule"))
+        .size("COLUMNS", DELTA_COLUMNS)
         .size("KEY_HEADS", key_heads)
         .size("KEY_DIM", key_dim)
         .float("LENGTH_EPSILON", DeltaRule::LENGTH_EPSILON);
-    let gate = common(shader!("delta_gate")).with(wgsl!("lib/reduce")).float("EPSILON", norm.epsilon);
+    let gate = common(shader!("delta_gate")).reducing(value_dim).float("EPSILON", norm.epsilon);
     let (output, gates, each_head) = (Resource::Value(output), Resource::Value(gates), Extent::Fixed(value_heads));
     let given = [output, Resource::Value(qkv), gates, Resource::Vector(decay)];
     Ok(vec![
         Dispatch::new(
             scan,
             &with_state(given, state),
-            &[Extent::Fixed(value_dim.div_ceil(32)), each_head, Extent::Segments],
+            &[Extent::Fixed(value_dim.div_ceil(DELTA_COLUMNS)), each_head, Extent::Segments],
         )
-        .costing(Work::PerSegmentRow(64 * key_dim)),
+        .costing(Work::PerSegmentRow(2 * DELTA_COLUMNS * key_dim)),
         Dispatch::new(gate, &[output, gates, Resource::Vector(norm.gain)], &[each_head, EACH_ROW]),
     ])
 }

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
+use inlay::options::Backend;
 use inlay::{Model, Token};
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -21,6 +22,7 @@ const WARM_UP: Duration = Duration::from_millis(300);
 
 /// The tokens in one call of an embedding test.
 const EMBED_TOKENS: usize = 4096;
+const GPU_EMBED_TOKENS: usize = 32 * EMBED_TOKENS;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -226,6 +228,7 @@ fn decoding(
 fn embedding(model: &Model, text_tokens: usize) -> impl FnMut() -> Result<usize> {
     let words = ["the", "old", "river", "runs", "past", "a", "small", "town", "in", "spring", "and"];
     let text = |first| words.iter().cycle().skip(first).take(text_tokens - 2).copied().collect::<Vec<_>>().join(" ");
-    let texts: Vec<_> = (0..EMBED_TOKENS / text_tokens).map(text).collect();
+    let tokens = if model.info().backend == Backend::Gpu { GPU_EMBED_TOKENS } else { EMBED_TOKENS };
+    let texts: Vec<_> = (0..tokens / text_tokens).map(text).collect();
     move || Ok(model.embed(&texts, &Default::default())?.token_counts.len())
 }

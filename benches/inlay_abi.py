@@ -1,4 +1,4 @@
-"""inlay on the CPU, through its C ABI, so that it and a peer can take turns in one process."""
+"""inlay through its C ABI, so that it and a peer can take turns in one process."""
 
 import ctypes as c
 import os
@@ -48,12 +48,14 @@ def token_array(tokens: Sequence[int]) -> tuple[object, c.c_size_t]:
     return (c.c_int32 * len(tokens))(*tokens), c.c_size_t(len(tokens))
 
 
-class InlayCpu:
-    def __init__(self, path: Path, threads: int, kernels: str, weights: str = "stored") -> None:
+class Inlay:
+    def __init__(
+        self, path: Path, weights: str = "stored", precision: str = "fast", **device: int | str
+    ) -> None:
         # With manual drive, jobs that are started one after another share their first step.
-        device = options(backend="cpu", drive="manual", threads=threads, cpu_kernels=kernels)
-        self._runtime = make("il_runtime_create", device)
-        self._model = make("il_model_load", self._runtime, bytes(path), options(weights=weights))
+        self._runtime = make("il_runtime_create", options(drive="manual", **device))
+        loading = options(weights=weights, precision=precision)
+        self._model = make("il_model_load", self._runtime, bytes(path), loading)
         # il_model_info, as 32-bit words.
         info = (c.c_int32 * 128)(512)
         call("il_model_describe", self._model, info)
@@ -67,6 +69,18 @@ class InlayCpu:
 
     def start(self, sequences: int) -> None:
         self._sessions = [make("il_session_create", self._model, NONE) for _ in range(sequences)]
+
+    def fork(self, sequences: int) -> None:
+        self._sessions = [
+            make("il_session_fork", self._sessions[0], NONE) for _ in range(sequences)
+        ]
+
+    def last_logits(self) -> NDArray[np.float32]:
+        """A row for each sequence."""
+        logits = np.empty((len(self._sessions), self.vocab_size), np.float32)
+        for session, row in zip(self._sessions, logits, strict=True):
+            call("il_logits", session, *buffer(row))
+        return logits
 
     def decode(self, tokens: Sequence[int], sequence: int) -> None:
         call("il_decode", self._sessions[sequence], *token_array(tokens), NONE)
@@ -100,6 +114,10 @@ class InlayCpu:
             "il_embed", self._model, encoded, None, c.c_size_t(count), NONE, *buffer(vectors), None
         )
         return vectors
+
+
+def on_cpu(path: Path, threads: int, kernels: str, weights: str = "stored") -> Inlay:
+    return Inlay(path, weights, backend="cpu", threads=threads, cpu_kernels=kernels)
 
 
 def buffer(array: NDArray[np.float32]) -> tuple[object, ...]:

@@ -1,0 +1,221 @@
+// Attention over the cache for one row, and some heads that share a KV head. Its time goes into waiting for memory, so
+// each thread asks for all of its keys and values in a span at once, and for the first before the queries are ready.
+//
+// For the scores, KEY_PARTS threads share a position. For the values the threads form parts, each of which covers a
+// whole value, takes every PARTS-th position, and has a running softmax of its own.
+//
+// With SPLIT, several workgroups take turns at the spans, and each leaves a partial for attention_merge.wgsl.
+//
+// Constants: those of lib/cache.wgsl, lib/scores.wgsl and lib/attended.wgsl; SPLIT; TILE_HEADS, which divides a group,
+// and leaves a thread for each quad of those heads and two more.
+// Grid: (HEADS / TILE_HEADS, token rows, splits).
+
+const THREADS = 256u;
+const SPAN = select(64u, 32u, HEAD_QUADS > 32u);
+const KEY_PARTS = THREADS / SPAN;
+const KEY_QUADS = (HEAD_QUADS + KEY_PARTS - 1u) / KEY_PARTS;
+const PARTS = min(THREADS / HEAD_QUADS, SPAN);
+const VALUE_TURNS = (SPAN + PARTS - 1u) / PARTS;
+const GROUP = HEADS / KV_HEADS;
+const KEY = TILE_HEADS;
+const VALUE = KEY + 1u;
+
+@group(0) @binding(1) var<storage, read_write> output: array<f32>;
+@group(0) @binding(6) var<storage, read_write> cache: array<CacheUnit>;
+
+// The row's queries, key and value. At the end, the sum that is to be unmixed.
+var<workgroup> own: array<array<vec4<f32>, HEAD_QUADS>, VALUE + 1u>;
+var<workgroup> own_squares: array<f32, THREADS>;
+var<workgroup> part_scores: array<array<f32, THREADS>, TILE_HEADS>;
+var<workgroup> part_sums: array<vec4<f32>, THREADS>;
+// The peak score, and the total weight.
+var<workgroup> part_softmaxes: array<vec2<f32>, THREADS>;
+
+struct Loaded {
+    keys: array<CachedQuad, KEY_QUADS>,
+    values: array<CachedQuad, VALUE_TURNS>,
+}
+
+fn key_quad(thread: u32, index: u32) -> u32 {
+    return min(thread / SPAN * KEY_QUADS + index, HEAD_QUADS - 1u);
+}
+
+fn value_place(thread: u32, turn: u32) -> u32 {
+    return turn * PARTS + thread / HEAD_QUADS;
+}
+
+// Positions past `last` weigh nothing, and repeat it so that their value is a number.
+fn load(row: Row, kv_head: u32, span: u32, last: u32, thread: u32) -> Loaded {
+    var loaded: Loaded;
+    let position = min(span + thread % SPAN, last);
+    let keys = cached_head(row, kv_head, position);
+    for (var i = 0u; i < KEY_QUADS; i++) {
+        let quad = key_quad(thread, i);
+        loaded.keys[i] = cached_key(keys, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS);
+    }
+    let quad = thread % HEAD_QUADS;
+    for (var turn = 0u; turn < VALUE_TURNS; turn++) {
+        let position = min(span + value_place(thread, turn), last);
+        let values = cached_head(row, kv_head, position);
+        loaded.values[turn] = cached_value(values, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS);
+    }
+    return loaded;
+}
+
+fn quad_to_mix(index: u32) -> vec4<f32> {
+    return own[index / HEAD_QUADS][index % HEAD_QUADS];
+}
+
+// Fills `own`. The key and the value are as the cache will hold them.
+fn prepare(row: u32, first_head: u32, stores: bool, thread: u32) {
+    let kind = min(thread / HEAD_QUADS, VALUE);
+    let quad = thread % HEAD_QUADS;
+    let head = select(HEADS + (kind - KEY) * KV_HEADS + first_head / GROUP, first_head + kind, kind < KEY);
+    var values = turned_quad(row, head, quad);
+    if HEAD_NORM {
+        own_squares[thread] = quad_squares(row, head, quad);
+        workgroupBarrier();
+        var squares = 0.0;
+        for (var i = 0u; i < HEAD_QUADS; i++) {
+            squares += own_squares[kind * HEAD_QUADS + i];
+        }
+        values *= select(head_factor(squares), 1.0, kind == VALUE);
+    }
+    if thread / HEAD_QUADS <= VALUE {
+        own[kind][quad] = select(as_cached(values), values * SCALE, kind < KEY);
+        if stores && kind >= KEY {
+            store_quad(token_row(row), first_head / GROUP, quad, kind == VALUE, values);
+        }
+    }
+    workgroupBarrier();
+    if MIXED {
+        let query = unmixed_quad(kind * HEAD_QUADS + quad);
+        workgroupBarrier();
+        if kind < KEY {
+            own[kind][quad] = query;
+        }
+        workgroupBarrier();
+    }
+}
+
+struct Softmax {
+    peak: f32,
+    total: f32,
+    sum: vec4<f32>,
+}
+
+// Takes in this thread's values of a span.
+fn add_span(before: Softmax, head: u32, values: array<vec4<f32>, VALUE_TURNS>, thread: u32) -> Softmax {
+    var scores: array<f32, VALUE_TURNS>;
+    var peak = before.peak;
+    for (var turn = 0u; turn < VALUE_TURNS; turn++) {
+        let place = value_place(thread, turn);
+        scores[turn] = select(HIDDEN, 0.0, place < SPAN);
+        for (var part = 0u; part < KEY_PARTS; part++) {
+            scores[turn] += part_scores[head][part * SPAN + place % SPAN];
+        }
+        peak = max(peak, scores[turn]);
+    }
+    let shrink = exp(before.peak - peak);
+    var after = Softmax(peak, before.total * shrink, before.sum * shrink);
+    for (var turn = 0u; turn < VALUE_TURNS; turn++) {
+        let weight = exp(scores[turn] - peak);
+        after.total += weight;
+        after.sum += weight * values[turn];
+    }
+    return after;
+}
+
+// Joins the parts, and writes one head's result.
+fn finish(part: Softmax, row: u32, head: u32, split: u32, thread: u32) {
+    part_sums[thread] = part.sum;
+    part_softmaxes[thread] = vec2(part.peak, part.total);
+    workgroupBarrier();
+    var all = Softmax(part.peak, 0.0, vec4(0.0));
+    if thread < HEAD_QUADS {
+        for (var i = 1u; i < PARTS; i++) {
+            all.peak = max(all.peak, part_softmaxes[i * HEAD_QUADS].x);
+        }
+        for (var i = 0u; i < PARTS; i++) {
+            let share = exp(part_softmaxes[i * HEAD_QUADS].x - all.peak);
+            all.total += share * part_softmaxes[i * HEAD_QUADS].y;
+            all.sum += share * part_sums[i * HEAD_QUADS + thread];
+        }
+        own[0][thread] = all.sum;
+    }
+    workgroupBarrier();
+    if thread >= HEAD_QUADS {
+        return;
+    }
+    if MIXED {
+        all.sum = unmixed_quad(thread);
+    }
+    if SPLIT {
+        let partial = ((row * HEADS + head) * batch.splits + split) * (DIM + 2u);
+        write_quad(partial, thread, all.sum);
+        if thread == 0u {
+            output[partial + DIM] = all.peak;
+            output[partial + DIM + 1u] = all.total;
+        }
+    } else {
+        write_attended(row, head, thread, all.sum / all.total);
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let first_head = workgroup.x * TILE_HEADS;
+    let row = token_row(workgroup.y);
+    let seen = visible(row, row.position);
+    let last = seen.y - 1u;
+    // Earlier pages are gone.
+    let start = seen.x / PAGE_TOKENS * PAGE_TOKENS + workgroup.z * SPAN;
+    var loaded = load(row, first_head / GROUP, start, last, thread);
+
+    // The key and the value of a lone row are stored here, which spares a dispatch. So the cache's are not to be used.
+    let is_unstored = !MIXED && batch.has_lone_rows == 1u;
+    let unstored = select(NONE, row.position, is_unstored);
+    prepare(workgroup.y, first_head, is_unstored && first_head % GROUP == 0u && workgroup.z == 0u, thread);
+
+    var softmaxes: array<Softmax, TILE_HEADS>;
+    for (var head = 0u; head < TILE_HEADS; head++) {
+        softmaxes[head].peak = UNSEEN;
+    }
+    for (var span = start; span <= last; span += batch.splits * SPAN) {
+        let position = span + thread % SPAN;
+        // Zeroed by hand: a declaration inside a loop needn't be run again.
+        var scores = array<f32, TILE_HEADS>();
+        for (var i = 0u; i < KEY_QUADS; i++) {
+            let quad = key_quad(thread, i);
+            let key = select(from_cache(loaded.keys[i]), own[KEY][quad], position == unstored);
+            for (var head = 0u; head < TILE_HEADS; head++) {
+                scores[head] += select(0.0, dot(key, own[head][quad]), thread / SPAN * KEY_QUADS + i < HEAD_QUADS);
+            }
+        }
+        for (var head = 0u; head < TILE_HEADS; head++) {
+            let added = select(0.0, distance_bias(first_head + head, row.position, position), thread < SPAN);
+            part_scores[head][thread] = select(HIDDEN, scores[head] + added, seen.x <= position && position <= last);
+        }
+        var values: array<vec4<f32>, VALUE_TURNS>;
+        for (var turn = 0u; turn < VALUE_TURNS; turn++) {
+            let is_own = span + value_place(thread, turn) >= unstored;
+            values[turn] = select(from_cache(loaded.values[turn]), own[VALUE][thread % HEAD_QUADS], is_own);
+        }
+        if span + batch.splits * SPAN <= last {
+            loaded = load(row, first_head / GROUP, span + batch.splits * SPAN, last, thread);
+        }
+        workgroupBarrier();
+        for (var head = 0u; head < TILE_HEADS; head++) {
+            softmaxes[head] = add_span(softmaxes[head], head, values, thread);
+        }
+        workgroupBarrier();
+    }
+
+    // They stay in registers only if they are indexed by constants, so they move up to the first place in turn.
+    for (var head = 0u; head < TILE_HEADS; head++) {
+        finish(softmaxes[0], workgroup.y, first_head + head, workgroup.z, thread);
+        for (var i = 1u; i < TILE_HEADS; i++) {
+            softmaxes[i - 1u] = softmaxes[i];
+        }
+    }
+}

@@ -1,0 +1,192 @@
+// A linear op on many rows, on cooperative matrices with f16 operands and f32 sums. narrow.wgsl prepares the input.
+//
+// A workgroup owns a tile of rows by features, which is cut into patches. Columns are walked in slabs, staged in
+// workgroup memory. SPLITS subgroups share each patch, and take turns at a slab's columns.
+//
+// Constants: those of lib/linear.wgsl and lib/narrowed.wgsl; FRAGMENT and LARGEST_SUBGROUP; TILE_ROWS and
+// TILE_FEATURES, multiples of PATCH_ROWS and PATCH_FEATURES, which are multiples of FRAGMENT; SLAB_BLOCKS; SPLITS.
+// Grid: (rows / TILE_ROWS, PIECE_FEATURES / TILE_FEATURES), rounded up. With experts, the first is group.wgsl's tiles.
+
+const PATCHES_DOWN = TILE_ROWS / PATCH_ROWS;
+const PATCHES = PATCHES_DOWN * (TILE_FEATURES / PATCH_FEATURES);
+const SUBGROUPS = PATCHES * SPLITS;
+const THREADS = SUBGROUPS * LARGEST_SUBGROUP;
+const FRAGMENTS_DOWN = PATCH_ROWS / FRAGMENT;
+const FRAGMENTS_ACROSS = PATCH_FEATURES / FRAGMENT;
+const FRAGMENTS = FRAGMENTS_DOWN * FRAGMENTS_ACROSS;
+const FRAGMENT_PAIRS = FRAGMENT * FRAGMENT / 2u;
+
+// In quads. The padding spreads rows over the banks of memory.
+const SLAB_STRIDE = 8u * SLAB_BLOCKS + 2u;
+const SLAB_CHUNKS = 4u * SLAB_BLOCKS;
+const LAST_SLAB = (BLOCKS - 1u) / SLAB_BLOCKS * SLAB_BLOCKS;
+const INPUT_LOADS = (TILE_ROWS * SLAB_CHUNKS + THREADS - 1u) / THREADS;
+const WEIGHT_LOADS = (TILE_FEATURES * SLAB_BLOCKS + THREADS - 1u) / THREADS;
+const FINISHED_PAIRS = (PATCHES * FRAGMENT_PAIRS + THREADS - 1u) / THREADS;
+
+@group(0) @binding(2) var<storage, read> narrowed: array<vec4<u32>>;
+
+var<workgroup> slab_inputs: array<vec4<f16>, TILE_ROWS * SLAB_STRIDE>;
+var<workgroup> slab_weights: array<vec4<f16>, TILE_FEATURES * SLAB_STRIDE>;
+var<workgroup> row_factors: array<f32, TILE_ROWS>;
+// One fragment of each subgroup, on its way to the output.
+var<workgroup> results: array<f32, SUBGROUPS * FRAGMENT * FRAGMENT>;
+
+// One thread's share of a slab, held in registers while the slab before it is multiplied.
+struct Staged {
+    inputs: array<vec4<u32>, INPUT_LOADS>,
+    blocks: array<Block, WEIGHT_LOADS>,
+}
+
+// The row and the chunk of a slab that a thread's load is for. Where there are too few, threads repeat one.
+fn input_place(load: u32, thread: u32) -> vec2<u32> {
+    let index = (load * THREADS + thread) % (TILE_ROWS * SLAB_CHUNKS);
+    return vec2(index / SLAB_CHUNKS, index % SLAB_CHUNKS);
+}
+
+// Likewise the feature and the block, in the order of their memory.
+fn weight_place(load: u32, thread: u32) -> vec2<u32> {
+    let index = (load * THREADS + thread) % (TILE_FEATURES * SLAB_BLOCKS);
+    return vec2(index / (GROUP_ROWS * SLAB_BLOCKS) * GROUP_ROWS + index % GROUP_ROWS, index / GROUP_ROWS % SLAB_BLOCKS);
+}
+
+// Rows and features past an edge repeat the last, and `finish` drops their results.
+fn first_chunk(share: Share, row: u32) -> u32 {
+    return input_row(share.first + min(row, share.count - 1u)) * ROW_CHUNKS;
+}
+
+fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Staged {
+    var staged: Staged;
+    for (var load = 0u; load < INPUT_LOADS; load++) {
+        let place = input_place(load, thread);
+        let chunk = 4u * first_block + place.y;
+        if BLOCKS % SLAB_BLOCKS == 0u || chunk < VALUE_CHUNKS {
+            staged.inputs[load] = narrowed[first_chunk(share, place.x) + chunk];
+        }
+    }
+    for (var load = 0u; load < WEIGHT_LOADS; load++) {
+        let place = weight_place(load, thread);
+        let row = share.first_feature + min(first_feature + place.x, PIECE_FEATURES - 1u);
+        staged.blocks[load] = load_block(row, min(first_block + place.y, BLOCKS - 1u));
+    }
+    return staged;
+}
+
+fn stage(staged: Staged, thread: u32) {
+    for (var load = 0u; load < INPUT_LOADS; load++) {
+        let place = input_place(load, thread);
+        slab_inputs[place.x * SLAB_STRIDE + 2u * place.y] = bitcast<vec4<f16>>(staged.inputs[load].xy);
+        slab_inputs[place.x * SLAB_STRIDE + 2u * place.y + 1u] = bitcast<vec4<f16>>(staged.inputs[load].zw);
+    }
+    for (var load = 0u; load < WEIGHT_LOADS; load++) {
+        let place = weight_place(load, thread);
+        if load * THREADS + thread < TILE_FEATURES * SLAB_BLOCKS {
+            for (var quad = 0u; quad < 8u; quad++) {
+                slab_weights[place.x * SLAB_STRIDE + 8u * place.y + quad] = block_halves(staged.blocks[load], quad);
+            }
+        }
+    }
+}
+
+// A patch's first row and feature within the tile.
+fn corner_of(index: u32) -> vec2<u32> {
+    return vec2(index % PATCHES_DOWN * PATCH_ROWS, index / PATCHES_DOWN * PATCH_FEATURES);
+}
+
+// The row and feature of a pair of `results`, when those have this fragment of each patch.
+fn pair_place(pair: u32, fragment: u32) -> vec2<u32> {
+    let element = 2u * (pair % FRAGMENT_PAIRS);
+    let within = FRAGMENT * vec2(fragment / FRAGMENTS_ACROSS, fragment % FRAGMENTS_ACROSS);
+    return corner_of(pair / FRAGMENT_PAIRS) + within + vec2(element / FRAGMENT, element % FRAGMENT);
+}
+
+alias Addends = array<vec2<f32>, FINISHED_PAIRS>;
+
+fn fragment_addends(share: Share, first_feature: u32, fragment: u32, thread: u32) -> Addends {
+    var addends: Addends;
+    for (var turn = 0u; turn < FINISHED_PAIRS; turn++) {
+        let place = pair_place(min(turn * THREADS + thread, PATCHES * FRAGMENT_PAIRS - 1u), fragment);
+        addends[turn] = load_addends(share, place.x, first_feature + place.y);
+    }
+    return addends;
+}
+
+fn finish_fragments(share: Share, first_feature: u32, fragment: u32, addends: Addends, thread: u32) {
+    workgroupBarrier();
+    for (var turn = 0u; turn < FINISHED_PAIRS; turn++) {
+        let pair = turn * THREADS + thread;
+        if pair < PATCHES * FRAGMENT_PAIRS {
+            var products = vec2(0.0);
+            for (var split = 0u; split < SPLITS; split++) {
+                let index = 2u * (split * PATCHES * FRAGMENT_PAIRS + pair);
+                products += vec2(results[index], results[index + 1u]);
+            }
+            let place = pair_place(pair, fragment);
+            finish(share, place.x, first_feature + place.y, products * row_factors[place.x], addends[turn]);
+        }
+    }
+    workgroupBarrier();
+}
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) workgroup: vec3<u32>,
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(subgroup_id) subgroup_id: u32,
+) {
+    let share = rows_of(workgroup.x, TILE_ROWS);
+    // A workgroup without rows can't just return: the validator wouldn't see that all of its threads do.
+    let has_rows = !SKIPS_ROWS || share.count > 0u;
+    let first_feature = workgroup.y * TILE_FEATURES;
+    // Where the driver chose smaller subgroups, the spare ones repeat the work of others.
+    let subgroup = subgroup_id % SUBGROUPS;
+    let corner = corner_of(subgroup % PATCHES);
+    let first_quad = subgroup / PATCHES * (FRAGMENT / 4u);
+
+    var staged: Staged;
+    if has_rows {
+        staged = fetch(share, first_feature, 0u, thread);
+    }
+    for (var row = thread; has_rows && row < TILE_ROWS; row += THREADS) {
+        row_factors[row] = bitcast<f32>(narrowed[first_chunk(share, row) + VALUE_CHUNKS].x);
+    }
+    var sums: array<SumFragment, FRAGMENTS>;
+    for (var block = 0u; has_rows && block < BLOCKS; block += SLAB_BLOCKS) {
+        stage(staged, thread);
+        workgroupBarrier();
+        staged = fetch(share, first_feature, min(block + SLAB_BLOCKS, LAST_SLAB), thread);
+
+        for (var done = 0u; done < 8u * SLAB_BLOCKS; done += SPLITS * FRAGMENT / 4u) {
+            // coopLoadT is row-major, and coopLoad column-major.
+            var inputs: array<LeftFragment, FRAGMENTS_DOWN>;
+            for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
+                let start = (corner.x + down * FRAGMENT) * SLAB_STRIDE + first_quad + done;
+                inputs[down] = coopLoadT<LeftFragment>(&slab_inputs[start], SLAB_STRIDE);
+            }
+            for (var across = 0u; across < FRAGMENTS_ACROSS; across++) {
+                let start = (corner.y + across * FRAGMENT) * SLAB_STRIDE + first_quad + done;
+                let columns = coopLoad<RightFragment>(&slab_weights[start], SLAB_STRIDE);
+                for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
+                    let index = down * FRAGMENTS_ACROSS + across;
+                    sums[index] = coopMultiplyAdd(inputs[down], columns, sums[index]);
+                }
+            }
+        }
+        workgroupBarrier();
+    }
+
+    // The sums stay in registers only if they are indexed by constants, so they move up to the first place in turn.
+    var next: Addends;
+    if has_rows {
+        next = fragment_addends(share, first_feature, 0u, thread);
+    }
+    for (var turn = 0u; has_rows && turn < FRAGMENTS; turn++) {
+        let addends = next;
+        next = fragment_addends(share, first_feature, min(turn + 1u, FRAGMENTS - 1u), thread);
+        coopStoreT(sums[0], &results[subgroup * FRAGMENT * FRAGMENT], FRAGMENT);
+        for (var i = 1u; i < FRAGMENTS; i++) {
+            sums[i - 1u] = sums[i];
+        }
+        finish_fragments(share, first_feature, turn, addends, thread);
+    }
+}

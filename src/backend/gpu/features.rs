@@ -1,0 +1,69 @@
+//! What an adapter offers beyond WebGPU's least, as far as kernels can use it.
+
+use wgpu::CooperativeScalarType::{F16, F32};
+
+use super::adapters::{AdapterKind, describe};
+use crate::options::GpuKernels;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Features {
+    /// Subgroups, and dot products of bytes that are one instruction.
+    pub int8: bool,
+    pub fragments: Option<Fragments>,
+    /// The most in a workgroup.
+    pub threads: usize,
+    pub workgroup_bytes: usize,
+    pub kind: AdapterKind,
+}
+
+/// Square cooperative matrices, with f16 operands and f32 sums.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Fragments {
+    pub side: usize,
+    /// A driver may choose any size up to this for a pipeline.
+    pub largest_subgroup: usize,
+}
+
+const FOR_FRAGMENTS: wgpu::Features =
+    wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(wgpu::Features::SHADER_F16).union(wgpu::Features::SUBGROUP);
+
+impl Features {
+    /// With what to ask of the device.
+    pub fn of(adapter: &wgpu::Adapter, kernels: GpuKernels) -> (Self, wgpu::Features, wgpu::Limits) {
+        let (info, mut asked, mut limits) = (adapter.get_info(), adapter.features(), adapter.limits());
+        let plain = wgpu::Features::TIMESTAMP_QUERY
+            | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES
+            | wgpu::Features::PIPELINE_CACHE;
+        asked &= match kernels {
+            GpuKernels::Auto => plain | FOR_FRAGMENTS,
+            GpuKernels::NoMatrices => plain | wgpu::Features::SUBGROUP,
+            GpuKernels::Portable => plain,
+        };
+        if kernels == GpuKernels::Portable {
+            // Sizes of buffers stay, because they decide only which models fit.
+            let wgpu::Limits { max_buffer_size, max_storage_buffer_binding_size, .. } = limits;
+            limits = wgpu::Limits { max_buffer_size, max_storage_buffer_binding_size, ..Default::default() }
+                .or_worse_values_from(&limits);
+        }
+
+        let shapes = adapter.cooperative_matrix_properties();
+        let has_side = |&side: &u32| {
+            let is_square =
+                |shape: &&wgpu::CooperativeMatrixProperties| [shape.m_size, shape.n_size, shape.k_size] == [side; 3];
+            shapes.iter().filter(is_square).any(|shape| (shape.ab_type, shape.cr_type) == (F16, F32))
+        };
+        // Metal has them only with sums of the operands' type, and can't load them from vectors.
+        let has_fragments = asked.contains(FOR_FRAGMENTS) && info.backend == wgpu::Backend::Vulkan;
+        let side = [16, 8].into_iter().find(has_side).filter(|_| has_fragments);
+        let features = Self {
+            // Apple's GPUs multiply bytes one by one.
+            int8: asked.contains(wgpu::Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
+            fragments: side
+                .map(|side| Fragments { side: side as usize, largest_subgroup: info.subgroup_max_size as usize }),
+            threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
+            workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+            kind: describe(&info).kind,
+        };
+        (features, asked, limits)
+    }
+}

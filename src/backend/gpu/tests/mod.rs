@@ -1,0 +1,4 @@
+//! What only the GPU has. Its ops are tested with those of the other back ends.
+
+mod pipelines;
+mod translation;

@@ -1,0 +1,103 @@
+//! When pipelines are compiled, where they are kept, and what becomes of those that compute wrongly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backend::gpu::features::{Features, Fragments};
+use crate::backend::gpu::{Gpu, self_check};
+use crate::backend::tests::harness::*;
+use crate::backend::{Device, Pool};
+use crate::error::Status;
+use crate::ir::{Batch, Epilogue, ProgramBuilder, Projection};
+use crate::options::{Backend, GpuKernels, Kv, RuntimeOptions};
+use crate::quant::Format;
+
+/// A product, and steps for three of its kernels.
+fn product() -> (RandomModel, [Batch; 3]) {
+    let mut model = RandomModel::new(0, Kv::F32, true);
+    let matrix = model.table(64, 64, Format::F32);
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let input = program.embed(matrix, 1.0);
+    let products = program.linear(input, None, Projection { matrix, bias: None }, Epilogue::Store);
+    let result = program.pool(products);
+    let program = program.finish("test", &[result], ROWS);
+    let batches = [1, 2, 40].map(|rows| given_rows(&mut model, program, rows, 64));
+    (model, batches)
+}
+
+#[test]
+fn a_pipeline_waits_for_its_step_or_a_warm_up_or_the_load_if_there_are_no_threads() {
+    let (Some(lazy), Some(mut eager)) = (gpu(GpuKernels::Portable), gpu(GpuKernels::Portable)) else { return };
+    let (model, [one, two, _]) = product();
+    let mut executor = model.load(&lazy);
+    assert_eq!(lazy.context.pipelines.compiled(), 0);
+    for (batch, compiled) in [(&one, 3), (&two, 4), (&one, 4)] {
+        step(&mut *executor, batch, Duration::ZERO);
+        assert_eq!(lazy.context.pipelines.compiled(), compiled);
+    }
+    executor.touch(0);
+    step(&mut *executor, &one, Duration::ZERO);
+    assert_eq!(lazy.context.pipelines.compiled(), 5);
+
+    eager.compilers = 0;
+    model.load(&eager);
+    assert_eq!(eager.context.pipelines.compiled(), 5);
+}
+
+#[test]
+fn a_cache_is_written_and_a_damaged_one_replaced() {
+    let Some(plain) = gpu(GpuKernels::Portable) else { return };
+    let (parent, (model, [batch, ..])) = (tempfile::tempdir().unwrap(), product());
+    let open = |folder: &str| {
+        let options = RuntimeOptions::default().backend(Backend::Gpu).gpu_kernels(GpuKernels::Portable);
+        Gpu::open(
+            &options.cache_dir(parent.path().join(folder).to_str().unwrap()),
+            &Arc::new(Pool::new(2).unwrap()),
+            true,
+        )
+    };
+    let run = || {
+        let gpu = Arc::new(open("new/ünder").unwrap());
+        model.assert_matches_reference(&[gpu.clone() as _], std::slice::from_ref(&batch), F32_TOLERANCE);
+        gpu.context.pipelines.was_read
+    };
+    assert!(!run());
+    let files: Vec<_> =
+        std::fs::read_dir(parent.path().join("new/ünder")).unwrap().map(|file| file.unwrap().path()).collect();
+    assert_eq!(files.len(), usize::from(plain.context.device.features().contains(wgpu::Features::PIPELINE_CACHE)));
+    for file in files {
+        assert!(run());
+        let mut bytes = std::fs::read(&file).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        std::fs::write(&file, bytes).unwrap();
+        assert_eq!([run(), run()], [false, true]);
+    }
+
+    std::fs::write(parent.path().join("file"), "").unwrap();
+    let refusal = open("file").err().unwrap();
+    assert!(refusal.status() == Status::Io && refusal.message().contains("cache_dir"));
+}
+
+#[test]
+fn a_fast_path_that_is_refused_is_dropped() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let fragments = Some(Fragments { side: 16, largest_subgroup: 32 });
+    let (features, warnings) = self_check::passing(&gpu, Features { int8: true, fragments, ..gpu.features });
+    assert_eq!((features, warnings.len()), (gpu.features, 2));
+}
+
+#[test]
+fn a_fast_path_that_computes_wrongly_is_dropped_and_the_other_stays() {
+    let Some(gpu) = gpu(GpuKernels::Auto) else { return };
+    let Some(fragments) = skip::unless_available(gpu.features.fragments.ok_or("no cooperative matrices")) else {
+        return;
+    };
+    // As if the driver had run larger subgroups than it said: some patches then get none.
+    let fragments = Some(Fragments { largest_subgroup: fragments.largest_subgroup / 2, ..fragments });
+    let (features, warnings) = self_check::passing(&gpu, Features { fragments, ..gpu.features });
+    assert_eq!(
+        warnings,
+        [format!("{} runs without cooperative matrices: they give wrong results, so update its driver", gpu.name())]
+    );
+    assert_eq!(features, Features { fragments: None, ..gpu.features });
+}

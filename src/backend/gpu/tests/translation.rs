@@ -1,0 +1,165 @@
+//! Shaders for adapters that we don't have: each translates for its graphics APIs, and keeps to its limits.
+
+use std::collections::{BTreeSet, HashSet};
+
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use crate::backend::gpu::AdapterKind;
+use crate::backend::gpu::features::{Features, Fragments};
+use crate::backend::gpu::lower::{adapted, lower};
+use crate::backend::gpu::shader::Shader;
+use crate::backend::gpu::tiles::PieceLimit;
+use crate::backend::tests::harness::{ROWS, RandomModel};
+use crate::backend::tests::steps::decoder;
+use crate::ir::*;
+use crate::options::Kv;
+use crate::quant::{Format, Layout};
+
+const WHOLE: PieceLimit = PieceLimit { bytes: 1 << 30, weights: usize::MAX };
+
+const WEBGPU: Features =
+    Features { int8: false, fragments: None, threads: 256, workgroup_bytes: 16 << 10, kind: AdapterKind::Discrete };
+
+/// Like a phone's, NVIDIA's, and two that choose their subgroups' size.
+fn adapters() -> [Features; 5] {
+    let with = |side, largest_subgroup, kilobytes: usize| Features {
+        int8: true,
+        fragments: Some(Fragments { side, largest_subgroup }),
+        threads: 1024,
+        workgroup_bytes: kilobytes << 10,
+        ..WEBGPU
+    };
+    [WEBGPU, Features { int8: true, ..WEBGPU }, with(16, 32, 48), with(16, 64, 32), with(8, 32, 16)]
+}
+
+fn product(graph: &mut Graph, matrix: Matrix) {
+    let (table, matrix) = (graph.add(Matrix::new(1, matrix.cols, matrix.format)), graph.add(matrix));
+    let mut program = ProgramBuilder::new(graph);
+    let input = program.embed(table, 1.0);
+    let products = program.linear(input, None, Projection { matrix, bias: None }, Epilogue::Store);
+    let result = program.pool(products);
+    program.finish("product", &[result], 1);
+}
+
+/// With all that attention can have, and the ops that a decoder lacks.
+fn encoder(kv: Kv, head_dim: usize) -> Graph {
+    let mut model = RandomModel::new(0, kv, false);
+    let cache = Cache { kv_heads: 8, head_dim, store: Store::Full };
+    let attention = Attention {
+        head_norm: Some(model.norm(2 * head_dim, false)),
+        gated: true,
+        bias: Some(DistanceBias { table: model.vector(32 * 3), reach: 1 }),
+        causal: false,
+        ..Attention::new(model.graph.add(cache), 32, 1.0)
+    };
+    let width = attention.input_heads(cache) * head_dim;
+    let (table, norm) = (model.table(1, width, Format::F32), model.norm(width, true));
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let rows = program.embed(table, 1.0);
+    program.add_positions(rows, table, 0);
+    let normed = program.norm(rows, norm);
+    let qkv = program.reorder(normed, &Vec::from_iter(0..width as u32));
+    let attended = program.attention(qkv, attention);
+    let result = program.pool(attended);
+    program.finish("encoder", &[result], 1);
+    model.graph
+}
+
+/// Between them they have every format, cache, op and size of tile.
+fn graphs() -> Vec<Graph> {
+    let mut products = Graph::new(ROWS, Kv::F16, false);
+    for format in [Format::F32, Format::F16, Format::Bf16].into_iter().chain(Layout::ALL.map(Format::Blocks)) {
+        product(&mut products, Matrix::new(40, 256, format));
+    }
+    for (rows, cols) in [(896, 4864), (4096, 14336), (128_256, 4096)] {
+        product(&mut products, Matrix::new(rows, cols, Format::Q8_0));
+    }
+    let mut model = RandomModel::new(0, Kv::F16, false);
+    decoder(&mut model, Format::Q8_0);
+    let encoders = [(Kv::F16, 64), (Kv::F16, 256), (Kv::F32, 2), (Kv::Q8, 128), (Kv::Q4, 256)];
+    [products, model.graph].into_iter().chain(encoders.map(|(kv, dim)| encoder(kv, dim))).collect()
+}
+
+fn shaders(graph: &Graph, device: Features) -> Vec<Shader> {
+    let mut dispatches = Vec::new();
+    for (program, &op) in graph.programs.iter().flat_map(|program| program.ops.iter().map(move |op| (program, op))) {
+        dispatches.extend(lower(graph, program, device, WHOLE, op).unwrap());
+        if let Op::Linear {
+            linear: linear @ Linear { epilogue: Epilogue::Gate(_), experts: None, .. },
+            input,
+            output,
+        } = op
+        {
+            let (op, matrix) = (adapted::Op { graph, device, linear, input, output }, linear.projection.matrix);
+            let change = LowRank::new(graph, matrix, &vec![0.0; graph[matrix].cols], &vec![0.0; graph[matrix].rows]);
+            dispatches.extend(
+                op.apart(WHOLE)
+                    .into_iter()
+                    .flatten()
+                    .chain(op.additions(&change, WHOLE).into_iter().map(|each| each.1)),
+            );
+        }
+    }
+    dispatches.into_iter().map(|dispatch| dispatch.shader).collect()
+}
+
+fn translate(shader: &Shader, device: Features) {
+    let source = shader.source();
+    let module =
+        naga::front::wgsl::parse_str(&source).unwrap_or_else(|cause| panic!("{}", cause.emit_to_string(&source)));
+    let mut allowed = Capabilities::empty();
+    allowed.set(Capabilities::SUBGROUP, device.int8);
+    allowed.set(Capabilities::SHADER_FLOAT16 | Capabilities::COOPERATIVE_MATRIX, device.fragments.is_some());
+    let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
+    let info = info.unwrap_or_else(|cause| panic!("{}", cause.emit_to_string(&source)));
+
+    let in_workgroup = module.global_variables.iter().filter(|(handle, global)| {
+        global.space == naga::AddressSpace::WorkGroup && !info.get_entry_point(0)[*handle].is_empty()
+    });
+    let sizes: Vec<_> =
+        in_workgroup.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()) as usize).collect();
+    let (bytes, threads): (usize, u32) = (sizes.iter().sum(), module.entry_points[0].workgroup_size.iter().product());
+    assert!(
+        bytes <= device.workgroup_bytes && threads as usize <= device.threads,
+        "{}: {bytes}, {threads}",
+        shader.name
+    );
+
+    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();
+    if source.contains("enable wgpu_cooperative_matrix") {
+        // They are used only on Vulkan. One variable of an odd size would misalign the others, and give wrong results.
+        return assert!(sizes.into_iter().all(|size| size.is_multiple_of(16)), "{}", shader.name);
+    }
+    msl::write_string(
+        &module,
+        &info,
+        &msl::Options { lang_version: (2, 3), ..Default::default() },
+        &Default::default(),
+    )
+    .unwrap();
+    let shader_model = if device.int8 { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
+    let options = hlsl::Options { shader_model, ..Default::default() };
+    hlsl::Writer::new(String::new(), &options, &Default::default()).write(&module, &info, None).unwrap();
+}
+
+#[test]
+fn every_shader_translates_and_keeps_to_its_adapters_limits() {
+    let (graphs, mut seen) = (graphs(), HashSet::new());
+    for device in adapters() {
+        let new = graphs.iter().flat_map(|graph| shaders(graph, device));
+        // A shader that an earlier adapter had may still be too large for this one.
+        new.filter(|shader| seen.insert((shader.clone(), device.workgroup_bytes)))
+            .for_each(|shader| translate(&shader, device));
+    }
+
+    let used: BTreeSet<String> =
+        seen.iter().flat_map(|(shader, _)| shader.files.iter().map(|file| file.name.into())).collect();
+    let files = ["", "lib/"].into_iter().flat_map(|folder| {
+        let entries = std::fs::read_dir(format!("{}/shaders/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        entries.filter_map(move |entry| {
+            Some(format!("{folder}{}", entry.unwrap().file_name().to_str()?.strip_suffix(".wgsl")?))
+        })
+    });
+    assert_eq!(used, files.collect());
+}

@@ -1,0 +1,83 @@
+//! Timing each op on the device, for a profile.
+
+use std::time::{Duration, Instant};
+
+use wgpu::BufferUsages;
+
+use super::context::Context;
+use super::readback::Staging;
+use crate::backend::{Limits, Profile, Progress, Slice};
+use crate::error::{Result, ensure};
+use crate::ir::{Batch, Graph};
+
+/// More than any GPU's caches hold, where a buffer can be that large.
+const COPIED_BYTES: usize = 256 << 20;
+const COPIES: usize = 8;
+
+/// An op's time includes the wait before it, and that of its timestamp.
+pub struct Timer {
+    pub profile: Profile,
+    queries: wgpu::QuerySet,
+    resolved: wgpu::Buffer,
+    staging: Staging,
+}
+
+impl Timer {
+    /// Of the device's limits it measures only that of memory, by copying.
+    pub fn new(context: &Context, graph: &Graph) -> Result<Self> {
+        let count = 1 + graph.programs.iter().map(|program| program.ops.len()).max().unwrap_or(0).max(1);
+        ensure!(
+            context.device.features().contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES)
+                && count <= wgpu::QUERY_SET_MAX_QUERIES as usize,
+            Unsupported,
+            "{} has no timestamps for {count} ops: profile on the CPU",
+            context.name
+        );
+        let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: count as u32 };
+        let (queries, mut staging) = (context.device.create_query_set(&descriptor), Staging::new(context, 8 * count));
+        let resolved = context.buffer("timestamps", 8 * count, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
+
+        let bytes = COPIED_BYTES.min(context.binding_bytes);
+        let (from, to, mut least) = (context.storage("profile", bytes)?, context.storage("profile", bytes)?, f64::MAX);
+        for _ in 0..3 {
+            let (mut encoder, start) = (context.device.create_command_encoder(&Default::default()), Instant::now());
+            (0..COPIES).for_each(|_| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, None));
+            encoder.copy_buffer_to_buffer(&to, 0, &staging.buffer, 0, 8);
+            staging.submit(context, [encoder.finish()], 8);
+            wait(context, &staging)?;
+            least = least.min(start.elapsed().as_secs_f64());
+        }
+        let (bytes, unknown) = ((2 * COPIES * bytes) as f64 / least, f64::INFINITY);
+        let limits = Limits { bytes, float_products: unknown, byte_products: unknown, nibble_products: unknown };
+        Ok(Self { profile: Profile::new(limits), queries, resolved, staging })
+    }
+
+    /// Call before the first op, and after each.
+    pub fn stamp(&self, pass: &mut wgpu::ComputePass<'_>, ops_done: u32) {
+        pass.write_timestamp(&self.queries, ops_done);
+    }
+
+    /// Call after submitting a step of this many ops.
+    pub fn fetch(&mut self, context: &Context, ops: usize) {
+        let mut encoder = context.device.create_command_encoder(&Default::default());
+        encoder.resolve_query_set(&self.queries, 0..ops as u32 + 1, &self.resolved, 0);
+        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.staging.buffer, 0, 8 * (ops as u64 + 1));
+        self.staging.submit(context, [encoder.finish()], 8 * (ops + 1));
+    }
+
+    /// Call when that step has ended.
+    pub fn record(&mut self, context: &Context, graph: &Graph, batch: &Batch) -> Result<()> {
+        wait(context, &self.staging)?;
+        let view = self.staging.view(context)?;
+        for (op, stamps) in bytemuck::cast_slice(&view).windows(2).enumerate() {
+            self.profile.record(graph, batch, op, context.time_between([stamps[0], stamps[1]]), true);
+        }
+        Ok(())
+    }
+}
+
+fn wait(context: &Context, staging: &Staging) -> Result<()> {
+    let slice = || Slice { deadline: Instant::now() + Duration::from_secs(1), may_wait: true };
+    while staging.poll(context, slice())? != Progress::Done {}
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! When to sleep on a submission, and when to spin.
+//!
+//! A thread that sleeps in the driver wakes some hundreds of microseconds late, which is a third of a small model's step.
+//! So it sleeps only until the submission is nearly due, going by the ones before.
+
+use std::time::{Duration, Instant};
+
+use crate::backend::Slice;
+
+/// How long before a submission is due the spinning starts, and how long after that it ends.
+const MARGIN: Duration = Duration::from_micros(600);
+
+#[derive(Default)]
+pub struct Waiter {
+    /// The times of the last two. A late wake-up only ever lengthens one, so the shorter counts.
+    times: [Duration; 2],
+}
+
+impl Waiter {
+    /// The part of `slice` that may be spent asleep.
+    pub fn slice(&self, submitted: Instant, slice: Slice) -> Slice {
+        let (expected, waited) = (self.times[0].min(self.times[1]), submitted.elapsed());
+        match expected.checked_sub(MARGIN + waited) {
+            // A shorter sleep would overrun.
+            Some(sleep) if sleep > MARGIN => Slice { deadline: slice.deadline.min(Instant::now() + sleep), ..slice },
+            _ => Slice { may_wait: slice.may_wait && waited > expected + MARGIN, ..slice },
+        }
+    }
+
+    pub fn learn(&mut self, time: Duration) {
+        self.times = [self.times[1], time];
+    }
+}
