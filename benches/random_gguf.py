@@ -57,8 +57,8 @@ def attention(shape: Shape) -> Tensors:
 
 def delta_net(shape: Shape) -> Tensors:
     width = DELTA_HEADS * DELTA_DIM
-    yield "attn_qkv_gate.weight", (4 * width, shape.hidden)
-    yield "ssm_beta_alpha.weight", (2 * DELTA_HEADS, shape.hidden)
+    rows = {"attn_qkv": 3 * width, "attn_gate": width, "ssm_beta": DELTA_HEADS, "ssm_alpha": DELTA_HEADS}
+    yield from ((f"{name}.weight", (count, shape.hidden)) for name, count in rows.items())
     yield "ssm_conv1d.weight", (3 * width, 4)
     yield from (("ssm_a", (DELTA_HEADS,)), ("ssm_dt.bias", (DELTA_HEADS,)))
     yield "ssm_norm.weight", (DELTA_DIM,)

@@ -148,7 +148,7 @@ fn main(
         staged = fetch(share, first_feature, 0u, thread);
     }
     for (var row = thread; has_rows && row < TILE_ROWS; row += THREADS) {
-        row_factors[row] = bitcast<f32>(narrowed[first_chunk(share, row) + VALUE_CHUNKS].x);
+        row_factors[row] = bitcast<f32>(narrowed[first_chunk(share, row) + VALUE_CHUNKS].x) / HALVES_BOOST;
     }
     var sums: array<SumFragment, FRAGMENTS>;
     for (var block = 0u; has_rows && block < BLOCKS; block += SLAB_BLOCKS) {

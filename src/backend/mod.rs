@@ -77,11 +77,20 @@ pub trait Executor: Send {
         usize::MAX
     }
 
-    /// Starts a step. It drops a step that is [`Progress::Paused`], but must not follow [`Progress::Waiting`].
+    /// Starts a step. It drops a step that is [`Progress::Paused`], or that [`Self::is_compiling`], but must not follow
+    /// any other.
     fn begin(&mut self, batch: &Batch) -> Result<Progress>;
 
     /// Works on the step until it is done or the slice ends. It always makes some progress.
     fn advance(&mut self, batch: &Batch, slice: Slice) -> Result<Progress>;
+
+    /// Whether the step waits for its kernels, and has sent nothing to the device.
+    fn is_compiling(&self) -> bool {
+        false
+    }
+
+    /// Joins the threads that compile. No step may follow.
+    fn stop_compiling(&mut self) {}
 
     /// After a step, the program's result `index`. It starts with one row for each output of the batch.
     fn result(&self, index: usize) -> &[f32];

@@ -215,10 +215,11 @@ impl Driver {
 impl Flight {
     /// Hands the results to the jobs when the step is done. A step that nobody wants any more counts as done.
     fn advance(&mut self, slice: Slice) -> Result<Progress> {
-        if self.progress == Progress::Paused && self.riders.iter().all(|(job, _)| job.has_ended()) {
+        let is_unwanted = self.riders.iter().all(|(job, _)| job.has_ended());
+        let mut executor = self.model.executor.lock();
+        if is_unwanted && (self.progress == Progress::Paused || executor.is_compiling()) {
             return Ok(Progress::Done);
         }
-        let mut executor = self.model.executor.lock();
         self.progress = executor.advance(&self.batch, slice)?;
         if self.progress == Progress::Done {
             let (graph, program) = (&*self.model.graph, self.batch.program);

@@ -52,6 +52,14 @@ impl Ledger {
         Ok(Account { ledger: self.clone(), footprint, sizes: Mutex::default() })
     }
 
+    pub fn has_limit(&self) -> bool {
+        self.limit < u64::MAX
+    }
+
+    pub fn models(&self) -> Vec<Arc<LoadedModel>> {
+        self.models.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     pub fn register(&self, model: &Arc<LoadedModel>) {
         let mut models = self.models.lock();
         models.retain(|model| model.strong_count() > 0);
@@ -76,7 +84,7 @@ impl Ledger {
 
     /// Shrinks the stores to what is held in them, but for `spared`, or else evicts a session. Returns whether it could.
     fn reclaim(&self, spared: Option<(&LoadedModel, PerStore<usize>)>) -> Result<bool> {
-        let (before, models) = (self.used(), self.models.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>());
+        let (before, models) = (self.used(), self.models());
         for model in &models {
             let more =
                 spared.filter(|(spared, _)| std::ptr::eq(*spared, &**model)).map(|(_, more)| more).unwrap_or_default();

@@ -139,6 +139,7 @@ impl Runtime {
     pub(crate) fn shut_down(&self) {
         self.shared.scheduler.shut_down();
         self.shared.pool.stop();
+        self.shared.ledger.models().iter().for_each(|model| model.executor.lock().stop_compiling());
     }
 }
 

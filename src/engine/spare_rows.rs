@@ -23,6 +23,11 @@ impl SpareRows {
         self.rows.lock().pop_if(|_| count == 1).map_or_else(|| reserved(count * self.vocab), Ok)
     }
 
+    /// Call when a session ends, whose plan had room for one.
+    pub fn free_one(&self) {
+        self.rows.lock().pop();
+    }
+
     pub fn keep(&self, mut logits: Vec<f32>) {
         let mut rows = self.rows.lock();
         if logits.capacity() == self.vocab && rows.len() < STEP_LOGITS {

@@ -90,6 +90,12 @@ impl SessionCore {
     }
 }
 
+impl Drop for SessionCore {
+    fn drop(&mut self) {
+        self.model.spare_rows.free_one();
+    }
+}
+
 /// A job's own copy of a session's state. The session sees none of it until it is committed, so a job that fails or
 /// is cancelled has nothing to undo. Dropping the lease frees the session.
 pub(super) struct Lease {

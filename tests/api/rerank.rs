@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use inlay::options::RerankOptions;
+use inlay::options::{Drive, RerankOptions};
 use inlay::{Runtime, Status};
+use serde_json::json;
 
 use crate::common::*;
 use crate::support::{data, hub_model};
@@ -45,6 +46,23 @@ fn each_family_matches_on_gpu() {
 fn ms_marco_matches_on_cpu() {
     let Some(folder) = hub_model("cross-encoder/ms-marco-MiniLM-L6-v2") else { return };
     assert_matches_reference(&cpu(), &folder, "ms-marco");
+}
+
+#[test]
+fn more_jobs_can_wait_for_the_head_than_a_step_has_outputs() {
+    // Long texts and many threads make steps of more than 512 rows.
+    let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(8)).unwrap();
+    let long = Scratch::of("rerankers/modernbert")
+        .set("config.json", json!({"max_position_embeddings": 1024}))
+        .set("tokenizer_config.json", json!({"model_max_length": 1024}));
+    let (model, options) = (long.load(&runtime).unwrap(), RerankOptions::default());
+    assert_eq!(model.info().max_text_tokens, 1024);
+    let alone = model.rerank("a", &["b"], &options).unwrap().values;
+    let jobs: Vec<_> = (0..600).map(|_| model.rerank_async("a", &["b"], &options).unwrap()).collect();
+    for job in jobs {
+        finish(&job);
+        assert_eq!(job.read_floats(), alone);
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::step::{Step, StepShape};
 use super::step_rows::step_rows;
 use super::timer::Timer;
 use super::waiter::Waiter;
-use super::{Gpu, lower, tiles};
+use super::{AdapterKind, Gpu, lower, tiles};
 use crate::backend::{Executor, OpProfile, PageReader, Pool, Progress, RowSource, Slice};
 use crate::error::{Result, ensure};
 use crate::ir::{Batch, Graph, MatrixId, PageId, Part, ProgramId, Rows, Store};
@@ -133,11 +133,9 @@ impl Executor for GpuExecutor {
             pacer.begin(batch.tokens.len(), kernels.iter().map(|kernel| kernel.dispatch.work(&shape, self.step.depth)));
         }
         self.encoded_ahead.take_if(|_| !is_repeat);
-        if self.encoded_ahead.is_none() {
-            self.compilation = self.compile(shape)?;
-        }
+        // A step that was dropped may have left a compilation running.
         if self.compilation.is_none() {
-            self.launch(batch, shape, is_repeat)?;
+            self.launch_if_compiled(batch, shape, is_repeat)?;
         }
         Ok(Progress::Waiting)
     }
@@ -146,7 +144,7 @@ impl Executor for GpuExecutor {
         let shape = self.shape.expect("a step has begun");
         if let Some(mut compilation) = self.compilation.take() {
             match compilation.poll(slice)? {
-                true => self.launch(batch, shape, false)?,
+                true => self.launch_if_compiled(batch, shape, false)?,
                 false => self.compilation = Some(compilation),
             }
             return Ok(Progress::Waiting);
@@ -174,6 +172,14 @@ impl Executor for GpuExecutor {
             self.in_flight = None;
             Ok(if self.kernels_left.is_empty() { Progress::Done } else { Progress::Paused })
         })
+    }
+
+    fn is_compiling(&self) -> bool {
+        self.compilation.is_some()
+    }
+
+    fn stop_compiling(&mut self) {
+        self.compilation = None;
     }
 
     fn result(&self, index: usize) -> &[f32] {
@@ -217,9 +223,9 @@ impl GpuExecutor {
         }
         // A failed allocation must be seen before anything uses its buffer.
         let buffers = context.scoped(|| Buffers::new(context, graph, gpu.piece_limit()))?;
-        if gpu.compilers == 0 {
-            Compilation::start(context, programs.all().map(|kernel| &kernel.pipeline), 0)?;
-        }
+        // A driver that can't compile our kernels is found out here, while the model can still go to the CPU.
+        let is_due = |kernel: &&Kernel| gpu.compilers == 0 || kernel.dispatch.grid(&StepShape::ONE_ROW).is_some();
+        Compilation::finish(context, programs.all().filter(is_due).map(|kernel| &kernel.pipeline), gpu.compilers)?;
         context.scoped(|| {
             Ok(Self {
                 context: context.clone(),
@@ -234,7 +240,7 @@ impl GpuExecutor {
                 in_flight: None,
                 pacer: gpu.slice.map(|slice| Pacer::new(context, slice)),
                 readback: Readback::new(context, graph),
-                waiter: Waiter::default(),
+                waiter: Waiter::new(features.kind == AdapterKind::Discrete && gpu.slice.is_none()),
                 step_rows: step_rows(graph),
                 compilers: gpu.compilers,
                 compilation: None,
@@ -255,8 +261,14 @@ impl GpuExecutor {
         Compilation::start(&self.context, pipelines.iter(), self.compilers)
     }
 
-    /// Makes the step's first submission.
-    fn launch(&mut self, batch: &Batch, shape: StepShape, is_repeat: bool) -> Result<()> {
+    /// Makes the step's first submission, or else starts compiling what it lacks.
+    fn launch_if_compiled(&mut self, batch: &Batch, shape: StepShape, is_repeat: bool) -> Result<()> {
+        if self.encoded_ahead.is_none() {
+            self.compilation = self.compile(shape)?;
+        }
+        if self.compilation.is_some() {
+            return Ok(());
+        }
         self.context.clone().scoped(|| {
             let queue = &self.context.queue;
             queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));

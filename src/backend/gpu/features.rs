@@ -14,6 +14,8 @@ pub struct Features {
     pub threads: usize,
     pub workgroup_bytes: usize,
     pub kind: AdapterKind,
+    /// A guess at how many large workgroups it runs at once.
+    pub cores: usize,
 }
 
 /// Square cooperative matrices, with f16 operands and f32 sums.
@@ -55,6 +57,7 @@ impl Features {
         // Metal has them only with sums of the operands' type, and can't load them from vectors.
         let has_fragments = asked.contains(FOR_FRAGMENTS) && info.backend == wgpu::Backend::Vulkan;
         let side = [16, 8].into_iter().find(has_side).filter(|_| has_fragments);
+        let kind = describe(&info).kind;
         let features = Self {
             // Apple's GPUs multiply bytes one by one.
             int8: asked.contains(wgpu::Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
@@ -62,7 +65,8 @@ impl Features {
                 .map(|side| Fragments { side: side as usize, largest_subgroup: info.subgroup_max_size as usize }),
             threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
-            kind: describe(&info).kind,
+            kind,
+            cores: if kind == AdapterKind::Discrete { 100 } else { 16 },
         };
         (features, asked, limits)
     }

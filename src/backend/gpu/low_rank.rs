@@ -75,7 +75,7 @@ impl GpuAdapter {
         if gpu.compilers == 0 {
             let apart = adapter.changes.values().flat_map(|change| change.apart.iter().flatten().flatten());
             let kernels = adapter.changes.values().flat_map(|change| &change.additions).chain(apart);
-            Compilation::start(context, kernels.map(|kernel| &kernel.pipeline), 0)?;
+            Compilation::finish(context, kernels.map(|kernel| &kernel.pipeline), 0)?;
         }
         Ok(adapter)
     }

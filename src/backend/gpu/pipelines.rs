@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::context::Context;
 use super::shader::Shader;
 use crate::backend::Slice;
-use crate::error::{Result, contain};
+use crate::error::{Result, Status, contain, error};
 use crate::threads;
 
 /// How often a thread that waits for a compilation looks at it.
@@ -100,6 +100,10 @@ impl Pipeline {
                 },
                 cache: context.pipelines.cache.as_ref().map(|(cache, _)| cache),
             }))
+        });
+        let pipeline = pipeline.map_err(|cause| match cause.status() {
+            Status::Internal => error!(Internal, "try `gpu_kernels` = portable, or the CPU: {}", cause.message()),
+            _ => cause,
         })?;
         self.compiled.get_or_init(|| pipeline);
         Ok(())
@@ -151,8 +155,20 @@ impl Compilation {
             }
             return Ok(false);
         }
-        self.threads.drain(..).try_for_each(|thread| thread.join().expect("it catches every panic"))?;
-        Ok(true)
+        self.join().map(|()| true)
+    }
+
+    /// Starts one, and waits for its end.
+    pub fn finish<'a>(
+        context: &Arc<Context>,
+        pipelines: impl Iterator<Item = &'a Arc<Pipeline>>,
+        threads: usize,
+    ) -> Result<()> {
+        Self::start(context, pipelines, threads)?.map_or(Ok(()), |mut compilation| compilation.join())
+    }
+
+    fn join(&mut self) -> Result<()> {
+        std::iter::from_fn(|| self.threads.pop()).try_for_each(|thread| thread.join().expect("it catches every panic"))
     }
 }
 

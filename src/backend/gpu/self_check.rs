@@ -13,12 +13,17 @@ use crate::backend::reference::Reference;
 use crate::backend::{Device, Executor, Progress, Slice};
 use crate::error::{Error, Result, ensure};
 use crate::ir::{
-    Attention, Batch, Cache, Epilogue, Graph, Id, Matrix, Norm, NormKind, ProgramBuilder, Projection, Store,
+    Attention, Batch, Cache, Epilogue, Graph, Id, Matrix, Norm, NormKind, PAGE_TOKENS, ProgramBuilder, Projection,
+    Store,
 };
 use crate::options::Kv;
 use crate::quant::{Format, Layout};
 
 const HEAD_DIM: usize = 16;
+
+/// On a device of one core, these take the largest tile.
+const MANY_ROWS: usize = 100;
+const PAGES: usize = MANY_ROWS.div_ceil(PAGE_TOKENS);
 
 /// It makes one query, key and value. The layout has offsets, and so uses all of a kernel.
 const MATRIX: Matrix = Matrix::new(3 * HEAD_DIM, 288, Format::Blocks(Layout::Q4_1));
@@ -34,10 +39,10 @@ pub fn passing(gpu: &Gpu, claimed: Features) -> (Features, Vec<String>) {
         let warn = |cause: &Error| {
             warnings.push(format!("{} runs without {name}: {}", gpu.name(), cause.message().replace('\n', " ")))
         };
-        check(gpu, claimed, rows).inspect_err(warn).is_ok()
+        check(gpu, Features { cores: 1, ..claimed }, rows).inspect_err(warn).is_ok()
     };
     let int8 = claimed.int8 && passes("int8 dot products", 1);
-    let fragments = claimed.fragments.filter(|_| passes("cooperative matrices", 13));
+    let fragments = claimed.fragments.filter(|_| passes("cooperative matrices", MANY_ROWS));
     (Features { int8, fragments, ..claimed }, warnings)
 }
 
@@ -58,13 +63,13 @@ fn check(gpu: &Gpu, features: Features, rows: usize) -> Result<()> {
     let last = if rows > 1 { program.attention(products, Attention::new(cache, 1, 0.003)) } else { products };
     let (len, result) = (rows * program.graph[last].width, program.pool(last));
     let mut batch = Batch::new(program.finish("check", &[result], rows));
-    batch.push(&Vec::from_iter(0..rows as i32), 0);
-    batch.set_pages(Store::Full, [0]);
+    batch.push(&Vec::from_iter((0..MATRIX.rows as i32).cycle().take(rows)), 0);
+    batch.set_pages(Store::Full, 0..PAGES as u32);
     batch.outputs.extend((0..rows).map(|row| row..row + 1));
 
     let run = |executor: &mut dyn Executor| {
         executor.write_rows(Id::new(0), &weights)?;
-        executor.resize(Store::Full, 1)?;
+        executor.resize(Store::Full, PAGES)?;
         let mut progress = executor.begin(&batch)?;
         while progress != Progress::Done {
             progress = executor

@@ -39,6 +39,16 @@ pub struct StepShape {
 }
 
 impl StepShape {
+    pub const ONE_ROW: Self = Self {
+        program: ProgramId::new(0),
+        attention: AttentionMode::Single,
+        segments: 1,
+        tiles: 1,
+        splits: 1,
+        token_rows: 1,
+        output_rows: 1,
+    };
+
     pub fn count(&self, rows: Rows) -> usize {
         match rows {
             Rows::Tokens => self.token_rows,

@@ -168,7 +168,7 @@ impl Task for Embed {
             return Ok(());
         }
         let hidden = self.model.outline.hidden;
-        self.flying_means = (self.means.len() / hidden).min(step.free_rows());
+        self.flying_means = (self.means.len() / hidden).min(step.free_rows()).min(step.free_outputs());
         if self.flying_means > 0 {
             step.batch.embedded.extend(&self.means[..self.flying_means * hidden]);
             let rows = step.batch.push(&vec![EMBEDDED; self.flying_means], 0).rows.clone();

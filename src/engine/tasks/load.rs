@@ -201,7 +201,9 @@ fn place(runtime: &Shared, graph: Graph, name: &str) -> Result<Placed> {
         "`guards` work on the CPU alone: set `backend` to cpu"
     );
     if let Some(gpu) = runtime.gpu.as_ref().filter(|_| !graph.has_guards) {
-        let wide = gpu.widened(&graph).and_then(|wide| create(wide, gpu, Backend::Gpu).ok());
+        // Under a limit, the memory is better left to pages.
+        let wide = gpu.widened(&graph).filter(|_| !runtime.ledger.has_limit());
+        let wide = wide.and_then(|wide| create(wide, gpu, Backend::Gpu).ok());
         match wide.map_or_else(|| create(graph.clone(), gpu, Backend::Gpu), Ok) {
             Err(cause) if runtime.cpu.is_some() => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
             outcome => return outcome,

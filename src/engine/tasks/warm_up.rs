@@ -10,8 +10,8 @@ use crate::engine::model::LoadedModel;
 use crate::error::Result;
 use crate::options::Backend;
 
-/// Steps of one sequence that between them run each of a GPU's kernels: for one row, for a few, for many, and at depth.
-const GPU_STEPS: &[usize] = &[1, 2, 64, 64, 1];
+/// Steps of one sequence that between them run each kind of a GPU's kernels: for one row, for a few, for many, and at depth.
+const GPU_STEPS: &[usize] = &[1, 2, 64, 64, 64, 64, 1];
 
 pub(in crate::engine) struct WarmUp {
     model: Arc<LoadedModel>,

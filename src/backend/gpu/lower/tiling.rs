@@ -7,9 +7,8 @@ use crate::backend::gpu::tiles::low_bits;
 use crate::ir::Matrix;
 use crate::quant::BLOCK;
 
-/// Workgroups that are enough for a GPU of some hundred cores.
-const BUSY_FOR_VECTORS: usize = 768;
-const BUSY_FOR_FRAGMENTS: usize = 100;
+/// Those of `matvec.wgsl` that keep one core busy.
+const WORKGROUPS_PER_CORE: usize = 8;
 
 /// Of weights, for each thread. More take the registers that would let other workgroups run beside it.
 const WORDS_IN_FLIGHT: usize = 16;
@@ -27,7 +26,8 @@ impl VectorTile {
     /// For `features` rows of the matrix in all the products that run at the least.
     pub fn choose(device: &Features, matrix: Matrix, features: usize, batch: usize, is_int8: bool) -> Self {
         // Each workgroup stages all of the input, so it had better have many features.
-        let features = [32, 16].into_iter().find(|tile| features / tile >= BUSY_FOR_VECTORS).unwrap_or(8);
+        let features =
+            [32, 16].into_iter().find(|tile| features / tile >= WORKGROUPS_PER_CORE * device.cores).unwrap_or(8);
         let most_turns = (WORDS_IN_FLIGHT / low_bits(matrix.format).max(4)).max(1);
         let fits = |tile: &Self| {
             let quads = (8 * tile.threads / features * tile.turns).next_multiple_of(tile.threads);
@@ -87,7 +87,7 @@ impl FragmentTile {
                 && if is_exact { tile.rows == rows } else { tile.rows <= rows }
         };
         let mut fitting = Self::ALL.into_iter().filter(fits);
-        let is_busy = |tile: &Self| rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= BUSY_FOR_FRAGMENTS;
+        let is_busy = |tile: &Self| rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= device.cores;
         let least = tile([if is_exact { rows } else { 16 }, 16], [16, 16], 1, 2);
         fitting.clone().find(is_busy).or(fitting.next_back()).unwrap_or(least)
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::backend::gpu::features::{Features, Fragments};
 use crate::backend::gpu::{Gpu, self_check};
+use crate::backend::reference::Reference;
 use crate::backend::tests::harness::*;
 use crate::backend::{Device, Pool};
 use crate::error::Status;
@@ -26,11 +27,11 @@ fn product() -> (RandomModel, [Batch; 3]) {
 }
 
 #[test]
-fn a_pipeline_waits_for_its_step_or_a_warm_up_or_the_load_if_there_are_no_threads() {
+fn a_pipeline_for_several_rows_waits_for_its_step_or_a_warm_up_unless_there_are_no_threads() {
     let (Some(lazy), Some(mut eager)) = (gpu(GpuKernels::Portable), gpu(GpuKernels::Portable)) else { return };
     let (model, [one, two, _]) = product();
     let mut executor = model.load(&lazy);
-    assert_eq!(lazy.context.pipelines.compiled(), 0);
+    assert_eq!(lazy.context.pipelines.compiled(), 3);
     for (batch, compiled) in [(&one, 3), (&two, 4), (&one, 4)] {
         step(&mut *executor, batch, Duration::ZERO);
         assert_eq!(lazy.context.pipelines.compiled(), compiled);
@@ -42,6 +43,18 @@ fn a_pipeline_waits_for_its_step_or_a_warm_up_or_the_load_if_there_are_no_thread
     eager.compilers = 0;
     model.load(&eager);
     assert_eq!(eager.context.pipelines.compiled(), 5);
+}
+
+#[test]
+fn a_step_can_be_dropped_while_it_compiles() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let (model, [_, two, many]) = product();
+    let mut executor = model.load(&gpu);
+    executor.begin(&many).unwrap();
+    assert!(executor.is_compiling());
+    step(&mut *executor, &two, Duration::ZERO);
+    let expected = model.run(&Reference, &[two], Duration::ZERO);
+    assert_close(&gpu, &executor.result(0)[..expected.len()], &expected, F32_TOLERANCE);
 }
 
 #[test]

@@ -18,8 +18,14 @@ use crate::quant::{Format, Layout};
 
 const WHOLE: PieceLimit = PieceLimit { bytes: 1 << 30, weights: usize::MAX };
 
-const WEBGPU: Features =
-    Features { int8: false, fragments: None, threads: 256, workgroup_bytes: 16 << 10, kind: AdapterKind::Discrete };
+const WEBGPU: Features = Features {
+    int8: false,
+    fragments: None,
+    threads: 256,
+    workgroup_bytes: 16 << 10,
+    kind: AdapterKind::Discrete,
+    cores: 100,
+};
 
 /// Like a phone's, NVIDIA's, and two that choose their subgroups' size.
 fn adapters() -> [Features; 5] {
