@@ -57,7 +57,12 @@ def attention(shape: Shape) -> Tensors:
 
 def delta_net(shape: Shape) -> Tensors:
     width = DELTA_HEADS * DELTA_DIM
-    rows = {"attn_qkv": 3 * width, "attn_gate": width, "ssm_beta": DELTA_HEADS, "ssm_alpha": DELTA_HEADS}
+    rows = {
+        "attn_qkv": 3 * width,
+        "attn_gate": width,
+        "ssm_beta": DELTA_HEADS,
+        "ssm_alpha": DELTA_HEADS,
+    }
     yield from ((f"{name}.weight", (count, shape.hidden)) for name, count in rows.items())
     yield "ssm_conv1d.weight", (3 * width, 4)
     yield from (("ssm_a", (DELTA_HEADS,)), ("ssm_dt.bias", (DELTA_HEADS,)))

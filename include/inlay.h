@@ -549,12 +549,13 @@ il_status il_options_release(il_options options, il_error *error);
 /**
  * Opens the device and starts the threads. One runtime serves any number of models.
  *
- * Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`, `gpu_slice_us`, `memory_limit`.
+ * Options: `backend`, `adapter`, `threads`, `drive`, `cpu_kernels`, `gpu_kernels`, `cache_dir`, `gpu_slice_us`,
+ * `memory_limit`.
  *
  * Ownership: release `*out` with il_runtime_release.
- * Threading: blocks while the graphics drivers load, unless `backend` is cpu.
+ * Threading: blocks while the graphics drivers load and the fast kernels are checked, unless `backend` is cpu.
  * Errors: IL_ERR_NO_DEVICE if `backend` is gpu, or `adapter` is set, and no adapter fits; IL_ERR_UNSUPPORTED if this
- * CPU lacks the `cpu_kernels`.
+ * CPU lacks the `cpu_kernels`; IL_ERR_IO if the `cache_dir` can't be made.
  */
 il_status il_runtime_create(il_options options, il_runtime *out, il_error *error);
 
@@ -1235,7 +1236,7 @@ il_status il_embed(il_model model,
  * il_job_dimensions and il_job_token_counts describe them.
  *
  * Ownership: release `*out` with il_job_release.
- * Threading: tokenises on this thread, and then returns.
+ * Threading: tokenises within the call, on up to the runtime's `threads`, and then returns.
  * Errors: those of il_embed.
  */
 il_status il_embed_async(il_model model,
@@ -1273,7 +1274,7 @@ il_status il_embed_tokens(il_model model,
  * il_job_offsets and il_job_token_counts describe them.
  *
  * Ownership: release `*out` with il_job_release.
- * Threading: tokenises on this thread, and then returns.
+ * Threading: tokenises within the call, on up to the runtime's `threads`, and then returns.
  * Errors: those of il_embed.
  */
 il_status il_embed_tokens_async(il_model model,
@@ -1311,7 +1312,7 @@ il_status il_rerank(il_model model,
  * Starts il_rerank as a job. il_job_read_floats gives the logits in order, and il_job_token_counts the counts.
  *
  * Ownership: release `*out` with il_job_release.
- * Threading: tokenises on this thread, and then returns.
+ * Threading: tokenises within the call, on up to the runtime's `threads`, and then returns.
  * Errors: those of il_rerank.
  */
 il_status il_rerank_async(il_model model,

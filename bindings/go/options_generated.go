@@ -168,6 +168,16 @@ const (
 	DriveManual     Drive = "manual"
 )
 
+// GPUKernels is one of the choices below. The name of a choice that a later library adds converts to it.
+type GPUKernels string
+
+// The choices of [GPUKernels].
+const (
+	GPUKernelsAuto       GPUKernels = "auto"
+	GPUKernelsNoMatrices GPUKernels = "no_matrices"
+	GPUKernelsPortable   GPUKernels = "portable"
+)
+
 // KV is one of the choices below. The name of a choice that a later library adds converts to it.
 type KV string
 
@@ -274,6 +284,17 @@ func WithDrive(value Drive) RuntimeOption {
 // WithCPUKernels sets cpu_kernels. The tier of CPU kernels. Default: auto, the fastest that this CPU has.
 func WithCPUKernels(value CPUKernels) RuntimeOption {
 	return setting{"cpu_kernels", value}
+}
+
+// WithGPUKernels sets gpu_kernels. The GPU's features that kernels may use. Default: auto, all that work.
+func WithGPUKernels(value GPUKernels) RuntimeOption {
+	return setting{"gpu_kernels", value}
+}
+
+// WithCacheDir sets cache_dir. A folder in which compiled GPU kernels are kept for later runs. It is made if need be.
+// Default: none.
+func WithCacheDir(value string) RuntimeOption {
+	return setting{"cache_dir", value}
 }
 
 // WithGPUSliceUs sets gpu_slice_us. How long one submission to the GPU should take, in microseconds. Default: a whole

@@ -72,6 +72,23 @@ constexpr const char *to_string(Drive value) noexcept {
 }
 
 /// The values of an option. docs/api.md explains each.
+enum class GpuKernels : std::int32_t {
+    auto_,
+    no_matrices,
+    portable,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(GpuKernels value) noexcept {
+    switch (value) {
+        case GpuKernels::auto_: return "auto";
+        case GpuKernels::no_matrices: return "no_matrices";
+        case GpuKernels::portable: return "portable";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
 enum class Kv : std::int32_t {
     f16,
     f32,
@@ -220,6 +237,14 @@ public:
     /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
     RuntimeOptions &cpu_kernels(CpuKernels value) & { return set("cpu_kernels", to_string(value)); }
     RuntimeOptions cpu_kernels(CpuKernels value) && { return std::move(cpu_kernels(value)); }
+
+    /// The GPU's features that kernels may use. Default: auto, all that work.
+    RuntimeOptions &gpu_kernels(GpuKernels value) & { return set("gpu_kernels", to_string(value)); }
+    RuntimeOptions gpu_kernels(GpuKernels value) && { return std::move(gpu_kernels(value)); }
+
+    /// A folder in which compiled GPU kernels are kept for later runs. It is made if need be. Default: none.
+    RuntimeOptions &cache_dir(std::string_view value) & { return set("cache_dir", value); }
+    RuntimeOptions cache_dir(std::string_view value) && { return std::move(cache_dir(value)); }
 
     /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
     RuntimeOptions &gpu_slice_us(std::int64_t value) & { return set("gpu_slice_us", value); }

@@ -58,6 +58,24 @@ namespace Inlay
         }
 
         /// <summary>
+        /// The GPU's features that kernels may use. Default: auto, all that work.
+        /// </summary>
+        public GpuKernels? GpuKernels
+        {
+            get => (GpuKernels?)GetChoice("gpu_kernels", ChoiceNames.GpuKernels);
+            set => SetChoice("gpu_kernels", (int?)value, ChoiceNames.GpuKernels);
+        }
+
+        /// <summary>
+        /// A folder in which compiled GPU kernels are kept for later runs. It is made if need be. Default: none.
+        /// </summary>
+        public string? CacheDir
+        {
+            get => this["cache_dir"] as string;
+            set => this["cache_dir"] = value;
+        }
+
+        /// <summary>
         /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
         /// </summary>
         public long? GpuSliceUs
@@ -876,6 +894,19 @@ namespace Inlay
     }
 
     /// <summary>The values of an option. Later versions may add more.</summary>
+    public enum GpuKernels
+    {
+        /// <summary>The value <c>auto</c>.</summary>
+        Auto = 0,
+
+        /// <summary>The value <c>no_matrices</c>.</summary>
+        NoMatrices = 1,
+
+        /// <summary>The value <c>portable</c>.</summary>
+        Portable = 2,
+    }
+
+    /// <summary>The values of an option. Later versions may add more.</summary>
     public enum Kv
     {
         /// <summary>The value <c>f16</c>.</summary>
@@ -986,6 +1017,8 @@ namespace Inlay
             { "auto", "reference", "portable", "avx2", "avx_vnni", "avx512", "neon", "neon_dot" };
         internal static readonly string[] Drive =
             { "background", "manual" };
+        internal static readonly string[] GpuKernels =
+            { "auto", "no_matrices", "portable" };
         internal static readonly string[] Kv =
             { "f16", "f32", "q8", "q4" };
         internal static readonly string[] Outputs =

@@ -57,6 +57,22 @@ public struct Drive: RawRepresentable, Hashable, Sendable {
 }
 
 /// The values of an option. Later versions may add more.
+public struct GpuKernels: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `auto`
+    public static let auto = Self(rawValue: "auto")
+    /// `no_matrices`
+    public static let noMatrices = Self(rawValue: "no_matrices")
+    /// `portable`
+    public static let portable = Self(rawValue: "portable")
+}
+
+/// The values of an option. Later versions may add more.
 public struct Kv: RawRepresentable, Hashable, Sendable {
     /// The name that the library knows it by.
     public let rawValue: String
@@ -184,10 +200,14 @@ public struct RuntimeOptions: Options {
     public var adapter: String?
     /// Where models run. Default: auto, which is a hardware GPU if the model fits there, else the CPU.
     public var backend: Backend?
+    /// A folder in which compiled GPU kernels are kept for later runs. It is made if need be. Default: none.
+    public var cacheDir: String?
     /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
     public var cpuKernels: CpuKernels?
     /// What makes jobs advance. Default: background.
     public var drive: Drive?
+    /// The GPU's features that kernels may use. Default: auto, all that work.
+    public var gpuKernels: GpuKernels?
     /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
     public var gpuSliceUs: Int?
     /// The most bytes for weights, activations and caches. Idle sessions make way within it. Default: no limit.
@@ -201,8 +221,10 @@ public struct RuntimeOptions: Options {
     public init(
         adapter: String? = nil,
         backend: Backend? = nil,
+        cacheDir: String? = nil,
         cpuKernels: CpuKernels? = nil,
         drive: Drive? = nil,
+        gpuKernels: GpuKernels? = nil,
         gpuSliceUs: Int? = nil,
         memoryLimit: Int? = nil,
         threads: Int? = nil,
@@ -210,8 +232,10 @@ public struct RuntimeOptions: Options {
     ) {
         self.adapter = adapter
         self.backend = backend
+        self.cacheDir = cacheDir
         self.cpuKernels = cpuKernels
         self.drive = drive
+        self.gpuKernels = gpuKernels
         self.gpuSliceUs = gpuSliceUs
         self.memoryLimit = memoryLimit
         self.threads = threads
@@ -222,8 +246,10 @@ public struct RuntimeOptions: Options {
         var values: [String: OptionValue] = [:]
         values["adapter"] = adapter.map { .text($0) }
         values["backend"] = backend.map { .text($0.rawValue) }
+        values["cache_dir"] = cacheDir.map { .text($0) }
         values["cpu_kernels"] = cpuKernels.map { .text($0.rawValue) }
         values["drive"] = drive.map { .text($0.rawValue) }
+        values["gpu_kernels"] = gpuKernels.map { .text($0.rawValue) }
         values["gpu_slice_us"] = gpuSliceUs.map { .int($0) }
         values["memory_limit"] = memoryLimit.map { .int($0) }
         values["threads"] = threads.map { .int($0) }
