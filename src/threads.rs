@@ -47,9 +47,11 @@ pub fn map<T: Sync, R: Send + Sync>(
     };
     std::thread::scope(|scope| {
         // The others do the share of one that can't start.
-        (1..threads.min(items.len()))
-            .for_each(|_| drop(named(role).spawn_scoped(scope, || inside_library(take_turns))));
+        let start = |_| named(role).spawn_scoped(scope, || inside_library(take_turns)).ok();
+        let helpers: Vec<_> = (1..threads.min(items.len())).filter_map(start).collect();
         take_turns();
+        // The scope alone would wait only for their work, and not until they have left the library's code.
+        helpers.into_iter().for_each(|helper| drop(helper.join()));
     });
     results.into_iter().filter_map(OnceLock::into_inner).collect()
 }

@@ -297,7 +297,7 @@ impl<S: Simd> AttentionOp<'_, S> {
             for head in heads.clone() {
                 self.turned_head(geometry, row, self.attention.heads + head, 1.0, key);
                 let value = self.input_head(geometry, row, self.attention.heads + geometry.kv_heads + head);
-                // SAFETY: no other segment reads a page that this one writes to, and in a stage one tile has this head of it.
+                // SAFETY: no other segment reads a page that this one writes, and one tile has this head of it.
                 let mut cached = unsafe { self.pages.head_mut(self.attention.cache, page, head) };
                 cached.write(self.simd, segment.position_of(row) % PAGE_TOKENS, key, value);
             }

@@ -1,8 +1,12 @@
 //! Finding GPUs.
 
+use parking_lot::Mutex;
 use wgpu::DeviceType;
 
 use crate::error::{Result, error};
+
+/// Held while drivers and devices are opened or closed. NVIDIA's driver can hang or crash if two threads do that at once.
+pub(super) static DRIVERS: Mutex<()> = Mutex::new(());
 
 /// A GPU, or a driver's imitation of one, as one graphics API sees it.
 #[derive(Debug, Clone)]
@@ -30,6 +34,7 @@ pub enum AdapterKind {
 
 /// The adapters of this machine, best first.
 pub fn adapters() -> Vec<Adapter> {
+    let _alone = DRIVERS.lock();
     enumerate().into_iter().map(|(described, _)| described).collect()
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use wgpu::{Buffer, BufferUsages};
 
+use super::adapters::DRIVERS;
 use super::features::Features;
 use super::pipelines::Pipelines;
 use crate::error::{Result, ensure, error};
@@ -28,6 +29,17 @@ pub struct Context {
     layouts: [(wgpu::BindGroupLayout, wgpu::PipelineLayout); 2],
     pub pipelines: Pipelines,
     lost: Arc<OnceLock<String>>,
+    _last: LastHandles,
+}
+
+/// The device closes when these go. So they come last in a context, and a context comes last in whatever has buffers.
+struct LastHandles(Option<(wgpu::Device, wgpu::Queue)>);
+
+impl Drop for LastHandles {
+    fn drop(&mut self) {
+        let _alone = DRIVERS.lock();
+        self.0 = None;
+    }
 }
 
 impl Context {
@@ -60,9 +72,8 @@ impl Context {
         let binding_bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64) as usize;
         let pipelines = Pipelines::new(&device, &adapter.get_info(), cache);
-        let context = Self { device, queue, name, features, binding_bytes, layouts, pipelines, lost };
-        context.check_alive()?;
-        Ok(context)
+        let _last = LastHandles(Some((device.clone(), queue.clone())));
+        Ok(Self { device, queue, name, features, binding_bytes, layouts, pipelines, lost, _last })
     }
 
     pub fn check_alive(&self) -> Result<()> {

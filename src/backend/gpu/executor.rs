@@ -22,7 +22,6 @@ use crate::error::{Result, ensure};
 use crate::ir::{Batch, Graph, MatrixId, PageId, Part, ProgramId, Rows, Store};
 
 pub struct GpuExecutor {
-    context: Arc<Context>,
     pool: Arc<Pool>,
     graph: Arc<Graph>,
     buffers: Buffers,
@@ -46,6 +45,7 @@ pub struct GpuExecutor {
     /// The next step compiles those of all steps.
     wants_all_pipelines: bool,
     timer: Option<Timer>,
+    context: Arc<Context>,
 }
 
 struct Programs {

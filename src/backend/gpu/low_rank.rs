@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 
 use wgpu::Buffer;
 
+use super::context::Context;
 use super::dispatch::{Dispatch, Kernel};
 use super::lower::adapted;
 use super::pipelines::Compilation;
@@ -24,6 +25,7 @@ pub struct GpuAdapter {
     rows: Buffer,
     /// What it needs of the model's scratch buffer.
     pub scratch_bytes: usize,
+    _context: Arc<Context>,
 }
 
 struct Change {
@@ -43,7 +45,7 @@ impl GpuAdapter {
             let rows = context.storage("adapter", 4 * 2 * (1 + graph.max_rows))?;
             Ok((rows, context.storage("adapter", 4 * graph.max_rows * rank)?, factors))
         })?;
-        let mut adapter = Self { changes: HashMap::new(), rows, scratch_bytes: 0 };
+        let mut adapter = Self { changes: HashMap::new(), rows, scratch_bytes: 0, _context: context.clone() };
         let kernels =
             |dispatches: Vec<Dispatch>| dispatches.into_iter().map(|each| Kernel::new(context, each)).collect();
         context.scoped(|| {

@@ -58,20 +58,8 @@ pub struct Gpu {
 impl Gpu {
     /// Opens the adapter that is asked for, or the best.
     pub fn open(options: &RuntimeOptions, pool: &Arc<Pool>, may_start_threads: bool) -> Result<Self> {
-        let (Adapter { name, kind }, adapter) = adapters::choose(options.adapter.as_deref())?;
-        let is_allowed = kind != AdapterKind::Software || options.backend == Some(Backend::Gpu);
-        ensure!(is_allowed, NoDevice, "{name} is a software adapter");
-        let cache = options.cache_dir.as_deref().map(Path::new);
-        if let Some(folder) = cache {
-            std::fs::create_dir_all(folder).map_err(|cause| {
-                error!(
-                    Io,
-                    "can't make the `cache_dir` {}: {cause}; name a folder that may be written",
-                    folder.display()
-                )
-            })?;
-        }
-        let context = Arc::new(Context::open(name, &adapter, options.gpu_kernels.unwrap_or(GpuKernels::Auto), cache)?);
+        let context = Arc::new(open_context(options)?);
+        context.check_alive()?;
         let mut gpu = Self {
             piece_bytes: context.binding_bytes,
             features: context.features,
@@ -88,6 +76,20 @@ impl Gpu {
     fn piece_limit(&self) -> PieceLimit {
         PieceLimit { bytes: self.piece_bytes, weights: pacer::piece_weights(self.slice) }
     }
+}
+
+fn open_context(options: &RuntimeOptions) -> Result<Context> {
+    let _alone = adapters::DRIVERS.lock();
+    let (Adapter { name, kind }, adapter) = adapters::choose(options.adapter.as_deref())?;
+    let is_allowed = kind != AdapterKind::Software || options.backend == Some(Backend::Gpu);
+    ensure!(is_allowed, NoDevice, "{name} is a software adapter");
+    let cache = options.cache_dir.as_deref().map(Path::new);
+    if let Some(folder) = cache {
+        std::fs::create_dir_all(folder).map_err(|cause| {
+            error!(Io, "can't make the `cache_dir` {}: {cause}; name a folder that may be written", folder.display())
+        })?;
+    }
+    Context::open(name, &adapter, options.gpu_kernels.unwrap_or(GpuKernels::Auto), cache)
 }
 
 impl Device for Gpu {

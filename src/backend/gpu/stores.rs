@@ -19,12 +19,12 @@ const MAX_STAGED_BYTES: usize = 8 << 20;
 
 pub struct Stores {
     pub sizes: PerStore<usize>,
-    context: Arc<Context>,
     graph: Arc<Graph>,
     buffers: PerStore<Vec<(Part, Buffer)>>,
     /// A buffer can't be copied to itself, so a page goes by way of this one.
     spare_page: Buffer,
     staged_bytes: usize,
+    context: Arc<Context>,
 }
 
 /// Growing a store copies it and rebuilds the bind groups, so it doubles.
@@ -183,11 +183,11 @@ impl Stores {
 }
 
 struct Reader {
-    context: Arc<Context>,
     graph: Arc<Graph>,
     staging: Staging,
     /// Where each part's pages start.
     starts: Vec<(Part, usize)>,
+    context: Arc<Context>,
 }
 
 impl PageReader for Reader {
