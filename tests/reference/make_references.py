@@ -9,6 +9,7 @@ import adapters
 import blocks
 import hub_models
 import minilm
+import prediction_heads
 import smollm2
 import tiny_bert
 import tiny_decoders
@@ -24,6 +25,7 @@ SCRIPTS = {
         tiny_llama,
         tiny_bert,
         tiny_decoders,
+        prediction_heads,
         adapters,
         tiny_encoders,
         tiny_rerankers,
