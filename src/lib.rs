@@ -42,7 +42,7 @@ pub use backend::OpProfile;
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{
     Embeddings, FinishReason, Job, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary,
-    Token, plan,
+    Token, Verdict, plan,
 };
 pub use error::{Error, Result, Status};
 pub use load::Source;

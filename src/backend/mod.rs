@@ -29,6 +29,11 @@ pub trait Device: Send + Sync {
         None
     }
 
+    /// Whether a segment may have ancestors.
+    fn shares_ancestors(&self) -> bool {
+        true
+    }
+
     /// What [`Self::create`] and each page would take.
     fn footprint(&self, graph: &Graph) -> Footprint;
 

@@ -52,6 +52,19 @@ pub struct Moment {
     pub is_marked: bool,
 }
 
+impl Pins {
+    /// Extends a table by `count` tokens, and makes it that of the batch's last segment.
+    pub fn extend(&mut self, table: &mut PageTable, store: Store, count: usize, pools: &Pools, batch: &mut Batch) {
+        let Some(pool) = pools.get(store) else { return };
+        if let Some((from, to)) = table.extend(count, pool) {
+            batch.copies.push(PageCopy { store, from: from.id, to });
+            self.0.push(from);
+        }
+        batch.set_pages(store, table.padded_ids());
+        self.0.extend(table.pages().cloned());
+    }
+}
+
 impl Pools {
     pub fn new(graph: &Graph) -> Self {
         Self {
@@ -78,6 +91,7 @@ impl Pools {
             Store::Full => all + 1,
             Store::Window => windows.min(all + 1),
             Store::State => moments + 1,
+            Store::Head => 0,
         })
     }
 }
@@ -167,27 +181,28 @@ impl Cached {
             Store::Full => self.full.pages_for(count),
             Store::Window => self.now.window.pages_for(count),
             Store::State => 1,
+            Store::Head => 0,
         })
     }
 
     /// Adds a segment for `tokens` to the batch, and to `pins` every page that the segment reads or writes.
     pub fn extend(&mut self, tokens: &[i32], pools: &Pools, batch: &mut Batch, pins: &mut Pins) {
+        self.branch(&[], tokens, pools, batch, pins);
+    }
+
+    /// Likewise for tokens that follow some `ancestors`, which are rows that the batch has already.
+    pub fn branch(&mut self, ancestors: &[usize], tokens: &[i32], pools: &Pools, batch: &mut Batch, pins: &mut Pins) {
+        let count = ancestors.len() + tokens.len();
         let before = std::mem::replace(&mut self.now.state, pools.get(Store::State).map(PagePool::take));
-        let segment = batch.push(tokens, self.now.len);
+        let segment = batch.push(tokens, self.now.len + ancestors.len());
         segment.is_long = self.is_long;
         segment.state =
             self.now.state.as_ref().map(|to| StateMove { from: before.as_ref().map(|from| from.id), to: to.id });
         pins.0.extend(before.into_iter().chain(self.now.state.clone()));
-        for (store, table) in [(Store::Full, &mut self.full), (Store::Window, &mut self.now.window)] {
-            let Some(pool) = pools.get(store) else { continue };
-            if let Some((from, to)) = table.extend(tokens.len(), pool) {
-                batch.copies.push(PageCopy { store, from: from.id, to });
-                pins.0.push(from);
-            }
-            batch.set_pages(store, table.padded_ids());
-            pins.0.extend(table.pages().cloned());
-        }
-        self.now.len += tokens.len();
+        batch.set_ancestors(ancestors);
+        pins.extend(&mut self.full, Store::Full, count, pools, batch);
+        pins.extend(&mut self.now.window, Store::Window, count, pools, batch);
+        self.now.len += count;
         self.now.window.pass(self.now.len.saturating_sub(pools.window + WINDOW_SLACK));
         self.now.update_floor(pools);
     }
@@ -206,6 +221,6 @@ mod tests {
             Cached::default().extend(&[1; 100], &pools, &mut batch, &mut pins);
         }
         let needed = batch.pages_needed();
-        assert_eq!(Store::ALL.map(|store| needed[store]), [8, 8, 2]);
+        assert_eq!(Store::ALL.map(|store| needed[store]), [8, 8, 2, 0]);
     }
 }

@@ -128,6 +128,14 @@ impl Sequence {
         }
     }
 
+    /// Takes on a cache whose first `len` tokens are its own, if that covers more of them.
+    pub fn adopt(&mut self, other: &Cached, len: usize) {
+        if other.reach(len) > self.cached.len() {
+            self.cached = other.clone();
+            self.cached.truncate(len);
+        }
+    }
+
     /// How many pending tokens the next step may take.
     pub fn prepare_step(&mut self, pools: &Pools) -> usize {
         let len = self.cached.len();

@@ -47,6 +47,10 @@ struct Flight {
     /// The jobs in the step, each with its range of the outputs.
     riders: Vec<(Arc<JobCore>, Range<usize>)>,
     progress: Progress,
+    /// How long it has taken, if all its jobs are decoding.
+    time: Option<Duration>,
+    /// When it was left to the GPU.
+    waiting_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -137,7 +141,11 @@ impl Driver {
             false => demands.retain(|(job, _)| !is_parked(job)),
         }
         // Decoding rides along at any priority, since a row more costs next to nothing. Prompts wait for their betters.
-        let (top, model, program) = (demands[0].0.priority, demands[0].1.model.clone(), demands[0].1.program);
+        let top = demands[0].0.priority;
+        // Drafts come first, so that their jobs can join the others in the target's next step.
+        let (_, first) =
+            demands.iter().find(|(job, demand)| demand.is_draft && job.priority == top).unwrap_or(&demands[0]);
+        let (model, program) = (first.model.clone(), first.program);
         let goes_in = |job: &JobCore, demand: &Demand| {
             Arc::ptr_eq(&demand.model, &model)
                 && demand.program == program
@@ -153,7 +161,7 @@ impl Driver {
         }
         let rows = match self.last_decoding {
             Some((step, priority)) if self.steps - step <= DECODING_MEMORY_STEPS && priority >= top => {
-                decoding + PREFILL_ROWS_BESIDE_DECODING
+                demands[..decoding].iter().map(|(_, demand)| demand.rows).sum::<usize>() + PREFILL_ROWS_BESIDE_DECODING
             }
             _ => usize::MAX,
         };
@@ -169,12 +177,14 @@ impl Driver {
         batch.reset(program);
         let mut step = StepBuilder::new(&model, &mut batch, rows);
         let (mut riders, mut starved, mut is_stuck) = (Vec::new(), Vec::new(), !others_are_busy);
-        for (job, _) in demands {
+        let mut is_decoding = true;
+        for (job, demand) in demands {
             let (first_row, first_output) = (step.batch.tokens.len(), step.batch.outputs.len());
             job.work(|task, _| task.schedule(&mut step));
             let shortage = step.shortage.take();
             if step.batch.tokens.len() > first_row {
                 job.set_last_step(self.steps);
+                is_decoding &= demand.is_decoding;
                 riders.push((job, first_output..step.batch.outputs.len()));
             } else if let Some(shortage) = shortage {
                 starved.push((job, shortage));
@@ -188,13 +198,15 @@ impl Driver {
                 self.relieve(starved, waiting)
             };
         }
-        let begun = contain(|| model.executor.lock().begin(&batch));
+        let (start, begun) = (Instant::now(), contain(|| model.executor.lock().begin(&batch)));
         match begun {
             Ok(progress) => {
                 for (job, _) in riders.iter().take_while(|_| progress == Progress::Waiting && !slice.is_over()) {
                     job.work(|task, _| task.overlap());
                 }
-                self.flight = Some(Flight { model, batch, riders, progress });
+                let (time, waiting_since) =
+                    (is_decoding.then_some(Duration::ZERO), (progress == Progress::Waiting).then_some(start));
+                self.flight = Some(Flight { model, batch, riders, progress, time, waiting_since });
             }
             Err(error) => riders.iter().for_each(|(job, _)| job.fail(&error)),
         }
@@ -220,9 +232,16 @@ impl Flight {
         if is_unwanted && (self.progress == Progress::Paused || executor.is_compiling()) {
             return Ok(Progress::Done);
         }
+        let start = self.waiting_since.unwrap_or_else(Instant::now);
+        self.time.take_if(|_| executor.is_compiling());
         self.progress = executor.advance(&self.batch, slice)?;
+        self.time = self.time.map(|time| time + start.elapsed());
+        self.waiting_since = (self.progress == Progress::Waiting).then(Instant::now);
         if self.progress == Progress::Done {
             let (graph, program) = (&*self.model.graph, self.batch.program);
+            if let Some(time) = self.time {
+                self.model.paces.record(program, self.batch.tokens.len(), self.riders.len(), time);
+            }
             let all: Vec<_> = (0..graph[program].results.len()).map(|index| executor.result(index)).collect();
             let absorb = |rider: usize, _| {
                 let (job, outputs) = &self.riders[rider];

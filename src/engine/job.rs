@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::scheduler::Scheduler;
 use super::tasks::{Next, Task};
-use super::{Embeddings, Lora, Model, Snapshot, Summary, Token};
+use super::{Embeddings, Lora, Model, Snapshot, Summary, Token, Verdict};
 use crate::backend::Slice;
 use crate::error::{Error, Result, contain, error};
 
@@ -47,6 +47,7 @@ pub(super) struct Output {
     pub lora: Option<Lora>,
     pub snapshot: Option<Snapshot>,
     pub summary: Option<Summary>,
+    pub verdict: Option<Verdict>,
     /// Without its values, which are the stream of floats.
     pub shape: Option<Embeddings>,
     pub progress: f32,
@@ -178,6 +179,10 @@ impl Job {
         let output = self.output();
         output.result()?;
         output.summary.ok_or_else(|| error!(InvalidArgument, "the job is not a generation, so it has no summary"))
+    }
+
+    pub(super) fn verdict(&self) -> Result<Verdict> {
+        self.take("verdict", |output| output.verdict)
     }
 
     /// The vectors of an embedding or reranking that has ended, but for those that [`Self::read_floats`] has taken.

@@ -7,6 +7,7 @@ mod job;
 mod ledger;
 mod lora;
 mod model;
+mod pace;
 mod plan;
 mod prompt;
 mod rerank;
@@ -15,10 +16,12 @@ mod scheduler;
 mod session;
 mod snapshot;
 mod spare_rows;
+mod speculate;
 mod state;
 mod summary;
 mod tasks;
 mod transcript;
+mod verify;
 
 pub use embed::Embeddings;
 pub use job::Job;
@@ -29,6 +32,7 @@ pub use runtime::Runtime;
 pub use session::Session;
 pub use snapshot::Snapshot;
 pub use summary::{FinishReason, Summary};
+pub use verify::Verdict;
 
 /// An index into a model's vocabulary. In a session's tokens, −1 stands for a row that was given as an embedding.
 pub type Token = i32;

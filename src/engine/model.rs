@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::ledger::Account;
+use super::pace::Paces;
 use super::runtime::Shared;
 use super::spare_rows::SpareRows;
 use super::state::{SessionCore, SessionSettings};
@@ -17,7 +18,7 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::ir::{Graph, PAGE_TOKENS, PerStore, ProgramId, Store};
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::{MatrixSource, Outline};
-use crate::options::{Backend, JobOptions, SessionOptions, TokenizeOptions};
+use crate::options::{Backend, Handle, JobOptions, SessionOptions, TokenizeOptions};
 use crate::sample::Vocabulary;
 use crate::text::{ChatTemplate, Tokenizer};
 
@@ -60,6 +61,7 @@ pub(super) struct LoadedModel {
     pub info: ModelInfo,
     pub outline: Outline,
     pub graph: Arc<Graph>,
+    pub prediction_head: Result<ProgramId>,
     /// Of the weights as the files have them.
     pub fingerprint: u64,
     /// What each matrix was made of, without the files, so that an adapter can find its modules.
@@ -77,6 +79,13 @@ pub(super) struct LoadedModel {
     /// Built for the first constraint.
     pub vocabulary: OnceLock<Result<Vocabulary>>,
     pub spare_rows: SpareRows,
+    pub paces: Paces,
+}
+
+impl From<&Model> for Handle {
+    fn from(model: &Model) -> Self {
+        Self::new(model.clone())
+    }
 }
 
 impl Model {
@@ -181,13 +190,31 @@ impl LoadedModel {
         sessions.push(Arc::downgrade(session));
     }
 
+    pub fn is_recurrent(&self) -> bool {
+        self.pools.get(Store::State).is_some()
+    }
+
+    /// Whether the branches of a tree run their common tokens once.
+    pub fn shares_ancestors(&self) -> bool {
+        self.device.shares_ancestors() && !self.is_recurrent()
+    }
+
+    /// How many of `room` further tokens a sequence of `len` can take before its RoPE's frequencies change.
+    pub fn room_in_regime(&self, len: usize, room: usize) -> usize {
+        self.outline.long_from.and_then(|from| from.checked_sub(len + 1)).map_or(room, |left| left.min(room))
+    }
+
     pub fn result_width(&self, program: ProgramId) -> usize {
         self.graph[self.graph[program].results[0]].width
     }
 
     /// Refuses at once a sequence that could never fit `memory_limit`, before other sessions make way for it.
     pub fn check_memory(&self, tokens: usize) -> Result<()> {
-        let pages = PerStore::new(|store| if store == Store::Full { tokens.div_ceil(PAGE_TOKENS) } else { 1 });
+        let pages = PerStore::new(|store| match store {
+            Store::Full => tokens.div_ceil(PAGE_TOKENS),
+            Store::Window | Store::State => 1,
+            Store::Head => 0,
+        });
         if self.account.allows(pages) { Ok(()) } else { Err(self.account.refusal(pages)) }
     }
 

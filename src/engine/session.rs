@@ -133,7 +133,7 @@ impl Session {
         self.core.read(|state| state.sequence.outputs.clone()).ok_or_else(no_outputs)
     }
 
-    fn lease_with_room(&self, count: usize) -> Result<Lease> {
+    pub(super) fn lease_with_room(&self, count: usize) -> Result<Lease> {
         ensure!(count > 0, InvalidArgument, "there is nothing to decode: pass at least one token or row");
         let mut lease = self.core.lease()?;
         self.core.check_room(lease.state.sequence.len(), count)?;

@@ -23,9 +23,11 @@ impl SpareRows {
         self.rows.lock().pop_if(|_| count == 1).map_or_else(|| reserved(count * self.vocab), Ok)
     }
 
-    /// Call when a session ends, whose plan had room for one.
-    pub fn free_one(&self) {
-        self.rows.lock().pop();
+    /// Call when a session or a job that had a use for so many ends.
+    pub fn free(&self, count: usize) {
+        let mut rows = self.rows.lock();
+        let kept = rows.len().saturating_sub(count);
+        rows.truncate(kept);
     }
 
     pub fn keep(&self, mut logits: Vec<f32>) {

@@ -6,9 +6,11 @@ use parking_lot::Mutex;
 
 use super::Lora;
 use super::model::LoadedModel;
+use super::speculate::Experience;
 use super::transcript::Transcript;
 use crate::cache::Sequence;
 use crate::error::{Result, ensure};
+use crate::ir::Batch;
 
 /// A value: a snapshot or a fork is a clone of it.
 #[derive(Clone, Default)]
@@ -34,7 +36,9 @@ pub(super) struct SessionSettings {
 struct Committed {
     state: State,
     /// How far a job has come with a prompt that it has not committed, for other sessions to share.
-    draft: Option<Sequence>,
+    progress: Option<Sequence>,
+    /// Of its last generation that speculated. A job takes it for as long as it runs.
+    experience: Option<Experience>,
     is_leased: bool,
     last_used: u64,
 }
@@ -52,7 +56,8 @@ impl SessionCore {
     }
 
     pub fn new(model: Arc<LoadedModel>, settings: SessionSettings, state: State) -> Self {
-        let committed = Committed { state, draft: None, is_leased: false, last_used: model.runtime.ledger.tick() };
+        let last_used = model.runtime.ledger.tick();
+        let committed = Committed { state, progress: None, experience: None, is_leased: false, last_used };
         Self { model, settings, committed: Mutex::new(committed) }
     }
 
@@ -86,13 +91,15 @@ impl SessionCore {
     /// Gives up its pages, but not those of a job's copy. Returns whether it had any.
     pub fn evict(&self) -> bool {
         let mut committed = self.committed.lock();
-        committed.draft.take().is_some() | committed.state.sequence.evict()
+        committed.progress.take().is_some()
+            | committed.experience.as_mut().is_some_and(Experience::evict)
+            | committed.state.sequence.evict()
     }
 }
 
 impl Drop for SessionCore {
     fn drop(&mut self) {
-        self.model.spare_rows.free_one();
+        self.model.spare_rows.free(1);
     }
 }
 
@@ -107,9 +114,9 @@ impl Lease {
     pub fn commit(&self) {
         let state = self.state.clone();
         // The old state is dropped after the lock is.
-        let (old, _draft) = {
+        let (old, _progress) = {
             let committed = &mut *self.session.committed.lock();
-            (std::mem::replace(&mut committed.state, state), committed.draft.take())
+            (std::mem::replace(&mut committed.state, state), committed.progress.take())
         };
         if let Some(outputs) = old.sequence.outputs.and_then(Arc::into_inner) {
             self.session.model.spare_rows.keep(outputs.logits);
@@ -122,9 +129,24 @@ impl Lease {
     }
 
     /// Call only when no step is writing to the sequence.
-    pub fn publish_draft(&self) {
+    pub fn publish_progress(&self) {
         if self.session.settings.shares_prefixes {
-            self.session.committed.lock().draft = Some(self.state.sequence.clone());
+            self.session.committed.lock().progress = Some(self.state.sequence.clone());
+        }
+    }
+
+    pub fn take_experience(&self) -> Option<Experience> {
+        self.session.committed.lock().experience.take()
+    }
+
+    pub fn keep_experience(&self, experience: Experience) {
+        self.session.committed.lock().experience = Some(experience);
+    }
+
+    /// Gives the batch's last segment the session's adapter.
+    pub fn adapt(&self, batch: &mut Batch) {
+        if let Some(lora) = &self.session.settings.lora {
+            batch.set_adapter(&lora.0.adapter);
         }
     }
 
@@ -138,7 +160,7 @@ impl Lease {
             |other: &&Arc<SessionCore>| other.settings.shares_prefixes && other.adapter() == self.session.adapter();
         for other in self.session.model.sessions().iter().filter(shares) {
             let other = other.committed.lock();
-            for other in other.draft.iter().chain([&other.state.sequence]) {
+            for other in other.progress.iter().chain([&other.state.sequence]) {
                 sequence.share_prefix(other, most);
             }
         }
@@ -148,7 +170,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut committed = self.session.committed.lock();
-        (committed.is_leased, committed.draft) = (false, None);
+        (committed.is_leased, committed.progress) = (false, None);
         committed.last_used = self.session.model.runtime.ledger.tick();
     }
 }

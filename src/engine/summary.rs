@@ -14,6 +14,10 @@ pub struct Summary {
     pub reused_tokens: usize,
     /// The tokens that it generated.
     pub generated_tokens: usize,
+    /// The guesses that `speculate` had it verify.
+    pub drafted_tokens: usize,
+    /// Those of them that were right, and are among the generated tokens.
+    pub accepted_tokens: usize,
     /// From its start until the prompt had been run.
     pub prompt_time: Duration,
     /// From then until its end.

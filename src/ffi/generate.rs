@@ -12,12 +12,15 @@ use super::types::*;
 /// reply, the text is added to that message.
 ///
 /// Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, `priority`, and one of
-/// `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them.
+/// `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them. `speculate`, `draft_model`,
+/// `draft_depth`, `draft_branches`, `draft_nodes` and `draft_adaptive` give the same tokens sooner: see
+/// docs/speculation.md.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.
 /// Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or has nothing to resume; IL_ERR_UNSUPPORTED for a schema
-/// keyword that can't be enforced; IL_ERR_BUSY if the session is running a job.
+/// keyword that can't be enforced, or a prediction head that the model lacks; IL_ERR_WRONG_MODEL if `draft_model` has
+/// another tokenizer; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_generate(
     session: il_session,

@@ -168,6 +168,8 @@ pub unsafe extern "C" fn il_job_summary(job: il_job, out: *mut il_summary, error
                 prompt_tokens: summary.prompt_tokens as i32,
                 reused_tokens: summary.reused_tokens as i32,
                 generated_tokens: summary.generated_tokens as i32,
+                drafted_tokens: summary.drafted_tokens as i32,
+                accepted_tokens: summary.accepted_tokens as i32,
                 prompt_ms: summary.prompt_time.as_secs_f32() * 1e3,
                 generation_ms: summary.generation_time.as_secs_f32() * 1e3,
             });

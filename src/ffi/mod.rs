@@ -21,3 +21,4 @@ mod session;
 mod snapshot;
 mod source;
 mod types;
+mod verify;

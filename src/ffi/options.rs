@@ -115,7 +115,7 @@ pub unsafe extern "C" fn il_options_set_json(
     unsafe { boundary(error, || options.set(key, Value::Json(arguments::text(json, n, "json")?.into()))) }
 }
 
-/// Sets an object, such as `lora` or `source`, by its handle's id. 0 is "none".
+/// Sets an object, such as `lora`, `source` or `draft_model`, by its handle's id. 0 is "none".
 ///
 /// Threading: never blocks.
 /// Errors: only the common ones. The key and the handle are checked by the call that takes the options.

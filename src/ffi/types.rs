@@ -216,6 +216,10 @@ pub struct il_summary {
     pub reused_tokens: i32,
     /// The tokens that it generated.
     pub generated_tokens: i32,
+    /// The guesses that `speculate` had it verify.
+    pub drafted_tokens: i32,
+    /// Those of them that were right, and are among the generated tokens.
+    pub accepted_tokens: i32,
     /// From its start until the prompt had been run.
     pub prompt_ms: f32,
     /// From then until its end.

@@ -14,10 +14,14 @@ pub struct Batch {
     pub tokens: Vec<i32>,
     /// The rows of the [`EMBEDDED`] tokens, in order.
     pub embedded: Vec<f32>,
+    /// The input of [`Op::Given`].
+    pub given: Vec<f32>,
     /// They cover the rows, in order.
     pub segments: Vec<Segment>,
     /// The page tables of all segments, end to end.
     pub pages: Vec<PageId>,
+    /// Likewise their ancestors.
+    pub ancestors: Vec<usize>,
     /// Carried out in order, before anything else.
     pub copies: Vec<PageCopy>,
     /// For each output, the rows that it pools.
@@ -30,12 +34,14 @@ pub struct Batch {
 #[derive(Debug, Clone)]
 pub struct Segment {
     pub rows: Range<usize>,
-    /// The first row's place in its sequence. The stores hold all the tokens before it.
+    /// The first row's place in its sequence. The stores hold all the tokens before it, but for its ancestors.
     pub position: usize,
+    /// The rows of other segments that are the tokens just before its own, as a range of [`Batch::ancestors`]. Their
+    /// keys and values go to its pages too. Only for a device that [shares them](crate::backend::Device).
+    pub ancestors: Range<usize>,
     /// The sequence's page tables up to the last row, as ranges of [`Batch::pages`]. In the window's, any page may
     /// stand for those that no row sees.
-    pub full_pages: Range<usize>,
-    pub window_pages: Range<usize>,
+    pub pages: PerStore<Range<usize>>,
     pub state: Option<StateMove>,
     /// The sequence takes a RoPE's long frequencies.
     pub is_long: bool,
@@ -65,6 +71,11 @@ impl Segment {
         self.position + (row - self.rows.start)
     }
 
+    /// The positions whose keys and values it writes.
+    pub fn written(&self) -> Range<usize> {
+        self.position - self.ancestors.len()..self.end()
+    }
+
     /// The length of the sequence after this segment.
     pub fn end(&self) -> usize {
         self.position + self.rows.len()
@@ -85,8 +96,10 @@ impl Batch {
             program,
             tokens: Vec::new(),
             embedded: Vec::new(),
+            given: Vec::new(),
             segments: Vec::new(),
             pages: Vec::new(),
+            ancestors: Vec::new(),
             copies: Vec::new(),
             outputs: Vec::new(),
             adapters: Vec::new(),
@@ -98,8 +111,10 @@ impl Batch {
         self.program = program;
         self.tokens.clear();
         self.embedded.clear();
+        self.given.clear();
         self.segments.clear();
         self.pages.clear();
+        self.ancestors.clear();
         self.copies.clear();
         self.outputs.clear();
         self.adapters.clear();
@@ -109,12 +124,11 @@ impl Batch {
     pub fn push(&mut self, tokens: &[i32], position: usize) -> &mut Segment {
         let rows = self.tokens.len()..self.tokens.len() + tokens.len();
         self.tokens.extend_from_slice(tokens);
-        let (full_pages, window_pages) = (0..0, 0..0);
         let segment = Segment {
             rows,
             position,
-            full_pages,
-            window_pages,
+            ancestors: 0..0,
+            pages: PerStore::default(),
             state: None,
             is_long: false,
             pair_start: None,
@@ -128,8 +142,22 @@ impl Batch {
     pub fn set_pages(&mut self, store: Store, pages: impl IntoIterator<Item = PageId>) {
         let (start, segment) = (self.pages.len(), self.segments.last_mut().expect("a segment was pushed"));
         self.pages.extend(pages);
-        let table = if store == Store::Window { &mut segment.window_pages } else { &mut segment.full_pages };
-        *table = start..self.pages.len();
+        segment.pages[store] = start..self.pages.len();
+    }
+
+    /// Gives the last segment its ancestors.
+    pub fn set_ancestors(&mut self, rows: &[usize]) {
+        let start = self.ancestors.len();
+        self.ancestors.extend(rows);
+        self.segments.last_mut().expect("a segment was pushed").ancestors = start..self.ancestors.len();
+    }
+
+    /// The row of one of the positions that a segment writes.
+    pub fn row_at(&self, segment: &Segment, position: usize) -> usize {
+        match position.checked_sub(segment.position) {
+            Some(offset) => segment.rows.start + offset,
+            None => self.ancestors[segment.ancestors.end - (segment.position - position)],
+        }
     }
 
     /// Gives the last segment an adapter.
@@ -167,7 +195,7 @@ impl Batch {
     }
 
     pub fn page_table(&self, segment: &Segment, store: Store) -> &[PageId] {
-        &self.pages[if store == Store::Window { &segment.window_pages } else { &segment.full_pages }.clone()]
+        &self.pages[segment.pages[store].clone()]
     }
 
     /// The cosines and sines of one row.
@@ -181,7 +209,7 @@ impl Batch {
         let mut needed = PerStore::<usize>::default();
         let mut note = |store: Store, page: PageId| needed[store] = needed[store].max(page as usize + 1);
         for segment in &self.segments {
-            for store in [Store::Full, Store::Window] {
+            for store in Store::CACHES {
                 self.page_table(segment, store).iter().for_each(|&page| note(store, page));
             }
             if let Some(StateMove { from, to }) = segment.state {
@@ -206,6 +234,7 @@ impl Batch {
                     assert_eq!(self.embedded.len(), embedded * graph[table].cols);
                     assert!(self.tokens.iter().all(|&token| token == EMBEDDED || (token as usize) < graph[table].rows));
                 }
+                Op::Given { output } => assert_eq!(self.given.len(), rows * graph[output].width),
                 Op::AddPositions { table, pair_offset, .. } => {
                     assert!(self.segments.iter().all(|segment| segment.end() + pair_offset <= graph[table].rows));
                 }
@@ -220,9 +249,12 @@ impl Batch {
             }
         }
         for segment in &self.segments {
-            for store in [Store::Full, Store::Window] {
+            for store in Store::CACHES {
                 assert!(!used[store] || self.page_table(segment, store).len() * PAGE_TOKENS >= segment.end());
             }
+            let ancestors = &self.ancestors[segment.ancestors.clone()];
+            assert!(ancestors.len() <= segment.position && ancestors.iter().all(|&row| row < rows));
+            assert!(ancestors.is_empty() || !used[Store::State]);
             assert!(!used[Store::State] || segment.state.is_some_and(|state| state.from != Some(state.to)));
         }
     }

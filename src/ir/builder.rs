@@ -29,6 +29,11 @@ impl<'a> ProgramBuilder<'a> {
         self.push(per_token(self.graph[table].cols), |output| Op::Embed { table, scale, output })
     }
 
+    pub fn given(&mut self, width: usize) -> ValueId {
+        assert!(self.ops.is_empty());
+        self.push(per_token(width), |output| Op::Given { output })
+    }
+
     pub fn add_positions(&mut self, value: ValueId, table: MatrixId, pair_offset: usize) {
         assert_eq!(self.graph[value], per_token(self.graph[table].cols));
         self.ops.push(Op::AddPositions { table, pair_offset, value });
@@ -104,7 +109,7 @@ impl<'a> ProgramBuilder<'a> {
     pub fn attention(&mut self, qkv: ValueId, attention: Attention) -> ValueId {
         let (graph, cache) = (&*self.graph, self.graph[attention.cache]);
         assert!(attention.heads.is_multiple_of(cache.kv_heads) && attention.window != Some(0));
-        assert!(cache.store == Store::Full || cache.store == Store::Window && attention.window.is_some());
+        assert!(cache.store != Store::State && (cache.store != Store::Window || attention.window.is_some()));
         assert_eq!(graph[qkv], per_token(attention.input_heads(cache) * cache.head_dim));
         assert!(attention.rope.map(|rope| &graph[rope]).is_none_or(|rope| {
             let turns = rope.frequencies.len();

@@ -1,6 +1,6 @@
 //! The least that an op must do in a step, to set its time against.
 
-use super::{Batch, Graph, Op};
+use super::{Batch, Graph, Op, ProgramId};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Cost {
@@ -8,6 +8,16 @@ pub struct Cost {
     pub bytes: f64,
     /// Each is a multiplication and an addition.
     pub products: f64,
+}
+
+impl Graph {
+    /// The bytes of weights that a step of one row reads.
+    pub fn weight_bytes(&self, program: ProgramId) -> f64 {
+        let mut batch = Batch::new(program);
+        batch.tokens.push(0);
+        batch.outputs.push(0..1);
+        self[program].ops.iter().map(|op| op.cost(self, &batch).bytes).sum()
+    }
 }
 
 impl Op {

@@ -12,6 +12,10 @@ pub enum Op {
         scale: f32,
         output: ValueId,
     },
+    /// A row for each token that the batch gives beside it. It can only be a program's first op.
+    Given {
+        output: ValueId,
+    },
     /// Adds the row of `table` at each token's position, in place. The second text of a pair looks `pair_offset` on.
     AddPositions {
         table: MatrixId,
@@ -290,6 +294,7 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Embed { .. } => "embed",
+            Self::Given { .. } => "given",
             Self::AddPositions { .. } => "add positions",
             Self::Norm { .. } => "norm",
             Self::Linear { .. } => "linear",
@@ -306,7 +311,7 @@ impl Op {
     /// The values that the op reads, other than its output.
     pub fn inputs(&self) -> impl Iterator<Item = ValueId> + use<> {
         let inputs = match *self {
-            Self::Embed { .. } | Self::AddPositions { .. } => [None; 3],
+            Self::Embed { .. } | Self::Given { .. } | Self::AddPositions { .. } => [None; 3],
             Self::Norm { input, .. }
             | Self::Reorder { input, .. }
             | Self::Attention { qkv: input, .. }
@@ -323,6 +328,7 @@ impl Op {
     pub fn output(&self) -> ValueId {
         match *self {
             Self::Embed { output, .. }
+            | Self::Given { output }
             | Self::AddPositions { value: output, .. }
             | Self::Norm { output, .. }
             | Self::Linear { output, .. }

@@ -135,6 +135,19 @@ impl Tensor {
         }
     }
 
+    /// The first half of its columns, and the second.
+    pub fn halves(&self) -> Result<[Self; 2]> {
+        let (rows, cols) = (self.rows, self.cols / 2);
+        let narrow = match (&self.origin, self.as_stored()) {
+            (Origin::Named(name, inner), _) => return Ok(inner.halves()?.map(|half| half.named(name))),
+            (_, Some((stored, kind))) if cols.is_multiple_of(kind.block_len()) => {
+                Self::stored(Stored { shape: vec![2 * rows, cols], ..stored.clone() })
+            }
+            _ => Self::computed(self.values()?, cols),
+        };
+        Ok([0, 1].map(|half| narrow.clone().mapped(rows, move |row| Some(2 * row + half))))
+    }
+
     pub(super) fn named(self, name: &str) -> Self {
         Self { rows: self.rows, cols: self.cols, origin: Origin::Named(name.into(), Arc::new(self)) }
     }

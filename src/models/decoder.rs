@@ -44,6 +44,8 @@ pub struct Decoder {
     pub out_bias: bool,
     pub mlp_bias: bool,
     pub mixture: Option<Mixture>,
+    /// Its checkpoints may have `mtp.*` tensors.
+    pub has_prediction_head: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -147,6 +149,7 @@ impl Decoder {
             out_bias: false,
             mlp_bias: false,
             mixture: None,
+            has_prediction_head: false,
         })
     }
 
@@ -175,25 +178,17 @@ impl Decoder {
         let positions = self.config.size("max_position_embeddings")?.max(self.rotary.reach);
         for (index, &mixer) in self.layers.iter().enumerate() {
             let layer = root.at("layers").at(index);
-            let input = Normed(x, Some(net.declare_norm(self.norm(&layer, names.mixer_norm, self.hidden)?)));
-            let mixed = match mixer {
-                Mixer::Full => self.attention(&layer.at("self_attn"), net, input, &self.rotary, None)?,
+            let mixture = self.mixture.as_ref().filter(|mixture| mixture.is_sparse[index]);
+            self.layer(&layer, net, x, mixture, |net, input| match mixer {
+                Mixer::Full => self.attention(&layer, net, input, &self.rotary, None, Store::Full),
                 Mixer::Sliding(window) => {
                     let rotary = self.sliding_rotary.as_ref().unwrap_or(&self.rotary);
-                    self.attention(&layer.at("self_attn"), net, input, rotary, (window < positions).then_some(window))?
+                    let window = (window < positions).then_some(window);
+                    let store = if window.is_some() && self.is_causal { Store::Window } else { Store::Full };
+                    self.attention(&layer, net, input, rotary, window, store)
                 }
-                Mixer::Recurrent(mix) => mix(self, &layer, net, input)?,
-            };
-            self.join(&layer, net, x, mixed, names.output_norms.map(|[name, _]| name))?;
-
-            let input = Normed(x, Some(net.declare_norm(self.norm(&layer, names.mlp_norm, self.hidden)?)));
-            match self.mixture.as_ref().filter(|mixture| mixture.is_sparse[index]) {
-                Some(mixture) => mixture.add(self, &layer.at(names.mlp), net, input)?,
-                None => {
-                    let fed = self.feed_forward(&layer.at(names.mlp), net, input, self.inner)?;
-                    self.join(&layer, net, x, fed, names.output_norms.map(|[_, name]| name))?;
-                }
-            }
+                Mixer::Recurrent(mix) => mix(self, &layer, net, input),
+            })?;
             net.end_layer(x);
         }
 
@@ -208,7 +203,31 @@ impl Decoder {
         })
     }
 
-    fn norm(&self, scope: &Scope<'_>, name: &str, width: usize) -> Result<NormModule> {
+    /// Adds to the residual `x` the branch that `mix` makes, and then the feed-forward.
+    pub fn layer(
+        &self,
+        layer: &Scope<'_>,
+        net: &mut Net<'_>,
+        x: ValueId,
+        mixture: Option<&Mixture>,
+        mix: impl FnOnce(&mut Net<'_>, Normed) -> Result<Branch>,
+    ) -> Result<()> {
+        let names = self.names;
+        let input = Normed(x, Some(net.declare_norm(self.norm(layer, names.mixer_norm, self.hidden)?)));
+        let mixed = mix(net, input)?;
+        self.join(layer, net, x, mixed, names.output_norms.map(|[name, _]| name))?;
+
+        let input = Normed(x, Some(net.declare_norm(self.norm(layer, names.mlp_norm, self.hidden)?)));
+        match mixture {
+            Some(mixture) => mixture.add(self, &layer.at(names.mlp), net, input),
+            None => {
+                let fed = self.feed_forward(&layer.at(names.mlp), net, input, self.inner)?;
+                self.join(layer, net, x, fed, names.output_norms.map(|[_, name]| name))
+            }
+        }
+    }
+
+    pub fn norm(&self, scope: &Scope<'_>, name: &str, width: usize) -> Result<NormModule> {
         scope.rms_norm(name, width, self.epsilon, self.norm_offset)
     }
 
@@ -231,14 +250,16 @@ impl Decoder {
         Ok(())
     }
 
-    fn attention(
+    pub fn attention(
         &self,
-        scope: &Scope<'_>,
+        layer: &Scope<'_>,
         net: &mut Net<'_>,
         Normed(x, norm): Normed,
         rotary: &Rotary,
         window: Option<usize>,
+        store: Store,
     ) -> Result<Branch> {
+        let scope = &layer.at("self_attn");
         let qkv = net.linear(x, norm, self.qkv(scope)?, Epilogue::Store);
         let head_norm = match self.names.head_norms {
             Some([query, key]) => {
@@ -248,7 +269,6 @@ impl Decoder {
             }
             None => None,
         };
-        let store = if window.is_some() && self.is_causal { Store::Window } else { Store::Full };
         // Keys and values that are needed only within their layer can all take the same place.
         let cache = match net.graph().caches.len() {
             1.. if !self.is_causal => crate::ir::CacheId::new(0),

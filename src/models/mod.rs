@@ -9,6 +9,7 @@ mod lfm2;
 mod llama;
 mod modernbert;
 mod net;
+mod prediction_head;
 mod programs;
 mod qwen;
 mod qwen3_5;
@@ -16,6 +17,7 @@ mod rope;
 mod scope;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use decoder::Decoder;
 pub use net::MatrixSource;
@@ -25,8 +27,8 @@ pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_LOGITS, STEP_ROWS}
 use scope::Scope;
 
 use crate::error::Result;
-use crate::ir::{Activation, Graph, ValueId};
-use crate::load::{Checkpoint, Config, EmbedderConfig};
+use crate::ir::{Activation, Graph, ProgramId, ValueId};
+use crate::load::{Blob, Checkpoint, Config, EmbedderConfig};
 use crate::options::{Kv, ModelOptions, Precision, Weights};
 use crate::quant::Recipe;
 
@@ -71,6 +73,10 @@ pub struct Blueprint {
     /// For each layer: the number of ops up to its end, and its output.
     pub layer_ends: Vec<(usize, ValueId)>,
     pub checkpoint: Checkpoint,
+    /// The files' tensors that decide its results.
+    pub tensors: BTreeMap<Arc<str>, Blob>,
+    /// The error says why it has none.
+    pub prediction_head: Result<ProgramId>,
 }
 
 /// `open` is called once the config is known to be of use.
@@ -93,8 +99,9 @@ pub fn build(
     let checkpoint = open()?;
     let recipe = recipe(config, options.weights.unwrap_or(Weights::Stored))?;
     let (scope, mut net) = (Scope::new(&checkpoint), Net::new(&mut graph, recipe));
+    let mut decoder = None;
     let body = match family {
-        Family::Decoder(describe) => describe(&text)?.build(&scope, &mut net)?,
+        Family::Decoder(describe) => decoder.insert(describe(&text)?).build(&scope, &mut net)?,
         Family::Other(build) => build(&text, &scope, &mut net)?,
     };
     for (key, value) in [("is_causal", false), ("use_bidirectional_attention", true)] {
@@ -103,8 +110,10 @@ pub fn build(
         }
     }
     let outline = programs::finish(&mut net, body, &scope, embedder)?;
+    let tensors = checkpoint.shelf.taken();
+    let prediction_head = prediction_head::add(decoder.as_ref(), &scope, &mut net, &outline, options)?;
     let Net { sources, layer_ends, .. } = net;
-    Ok(Blueprint { graph, sources, outline, layer_ends, checkpoint })
+    Ok(Blueprint { graph, sources, outline, layer_ends, checkpoint, tensors, prediction_head })
 }
 
 pub fn recipe(config: &Config, weights: Weights) -> Result<Recipe> {

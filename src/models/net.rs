@@ -22,7 +22,7 @@ pub struct Net<'a> {
     pub sources: Vec<MatrixSource>,
     /// For each layer: the number of ops up to its end, and its output.
     pub layer_ends: Vec<(usize, ValueId)>,
-    recipe: Recipe,
+    pub recipe: Recipe,
 }
 
 impl<'a> Net<'a> {

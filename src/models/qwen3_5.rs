@@ -27,6 +27,7 @@ pub fn dense(config: &Config) -> Result<Decoder> {
         names: Names::WITH_HEAD_NORMS,
         norm_offset: 1.0,
         has_output_gate: true,
+        has_prediction_head: true,
         ..decoder
     }
     .with_attention_bias()

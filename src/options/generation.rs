@@ -1,6 +1,6 @@
 //! The options of sampling, generation and chat.
 
-use super::schema::{self, Fields, Json, Key, Kind, Value, choices, option_set};
+use super::schema::{self, Fields, Handle, Json, Key, Kind, Value, choices, option_set};
 use super::{MAX_COUNT, OptionSet, PRIORITIES};
 use crate::error::{Result, bail, error};
 
@@ -11,6 +11,20 @@ choices! {
         Error = "error",
         /// Drops whole turns, oldest first. The system prompt and the last turn stay.
         DropTurns = "drop_turns",
+    }
+}
+
+choices! {
+    /// What guesses the next tokens, so that several are run in one step.
+    Speculate {
+        /// Nothing.
+        Off = "off",
+        /// The session's own tokens: the text is expected to go on as it did before.
+        Lookup = "lookup",
+        /// A smaller model with the same tokenizer, which is given as `draft_model`.
+        Draft = "draft",
+        /// The model's own prediction head.
+        Mtp = "mtp",
     }
 }
 
@@ -43,6 +57,14 @@ option_set! {
 impl SampleOptions {
     pub(crate) fn shapes_distribution(&self) -> bool {
         self.temperature.is_some() || self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
+    }
+}
+
+option_set! {
+    /// Options of [`Session::verify`](crate::Session::verify).
+    VerifyOptions with sampling: SampleOptions {
+        /// Jobs with a higher one go first. Default: 0.
+        priority: i64 = PRIORITIES,
     }
 }
 
@@ -80,6 +102,18 @@ option_set! {
         overflow: Overflow,
         /// Goes on with the session's last generation, under the options that it had. Default: 0.
         resume: bool,
+        /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+        speculate: Speculate,
+        /// The [`Model`](crate::Model) that guesses, for speculate = draft.
+        draft_model: Handle,
+        /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+        draft_depth: i64 = 1..=32,
+        /// The most guesses for one position. A recurrent model takes one. Default: 3.
+        draft_branches: i64 = 1..=16,
+        /// The most guesses in one step. Default: 32.
+        draft_nodes: i64 = 1..=63,
+        /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+        draft_adaptive: bool,
         /// Jobs with a higher one go first. Default: 0.
         priority: i64 = PRIORITIES,
     }
@@ -88,6 +122,11 @@ option_set! {
 impl GenerateOptions {
     /// The keys that decide how messages become a prompt.
     pub(crate) const PROMPT_KEYS: [&str; 6] = ["tools", "tool_choice", "template_args", "date", "reply", "overflow"];
+
+    /// The keys that change only how soon the tokens come. A generation is saved without them.
+    pub(crate) fn is_speculation_key(key: &str) -> bool {
+        key == "speculate" || key.starts_with("draft_")
+    }
 
     /// Refuses a key that is set but would have no effect, for the reason that `why` gives.
     pub(crate) fn refuse(&self, is_useless: impl Fn(&str) -> bool, why: &str) -> Result<()> {
@@ -106,7 +145,8 @@ impl GenerateOptions {
             Value::List(texts) => texts.into(),
             Value::Handle(_) => serde_json::Value::Null,
         };
-        self.entries().into_iter().map(|(key, value)| (key, plain(value))).collect()
+        let saved = self.entries().into_iter().filter(|(key, _)| !Self::is_speculation_key(key));
+        saved.map(|(key, value)| (key, plain(value))).collect()
     }
 
     pub(crate) fn from_json(json: &serde_json::Value) -> Result<Self> {
@@ -135,7 +175,7 @@ mod tests {
     #[test]
     fn every_key_comes_back_from_json() {
         let mut options = GenerateOptions::default();
-        for key in GenerateOptions::keys() {
+        for key in GenerateOptions::keys().into_iter().filter(|key| !GenerateOptions::is_speculation_key(key.name)) {
             let value = match key.kind {
                 Kind::Handle => unreachable!("a save can't hold an object"),
                 Kind::Int | Kind::Flag => Value::Int(1),

@@ -173,6 +173,8 @@ option_set! {
         kv: Kv,
         /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
         guards: bool,
+        /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+        prediction_head: bool,
         /// The [`Source`](crate::Source) whose files the path names. Default: the file system.
         source: Handle,
         /// Jobs with a higher one go first. Default: 0.

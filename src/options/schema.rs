@@ -124,9 +124,10 @@ impl Handle {
         Self(Some(object))
     }
 
-    /// The object of the option `key`, which is named after its type.
+    /// The object of the option `key`, which ends with the name of its type.
     pub(crate) fn get<'a, T: Any>(option: Option<&'a Self>, key: &str) -> Result<Option<&'a T>> {
-        let wrong = || error!(InvalidArgument, "option `{key}` takes a {key} handle, not one of another kind");
+        let kind = key.rsplit('_').next().unwrap_or(key);
+        let wrong = || error!(InvalidArgument, "option `{key}` takes a {kind} handle, not one of another kind");
         option.and_then(|handle| handle.0.as_ref()).map(|object| object.downcast_ref().ok_or_else(wrong)).transpose()
     }
 }

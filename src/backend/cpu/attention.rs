@@ -42,8 +42,9 @@ struct Tile {
 pub struct AttentionScratch {
     /// For each RoPE: `[row][cosines, sines]`.
     turns: Vec<Vec<f32>>,
-    /// Runs of rows that fall in one page. A lone row has none: the tile that reads its key and value stores them.
-    page_runs: Vec<Range<usize>>,
+    /// A segment, and positions of it that fall in one page. A lone row is in none: the tile that reads its key and
+    /// value stores them.
+    page_runs: Vec<(usize, Range<usize>)>,
     tiles: Vec<Tile>,
     /// Each row that was shared out, and where its partials start: `[KV head][span][query head]`.
     merges: Vec<(usize, usize)>,
@@ -67,7 +68,7 @@ impl AttentionScratch {
     pub fn footprint(graph: &Graph, threads: usize) -> u64 {
         let (workspace_len, tiles) = sizes(graph, threads);
         let turns: usize = graph.ropes.iter().map(|rope| 8 * rope.frequencies.len()).sum();
-        let lists = graph.max_rows * (turns + 32) + tiles * size_of::<Tile>();
+        let lists = graph.max_rows * (turns + 40) + tiles * size_of::<Tile>();
         Arena::<f32>::footprint(PARTIAL_FLOATS) + Arena::<f32>::footprint(threads * workspace_len) + lists as u64
     }
 
@@ -98,12 +99,11 @@ impl AttentionScratch {
 
     pub fn begin(&mut self, batch: &Batch) {
         self.page_runs.clear();
-        for segment in batch.segments.iter().filter(|segment| segment.rows.len() > 1) {
-            let mut row = segment.rows.start;
-            while row < segment.rows.end {
-                let end = segment.rows.end.min(row + PAGE_TOKENS - segment.position_of(row) % PAGE_TOKENS);
-                self.page_runs.push(row..end);
-                row = end;
+        for (index, segment) in batch.segments.iter().enumerate() {
+            let mut rest = segment.written().start..segment.end() - usize::from(segment.rows.len() == 1);
+            while !rest.is_empty() {
+                let end = rest.end.min((rest.start + 1).next_multiple_of(PAGE_TOKENS));
+                self.page_runs.push((index, std::mem::replace(&mut rest.start, end)..end));
             }
         }
     }
@@ -219,9 +219,10 @@ impl<S: Simd> AttentionOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
         let (scratch, geometry) = (self.scratch, Geometry::of(self.graph, &self.attention));
         stages.run(scratch.page_runs.len(), |run, thread| {
+            let (segment, positions) = scratch.page_runs[run].clone();
             self.simd.enter(
                 #[inline(always)]
-                || self.write_cache(geometry, scratch.page_runs[run].clone(), 0..geometry.kv_heads, thread),
+                || self.write_cache(geometry, &self.batch.segments[segment], positions, 0..geometry.kv_heads, thread),
             );
         })?;
         stages.run(scratch.tiles.len(), |tile, thread| {
@@ -289,17 +290,24 @@ impl<S: Simd> AttentionOp<'_, S> {
     }
 
     #[inline(always)]
-    fn write_cache(&self, geometry: Geometry, rows: Range<usize>, heads: Range<usize>, thread: usize) {
-        let segment = self.batch.segment_of(rows.start);
-        let page = self.batch.page_table(segment, geometry.store)[segment.position_of(rows.start) / PAGE_TOKENS];
+    fn write_cache(
+        &self,
+        geometry: Geometry,
+        segment: &Segment,
+        positions: Range<usize>,
+        heads: Range<usize>,
+        thread: usize,
+    ) {
+        let page = self.batch.page_table(segment, geometry.store)[positions.start / PAGE_TOKENS];
         let key = &mut self.workspace(geometry, 1, thread).queries[..geometry.dim];
-        for row in rows {
+        for position in positions {
+            let row = self.batch.row_at(segment, position);
             for head in heads.clone() {
                 self.turned_head(geometry, row, self.attention.heads + head, 1.0, key);
                 let value = self.input_head(geometry, row, self.attention.heads + geometry.kv_heads + head);
                 // SAFETY: no other segment reads a page that this one writes, and one tile has this head of it.
                 let mut cached = unsafe { self.pages.head_mut(self.attention.cache, page, head) };
-                cached.write(self.simd, segment.position_of(row) % PAGE_TOKENS, key, value);
+                cached.write(self.simd, position % PAGE_TOKENS, key, value);
             }
         }
     }
@@ -309,7 +317,13 @@ impl<S: Simd> AttentionOp<'_, S> {
         let Geometry { group, dim, strips, .. } = geometry;
         let segment = self.batch.segment_of(tile.rows.start);
         if segment.rows.len() == 1 && tile.spans.contains(&(segment.position / SPAN)) {
-            self.write_cache(geometry, tile.rows.clone(), tile.kv_head..tile.kv_head + 1, thread);
+            self.write_cache(
+                geometry,
+                segment,
+                segment.position..segment.end(),
+                tile.kv_head..tile.kv_head + 1,
+                thread,
+            );
         }
         let mut space = self.workspace(geometry, tile.rows.len() * group, thread);
         // Another core may just have written the queries, and rows are too far apart for the CPU to guess the next.

@@ -222,6 +222,9 @@ impl<S: Simd> CpuExecutor<S> {
                     output.iter_mut().for_each(|value| *value *= scale);
                 }
             }),
+            Op::Given { .. } => {
+                for_each_row!(|row, output, _| output.copy_from_slice(&batch.given[row * width..][..width]))
+            }
             Op::AddPositions { table, pair_offset, .. } => for_each_row!(|row, output, _| {
                 let segment = batch.segment_of(row);
                 let offset = if segment.is_second_text(row) { pair_offset } else { 0 };

@@ -19,7 +19,7 @@ use super::waiter::Waiter;
 use super::{AdapterKind, Gpu, lower, tiles};
 use crate::backend::{Executor, OpProfile, PageReader, Pool, Progress, RowSource, Slice};
 use crate::error::{Result, ensure};
-use crate::ir::{Batch, Graph, MatrixId, PageId, Part, ProgramId, Rows, Store};
+use crate::ir::{Batch, Graph, MatrixId, Op, PageId, Part, ProgramId, Rows, Store};
 
 pub struct GpuExecutor {
     pool: Arc<Pool>,
@@ -118,6 +118,7 @@ impl Executor for GpuExecutor {
 
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.buffers.stores.sizes);
+        assert!(batch.ancestors.is_empty());
         let shape = self.step.write(&self.graph, batch);
         let scratch = batch.adapters.iter().map(|adapter| adapter.held::<GpuAdapter>().scratch_bytes).max();
         if self.buffers.reserve_step(&self.context, size_of_val(self.step.words.as_slice()))? {
@@ -272,6 +273,9 @@ impl GpuExecutor {
         self.context.clone().scoped(|| {
             let queue = &self.context.queue;
             queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
+            if let Op::Given { output } = self.graph[batch.program].ops[0] {
+                queue.write_buffer(self.buffers.value(batch.program, output), 0, bytemuck::cast_slice(&batch.given));
+            }
             batch.adapters.iter().for_each(|each| GpuAdapter::write_rows(each, queue, &self.graph, batch));
             let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
             self.submit(shape, copies);

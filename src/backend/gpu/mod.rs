@@ -97,6 +97,11 @@ impl Device for Gpu {
         self.context.name.clone()
     }
 
+    /// A few rows more cost a GPU next to nothing, so each branch of a tree runs its own.
+    fn shares_ancestors(&self) -> bool {
+        false
+    }
+
     fn widened(&self, graph: &Graph) -> Option<Graph> {
         (self.features.kind == AdapterKind::Discrete)
             .then(|| widened(graph))

@@ -1,6 +1,6 @@
 //! A batch as the shaders read it (`shaders/lib/step.wgsl`), and the sizes that choose their variants.
 
-use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows};
+use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows, Store};
 
 /// Up to this many rows, a product's time goes into reading the weights.
 pub const FEW_ROWS: usize = 32;
@@ -84,7 +84,9 @@ impl Step {
         self.words.resize(HEADER_WORDS, 0);
         let mut embedded = EMBEDDED_BIT..;
         for (index, segment) in batch.segments.iter().enumerate() {
-            let tables = [segment.full_pages.start, segment.window_pages.start];
+            // A prediction head's program has no other cache.
+            let full = if segment.pages[Store::Head].is_empty() { Store::Full } else { Store::Head };
+            let tables = [full, Store::Window].map(|store| segment.pages[store].start);
             for row in segment.rows.clone() {
                 let token = batch.tokens[row];
                 self.words.extend(if token == EMBEDDED { embedded.next() } else { Some(token as u32) });

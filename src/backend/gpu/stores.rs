@@ -42,7 +42,7 @@ pub fn page_bytes(graph: &Graph, part: Part) -> usize {
 }
 
 pub fn spare_page_bytes(graph: &Graph) -> usize {
-    let caches = graph.parts(Store::Full).chain(graph.parts(Store::Window));
+    let caches = Store::CACHES.into_iter().flat_map(|store| graph.parts(store));
     caches.map(|part| page_bytes(graph, part)).max().unwrap_or(0)
 }
 

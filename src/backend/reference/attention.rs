@@ -29,10 +29,14 @@ pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Ba
                 (head[i], head[i + half]) = (x * cosine - y * sine, y * cosine + x * sine);
             }
         }
-        let (page, offset) = place(row, batch.segment_of(row).position_of(row));
-        let stored = cast_slice_mut(stores.page_mut(part, page))[offset..].chunks_mut(head_bytes);
-        for (head, stored) in values[heads * dim..][..token_len].chunks(dim).zip(stored) {
-            graph.kv.encode(head, stored);
+    }
+    for segment in &batch.segments {
+        for position in segment.written() {
+            let ((page, offset), values) = (place(segment.rows.start, position), &qkv[batch.row_at(segment, position)]);
+            let stored = cast_slice_mut(stores.page_mut(part, page))[offset..].chunks_mut(head_bytes);
+            for (head, stored) in values[heads * dim..][..token_len].chunks(dim).zip(stored) {
+                graph.kv.encode(head, stored);
+            }
         }
     }
 

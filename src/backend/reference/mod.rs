@@ -141,6 +141,7 @@ impl ReferenceExecutor {
                 };
                 batch.tokens.iter().map(row).collect()
             }
+            Op::Given { output } => batch.given.chunks(graph[output].width).map(<[f32]>::to_vec).collect(),
             Op::AddPositions { table, pair_offset, .. } => {
                 let looked_up = |row: usize| {
                     let segment = batch.segment_of(row);

@@ -252,5 +252,6 @@ fn page_of(block: Block, full: &PageTable, moment: &Moment) -> PageId {
         Store::Full => full.id(block.index),
         Store::Window => moment.window.id(block.index),
         Store::State => moment.state.as_ref().expect("a moment after a token has state").id,
+        Store::Head => unreachable!("no snapshot has its pages"),
     }
 }

@@ -17,6 +17,8 @@ pub(in crate::engine) struct Decode {
     pub tokens_run: usize,
     wanted: Outputs,
     is_traced: bool,
+    /// From this position up to the last, each token's hidden state is asked for, by the program that has no logits.
+    encoded_from: Option<usize>,
     rows: OutputRows,
     /// The first position whose outputs are still wanted.
     next_output: usize,
@@ -27,9 +29,17 @@ pub(in crate::engine) struct Decode {
 
 impl Decode {
     pub fn new(lease: Lease, wanted: Outputs) -> Result<Self> {
-        let rows = OutputRows::default();
-        let mut decode =
-            Self { lease, tokens_run: 0, wanted, is_traced: false, rows, next_output: 0, total: 0, unfinished: 0 };
+        let mut decode = Self {
+            lease,
+            tokens_run: 0,
+            wanted,
+            is_traced: false,
+            encoded_from: None,
+            rows: OutputRows::default(),
+            next_output: 0,
+            total: 0,
+            unfinished: 0,
+        };
         decode.restart()?;
         Ok(decode)
     }
@@ -39,6 +49,18 @@ impl Decode {
         Ok(Self { is_traced: true, ..Self::new(lease, Outputs::Last)? })
     }
 
+    /// Also asks for the hidden states of up to `count` pending tokens before the last. They aren't kept: they are
+    /// the results of the steps of the `encode` program.
+    pub fn encode_last(&mut self, count: usize) {
+        self.encoded_from = (count > 0).then(|| self.next_output.saturating_sub(count));
+    }
+
+    /// Leaves the pending tokens to others, until [`Self::restart`].
+    pub fn set_aside(&mut self) {
+        self.unfinished = 0;
+        self.lease.session.model.spare_rows.keep(std::mem::take(&mut self.rows.logits));
+    }
+
     /// Takes up tokens that were appended since the last ones were run.
     pub fn restart(&mut self) -> Result<()> {
         let (model, sequence) = (&self.lease.session.model, &mut self.lease.state.sequence);
@@ -46,7 +68,7 @@ impl Decode {
             sequence.choose_rope(model.outline.long_from);
             model.check_memory(sequence.len())?;
         }
-        (self.total, self.unfinished) = (sequence.pending(), sequence.pending());
+        (self.total, self.unfinished, self.encoded_from) = (sequence.pending(), sequence.pending(), None);
         let rows = match self.wanted {
             Outputs::All => sequence.len() - sequence.seen,
             Outputs::Last => sequence.len().min(1),
@@ -61,12 +83,13 @@ impl Decode {
     /// `None` once every token has been run.
     pub fn demand(&self) -> Option<Demand> {
         let model = &self.lease.session.model;
-        (self.unfinished > 0).then(|| Demand {
-            model: model.clone(),
-            program: if self.is_traced { model.outline.traced } else { model.outline.forward },
-            rows: self.unfinished,
-            is_decoding: self.total == 1,
-        })
+        let program = match self.encoded_from {
+            Some(_) if self.lease.state.sequence.cached.len() < self.next_output => model.outline.encode,
+            _ if self.is_traced => model.outline.traced,
+            _ => model.outline.forward,
+        };
+        (self.unfinished > 0)
+            .then(|| Demand { is_decoding: self.total == 1, ..Demand::new(model, program, self.unfinished) })
     }
 }
 
@@ -84,28 +107,32 @@ impl Task for Decode {
             return Ok(());
         }
         self.lease.share_prefix(self.next_output.min(self.lease.state.sequence.len() - 1));
-        let (pools, sequence) = (&self.lease.session.model.pools, &mut self.lease.state.sequence);
-        let start = sequence.cached.len();
+        let (model, sequence) = (&self.lease.session.model, &mut self.lease.state.sequence);
+        let (pools, start) = (&model.pools, sequence.cached.len());
+        let encoded_from = self.encoded_from.filter(|_| step.batch.program == model.outline.encode);
+        let (first_output, end) = match encoded_from {
+            Some(first) => (first.max(start), self.next_output),
+            None => (self.next_output, sequence.len()),
+        };
 
-        let count =
-            sequence.prepare_step(pools).min(step.free_rows()).min(self.next_output - start + step.free_outputs());
+        let count = sequence.prepare_step(pools).min(step.free_rows());
+        let count = count.min(end.min(first_output + step.free_outputs()) - start);
         if count == 0 || !step.make_room(sequence.cached.pages_for(count, pools))? {
             return Ok(());
         }
         let rows = step.add(|batch, pins| sequence.run(count, pools, batch, pins));
-        if let Some(lora) = &self.lease.session.settings.lora {
-            step.batch.set_adapter(&lora.0.adapter);
-        }
-        let wanted = (start + count).saturating_sub(self.next_output);
-        step.want_each(rows.end - wanted..rows.end);
-        self.next_output += wanted;
+        self.lease.adapt(step.batch);
+        step.want_each(rows.end - (start + count).saturating_sub(first_output)..rows.end);
+        self.next_output = self.next_output.max(start + count);
         self.tokens_run += count;
         Ok(())
     }
 
     fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
-        self.rows.logits.extend(results.rows(LOGITS));
-        self.rows.hidden.extend(results.rows(HIDDEN));
+        if results.program != self.lease.session.model.outline.encode {
+            self.rows.logits.extend(results.rows(LOGITS));
+            self.rows.hidden.extend(results.rows(HIDDEN));
+        }
         if self.is_traced {
             let layers = FIRST_TRACE..FIRST_TRACE + self.lease.session.model.outline.layers;
             self.rows.trace.extend(layers.flat_map(|layer| results.rows(layer)));
@@ -113,7 +140,7 @@ impl Task for Decode {
         let sequence = &mut self.lease.state.sequence;
         self.unfinished = sequence.pending();
         if self.unfinished > 0 {
-            self.lease.publish_draft();
+            self.lease.publish_progress();
         } else {
             sequence.seen = sequence.len();
             sequence.outputs = (self.wanted != Outputs::None).then(|| Arc::new(std::mem::take(&mut self.rows)));

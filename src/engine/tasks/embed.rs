@@ -155,11 +155,7 @@ impl Task for Embed {
     fn poll(&mut self, _: Slice, _: &Report) -> Result<Next> {
         let rows = self.rows() - self.rows_done;
         let program = self.recipe.head.filter(|_| !self.means.is_empty()).unwrap_or(self.model.outline.encode);
-        Ok(if rows == 0 {
-            Next::Finished
-        } else {
-            Next::Step(Demand { model: self.model.clone(), program, rows, is_decoding: false })
-        })
+        Ok(if rows == 0 { Next::Finished } else { Next::Step(Demand::new(&self.model, program, rows)) })
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {

@@ -103,14 +103,14 @@ impl Upload {
     fn open(runtime: Arc<Shared>, folder: &Folder, options: &ModelOptions) -> Result<Self> {
         let config = folder.required_config("config.json")?;
         let mut embedder = EmbedderConfig::read(folder)?;
-        let Blueprint { graph, sources, outline, checkpoint, .. } =
+        let Blueprint { graph, sources, outline, checkpoint, tensors, prediction_head, .. } =
             models::build(&config, &embedder, options, || Checkpoint::open(folder, &config))?;
         // Their folders would keep the model's files open.
         embedder.dense.clear();
         let architecture = config.require::<String>("model_type")?;
         let generation = GenerationConfig::read(folder, &config)?;
         // Only sessions have snapshots.
-        let fingerprinter = Fingerprinter::new(checkpoint.shelf.taken(), outline.is_decoder);
+        let fingerprinter = Fingerprinter::new(tensors, outline.is_decoder);
 
         let name = folder.root().display().to_string();
         let (graph, executor, account, backend, device) = place(&runtime, graph, &name)?;
@@ -138,6 +138,7 @@ impl Upload {
             runtime,
             info,
             outline,
+            prediction_head,
             fingerprint: 0,
             sources: sources
                 .iter()
@@ -155,6 +156,7 @@ impl Upload {
             generation,
             vocabulary: Default::default(),
             spare_rows: SpareRows::new(outline.vocab),
+            paces: Default::default(),
         };
         Ok(Self { model, sources, matrix: 0, row: 0, reader: RowReader::default(), fingerprinter, bytes_done: 0 })
     }

@@ -33,7 +33,7 @@ impl Task for Lookup {
             return Ok(Next::Finished);
         }
         let (program, rows) = (self.model.outline.lookup, self.waiting().len());
-        Ok(Next::Step(Demand { model: self.model.clone(), program, rows, is_decoding: false }))
+        Ok(Next::Step(Demand::new(&self.model, program, rows)))
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {

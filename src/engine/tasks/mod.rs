@@ -7,6 +7,7 @@ mod load;
 mod lookup;
 mod score;
 mod step;
+mod verify;
 mod warm_up;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub(super) use load::Load;
 pub(super) use lookup::Lookup;
 pub(super) use score::Score;
 pub(super) use step::{StepBuilder, StepResults};
+pub(super) use verify::Verify;
 pub(super) use warm_up::WarmUp;
 
 use super::job::Report;
@@ -79,6 +81,14 @@ pub(super) struct Demand {
     pub program: ProgramId,
     /// About how many it has left.
     pub rows: usize,
-    /// It is one row, which someone is waiting to see.
+    /// It is a few rows for the next token, which someone is waiting to see.
     pub is_decoding: bool,
+    /// It is a short step that leads to one of another model or program.
+    pub is_draft: bool,
+}
+
+impl Demand {
+    pub fn new(model: &Arc<LoadedModel>, program: ProgramId, rows: usize) -> Self {
+        Self { model: model.clone(), program, rows, is_decoding: false, is_draft: false }
+    }
 }

@@ -14,7 +14,6 @@ use crate::engine::model::LoadedModel;
 use crate::engine::state::{Lease, SessionCore, SessionSettings};
 use crate::engine::{FinishReason, Summary, Token};
 use crate::error::{Result, ensure};
-use crate::ir::Store;
 use crate::options::{GenerateOptions, Outputs};
 use crate::sample::Row;
 use crate::text::Thinking;
@@ -107,7 +106,7 @@ impl Score {
         let mut rows: usize = self.forks.iter().map(|fork| fork.decode.lease.state.sequence.pending()).sum();
         // Each fork of a recurrent model writes a state of its own.
         let model = &session.model;
-        let most_forks = if model.graph.uses(Store::State) { MAX_RECURRENT_FORKS } else { usize::MAX };
+        let most_forks = if model.is_recurrent() { MAX_RECURRENT_FORKS } else { usize::MAX };
         for choice in &self.choices[self.scores.len() + self.forks.len()..] {
             if rows >= model.graph[model.outline.forward].max_outputs || self.forks.len() >= most_forks {
                 break;
@@ -225,6 +224,8 @@ impl Task for Score {
             prompt_tokens,
             reused_tokens: prompt_tokens.saturating_sub(self.prompt.tokens_run),
             generated_tokens: 0,
+            drafted_tokens: 0,
+            accepted_tokens: 0,
             prompt_time: self.started.elapsed(),
             generation_time: Duration::ZERO,
         };

@@ -61,7 +61,7 @@ impl<'a> StepBuilder<'a> {
 
 pub struct StepResults<'a> {
     graph: &'a Graph,
-    program: ProgramId,
+    pub program: ProgramId,
     /// Each of the program's, for the whole step.
     all: &'a [&'a [f32]],
     outputs: Range<usize>,

@@ -35,11 +35,8 @@ impl Task for WarmUp {
                 return Ok(Next::Again);
             }
         }
-        let (model, program) = (self.model.clone(), self.model.outline.forward);
-        Ok(self
-            .steps
-            .first()
-            .map_or(Next::Finished, |&rows| Next::Step(Demand { model, program, rows, is_decoding: false })))
+        let (model, program) = (&self.model, self.model.outline.forward);
+        Ok(self.steps.first().map_or(Next::Finished, |&rows| Next::Step(Demand::new(model, program, rows))))
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {

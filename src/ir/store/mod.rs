@@ -20,14 +20,19 @@ pub enum Store {
     Window,
     /// Recurrent state, one page for a whole sequence. A step reads one page and writes another.
     State,
+    /// Keys and values of a prediction head. Only speculation takes them, and no snapshot has them.
+    Head,
 }
 
 impl Store {
-    pub const ALL: [Self; 3] = [Self::Full, Self::Window, Self::State];
+    pub const ALL: [Self; 4] = [Self::Full, Self::Window, Self::State, Self::Head];
+
+    /// Those of keys and values.
+    pub const CACHES: [Self; 3] = [Self::Full, Self::Window, Self::Head];
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct PerStore<T>([T; 3]);
+pub struct PerStore<T>([T; 4]);
 
 impl<T> PerStore<T> {
     pub fn new(each: impl FnMut(Store) -> T) -> Self {
@@ -54,7 +59,7 @@ impl<T> IndexMut<Store> for PerStore<T> {
 pub struct Cache {
     pub kv_heads: usize,
     pub head_dim: usize,
-    /// [`Store::Full`] or [`Store::Window`].
+    /// One of [`Store::CACHES`].
     pub store: Store,
 }
 

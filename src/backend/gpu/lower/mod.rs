@@ -63,6 +63,8 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
     };
     Ok(match op {
         Op::Embed { table, scale, .. } => lookup(table, scale, None),
+        // The executor writes it.
+        Op::Given { .. } => Vec::new(),
         Op::AddPositions { table, pair_offset, .. } => lookup(table, 1.0, Some(pair_offset)),
         Op::Norm { norm, accumulate, input, .. } => {
             let bias = match norm.kind {

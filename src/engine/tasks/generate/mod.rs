@@ -1,7 +1,7 @@
 //! Generation: run the prompt, then pick and run one token at a time, or several where a constraint forces them.
 //!
 //! A token is committed, and streamed, once it has been run. So the session always has the logits of its last token,
-//! and holds exactly the tokens that the streams have given.
+//! and holds exactly the tokens that the streams have given. Speculation may have run a token before it is picked.
 
 mod picker;
 mod rules;
@@ -15,13 +15,15 @@ use serde_json::{Value, json};
 pub(in crate::engine) use start::Bookmark;
 use start::Turn;
 
-use super::{Decode, Next, StepBuilder, StepResults, Task};
+use super::{Decode, Demand, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
 use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
+use crate::engine::speculate::{Speculation, Tally};
 use crate::engine::state::Lease;
 use crate::engine::{FinishReason, Summary, Token};
 use crate::error::{Result, Status};
+use crate::models::HIDDEN;
 use crate::text::{Pieces, Reply};
 
 /// The tokens in one step: a picked one, and those that are forced after it.
@@ -31,6 +33,7 @@ pub(in crate::engine) struct Generate {
     decode: Decode,
     rules: Rules,
     picker: Picker,
+    speculation: Option<Speculation>,
     reply: Reply,
     turn: Turn,
     /// The session's length when the generation began, which for a resumed one was in an earlier job.
@@ -56,6 +59,11 @@ impl Generate {
         &self.decode.lease.session.model
     }
 
+    /// `None` once every token has been run.
+    fn demand(&self) -> Option<Demand> {
+        self.speculation.as_ref().and_then(Speculation::demand).or_else(|| self.decode.demand())
+    }
+
     /// Commits the prompt, or the tokens that have just been run.
     fn commit(&mut self, report: &Report) -> Result<()> {
         if self.prompt_time.is_none() {
@@ -70,6 +78,9 @@ impl Generate {
         self.committed.extend(&tokens);
         self.record(&pieces);
         self.decode.lease.commit();
+        if let Some(speculation) = &mut self.speculation {
+            speculation.commit(&self.decode.lease.state.sequence);
+        }
         if !tokens.is_empty() {
             report.update(|output| {
                 output.tokens.extend(tokens);
@@ -102,7 +113,8 @@ impl Generate {
     /// The most tokens that may still be picked.
     fn room(&self) -> usize {
         let Lease { session, state } = &self.decode.lease;
-        self.rules.max_tokens.saturating_sub(self.committed.len()).min(session.settings.context - state.sequence.len())
+        let picked = self.committed.len() + self.running.len();
+        self.rules.max_tokens.saturating_sub(picked).min(session.settings.context - state.sequence.len())
     }
 
     fn reason_to_finish(&self) -> Option<FinishReason> {
@@ -123,18 +135,32 @@ impl Generate {
         let token = self.picker.pick(logits, sequence.tokens(), is_free)?;
         self.running.push(token);
         self.running_ranking = self.rules.logprobs.map(|count| Ranking::new(logits, token, count)).transpose()?;
+        let sequence = &mut self.decode.lease.state.sequence;
+        sequence.append(&[token]);
+        if self.speculation.as_mut().is_some_and(|speculation| speculation.follow(sequence)) {
+            return Ok(());
+        }
         // A ranking needs each token's logits, so then forced tokens take a step each. They are the same tokens.
         if !is_free && self.running_ranking.is_none() {
             self.fast_forward(token)?;
         }
-        self.decode.lease.state.sequence.append(&self.running);
-        self.decode.restart()
+        self.decode.restart()?;
+        let room = if self.goes_on() { self.room() } else { 0 };
+        if let Some(speculation) = &mut self.speculation {
+            speculation.begin(&mut self.decode.lease.state.sequence, room);
+        }
+        Ok(())
+    }
+
+    /// Whether the tokens that are being run leave the generation open.
+    fn goes_on(&self) -> bool {
+        self.running.last().is_some_and(|&token| !self.rules.is_eos(token))
     }
 
     /// Adds the tokens that the constraint forces after `last`, up to the one that would end the generation.
     fn fast_forward(&mut self, mut last: Token) -> Result<()> {
         let mut ahead = (self.picker.is_constrained() && self.reply.has_stops()).then(|| self.reply.clone());
-        while self.running.len() < self.room().min(MAX_RUN) && !self.rules.is_eos(last) {
+        while self.running.len() < MAX_RUN && self.room() > 0 && self.goes_on() {
             if let Some(reply) = &mut ahead {
                 self.rules.read(reply, last)?;
             }
@@ -143,6 +169,7 @@ impl Generate {
             }
             let Some(forced) = self.picker.take_forced()? else { break };
             self.running.push(forced);
+            self.decode.lease.state.sequence.append(&[forced]);
             last = forced;
         }
         Ok(())
@@ -164,35 +191,57 @@ impl Generate {
 }
 
 impl Task for Generate {
-    fn poll(&mut self, _: Slice, report: &Report) -> Result<Next> {
-        if self.decode.demand().is_none() {
+    fn poll(&mut self, slice: Slice, report: &Report) -> Result<Next> {
+        while self.demand().is_none() {
             self.commit(report)?;
-            match self.reason_to_finish() {
-                Some(reason) => self.finish_reason = reason,
-                None => self.pick()?,
+            if let Some(reason) = self.reason_to_finish() {
+                self.finish_reason = reason;
+                return Ok(Next::Finished);
+            }
+            self.pick()?;
+            if slice.is_over() {
+                break;
             }
         }
-        Ok(self.decode.demand().map_or(Next::Finished, Next::Step))
+        Ok(self.demand().map_or(Next::Again, Next::Step))
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
-        self.decode.schedule(step)
+        match self.speculation.as_mut().filter(|speculation| speculation.is_running()) {
+            Some(speculation) => speculation.schedule(&self.decode.lease, step),
+            None => self.decode.schedule(step),
+        }
     }
 
     fn overlap(&mut self) -> Result<()> {
-        let goes_on = self.running.last().is_some_and(|&token| !self.rules.is_eos(token));
-        if goes_on && !self.rules.is_free(&self.reply) { self.picker.prepare_mask() } else { Ok(()) }
+        if self.goes_on() && !self.rules.is_free(&self.reply) { self.picker.prepare_mask() } else { Ok(()) }
     }
 
     fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
+        let Lease { session, state } = &mut self.decode.lease;
+        match &mut self.speculation {
+            Some(speculation) if speculation.is_running() => {
+                if speculation.absorb(results, &mut state.sequence)? {
+                    self.decode.set_aside();
+                }
+                return Ok(());
+            }
+            Some(speculation) if results.program == session.model.outline.encode => {
+                speculation.observe(&state.sequence.tokens()[..state.sequence.cached.len()], results.rows(HIDDEN));
+            }
+            _ => {}
+        }
         self.decode.absorb(results, report)
     }
 
     fn evict(&mut self) -> Result<()> {
+        self.speculation.iter_mut().for_each(Speculation::evict);
         self.decode.evict()
     }
 
     fn finish(mut self: Box<Self>, ending: Result<()>, report: &Report) -> Result<Value> {
+        let speculation = self.speculation.take();
+        let Tally { drafted, accepted } = speculation.map(|each| each.finish(&self.decode.lease)).unwrap_or_default();
         let tool_calls = if self.prompt_time.is_some() { self.conclude(report)? } else { Vec::new() };
         match ending {
             Err(error) if error.status() != Status::Cancelled => return Err(error),
@@ -205,6 +254,8 @@ impl Task for Generate {
             prompt_tokens: self.prompt_tokens,
             reused_tokens: self.reused_tokens,
             generated_tokens: tokens.len(),
+            drafted_tokens: drafted,
+            accepted_tokens: accepted,
             prompt_time,
             generation_time: total_time - prompt_time,
         };
@@ -217,6 +268,8 @@ impl Task for Generate {
             "finish_reason": summary.finish_reason.name(),
             "prompt_tokens": summary.prompt_tokens,
             "reused_tokens": summary.reused_tokens,
+            "drafted_tokens": summary.drafted_tokens,
+            "accepted_tokens": summary.accepted_tokens,
             "dropped_messages": self.dropped_messages,
             "seed": self.picker.seed(),
             "prompt_ms": summary.prompt_time.as_secs_f64() * 1e3,

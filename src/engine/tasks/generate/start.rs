@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Decode, Generate, Picker, Rules};
 use crate::engine::FinishReason;
+use crate::engine::speculate::Speculation;
 use crate::engine::state::Lease;
 use crate::error::{Result, bail, ensure};
 use crate::ir::EMBEDDED;
@@ -61,7 +62,7 @@ impl Generate {
             transcript.note_unlisted(len);
         }
         let thinking = if turn == Turn::Open && transcript.is_reasoning { Thinking::Begun } else { Thinking::No };
-        Self::new(Bookmark::new(&lease, turn, thinking), lease, options.clone())
+        Self::new(Bookmark::new(&lease, turn, thinking), lease, options.clone())?.speculating(options)
     }
 
     /// Runs the chat prompt that the lease holds, and answers it unless `reply` is off.
@@ -71,13 +72,13 @@ impl Generate {
         if options.reply == Some(false) {
             (task.rules.max_tokens, task.decode.lease.state.transcript.bookmark) = (0, None);
         }
-        Ok(Self { dropped_messages, ..task })
+        Self { dropped_messages, ..task }.speculating(options)
     }
 
     /// Goes on with the generation that made the session's last tokens.
     pub fn resuming(lease: Lease, options: &GenerateOptions) -> Result<Self> {
         options.refuse(
-            |key| !["resume", "max_tokens", "priority"].contains(&key),
+            |key| !["resume", "max_tokens", "priority"].contains(&key) && !GenerateOptions::is_speculation_key(key),
             "can't change when a generation resumes",
         )?;
         let len = lease.state.sequence.len();
@@ -98,7 +99,13 @@ impl Generate {
         if is_flushed {
             task.rules.flush(&mut task.reply)?;
         }
-        Ok(task)
+        task.speculating(options)
+    }
+
+    fn speculating(mut self, options: &GenerateOptions) -> Result<Self> {
+        self.speculation = Speculation::new(&self.decode.lease, options)?;
+        self.decode.encode_last(self.speculation.as_ref().map_or(0, Speculation::wanted_hidden_states));
+        Ok(self)
     }
 
     fn new(bookmark: Bookmark, mut lease: Lease, mut options: GenerateOptions) -> Result<Self> {
@@ -115,6 +122,7 @@ impl Generate {
         state.sequence.require_outputs();
         Ok(Self {
             picker: Picker::new(sampler, constraint),
+            speculation: None,
             reply,
             turn: bookmark.turn,
             start: bookmark.start,

@@ -1,0 +1,288 @@
+//! Speculative decoding: guess some tokens, run them all in one step, and keep those that the generation picks anyway.
+//!
+//! Guesses never touch the picking. A generation picks each token from the target's logits as it always does, and if
+//! the tree has that token, the token has already been run. So the output is that of plain decoding, seed for seed.
+
+mod draft_model;
+mod guesses;
+mod head;
+mod lookup;
+mod network;
+mod odds;
+mod run;
+mod settings;
+mod tree;
+
+use std::sync::{Arc, Weak};
+
+use guesses::{Guesses, Limits, Prices};
+use lookup::Lookup;
+use network::Drafter;
+use odds::Odds;
+pub(super) use run::{MAX_TRUNK, TreeRun};
+use settings::Settings;
+pub(super) use tree::{MAX_NODES, ROOT, Tree};
+
+use super::Token;
+use super::model::LoadedModel;
+use super::pace::Curve;
+use super::state::Lease;
+use super::tasks::{Demand, StepBuilder, StepResults};
+use crate::cache::Sequence;
+use crate::error::Result;
+use crate::options::{GenerateOptions, Speculate};
+
+/// One generation's speculation.
+pub(super) struct Speculation {
+    target: Arc<LoadedModel>,
+    settings: Settings,
+    experience: Experience,
+    lookup: Lookup,
+    phase: Phase,
+    guesses: Option<Guesses>,
+    /// The tokens since the last tree was begun, and the rows of its trunk and of all of it.
+    round: Option<(usize, [f32; 2])>,
+    made: usize,
+    most_nodes: usize,
+    tally: Tally,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    pub drafted: usize,
+    pub accepted: usize,
+}
+
+/// What a session keeps from one generation to the next.
+pub(super) struct Experience {
+    kind: Speculate,
+    /// The model that runs the drafter's steps.
+    model: Weak<LoadedModel>,
+    odds: Odds,
+    drafter: Option<Drafter>,
+}
+
+enum Phase {
+    /// The sequence is decoded as usual.
+    Plain,
+    Drafting,
+    Verifying(TreeRun),
+    /// The sequence has come to this node.
+    Following(TreeRun, usize),
+}
+
+impl Experience {
+    /// Gives up its pages. Returns whether it had any.
+    pub fn evict(&mut self) -> bool {
+        self.drafter.as_mut().is_some_and(|drafter| drafter.network.evict())
+    }
+}
+
+impl Speculation {
+    /// `None` if the options don't ask for it.
+    pub fn new(lease: &Lease, options: &GenerateOptions) -> Result<Option<Self>> {
+        let target = lease.session.model.clone();
+        let Some(settings) = Settings::read(options, &target)? else { return Ok(None) };
+        let (kind, model) = (settings.kind, Arc::downgrade(&settings.model));
+        let kept = lease.take_experience().filter(|kept| kept.kind == kind && kept.model.ptr_eq(&model));
+        let drafter = || settings.network().map(Drafter::new);
+        Ok(Some(Self {
+            experience: kept.unwrap_or_else(|| Experience { kind, model, odds: Odds::default(), drafter: drafter() }),
+            target,
+            settings,
+            lookup: Lookup::default(),
+            phase: Phase::Plain,
+            guesses: None,
+            round: None,
+            made: 0,
+            most_nodes: 0,
+            tally: Tally::default(),
+        }))
+    }
+
+    /// How many of a prompt's last hidden states it would [`Self::observe`].
+    pub fn wanted_hidden_states(&self) -> usize {
+        if self.settings.kind == Speculate::Mtp { head::MAX_BACKLOG } else { 0 }
+    }
+
+    /// `hidden` holds the target's hidden states at the last of `tokens`.
+    pub fn observe(&mut self, tokens: &[Token], hidden: &[f32]) {
+        if let Some(drafter) = &mut self.experience.drafter {
+            drafter.network.observe(tokens, hidden.chunks(self.target.outline.hidden));
+        }
+    }
+
+    /// Call when the sequence has been committed.
+    pub fn commit(&mut self, sequence: &Sequence) {
+        self.tally.accepted += usize::from(matches!(self.phase, Phase::Following(_, node) if node != ROOT));
+        let last = sequence.outputs.as_ref().and_then(|rows| rows.hidden.rchunks(self.target.outline.hidden).next());
+        self.observe(sequence.tokens(), last.unwrap_or_default());
+    }
+
+    /// Call when a picked token has been appended. Returns whether it was guessed, and so has been run.
+    pub fn follow(&mut self, sequence: &mut Sequence) -> bool {
+        let token = sequence.tokens()[sequence.len() - 1];
+        self.made += 1;
+        self.round.iter_mut().for_each(|(tokens, _)| *tokens += 1);
+        self.guesses.iter_mut().for_each(|guesses| guesses.follow(token, &mut self.experience.odds));
+        let Phase::Following(mut run, node) = std::mem::replace(&mut self.phase, Phase::Plain) else { return false };
+        let Some(child) = run.tree.child(node, token) else {
+            run.recycle(&self.target);
+            return false;
+        };
+        run.enter(child, sequence);
+        self.phase = Phase::Following(run, child);
+        true
+    }
+
+    /// Starts guessing up to `room` tokens after the pending ones, if that is worth it.
+    pub fn begin(&mut self, sequence: &mut Sequence, room: usize) {
+        self.settle();
+        let curve = self.target_curve();
+        let depth = self.settings.limits.depth.min(self.target.room_in_regime(sequence.len(), room));
+        let mut limits = Limits { depth, ..self.settings.limits };
+        if let Some(curve) = curve.filter(|_| self.settings.adapts) {
+            // Other jobs need their share of a step's logits.
+            limits.nodes = limits.nodes.min((MAX_NODES / curve.crowd()).saturating_sub(1));
+        }
+        self.guesses = None;
+        let lacks_prices = self.settings.adapts && curve.is_none();
+        if limits.depth == 0 || limits.nodes == 0 || sequence.pending() > MAX_TRUNK || lacks_prices {
+            return;
+        }
+        self.round = Some((0, [sequence.pending() as f32; 2]));
+        let mut guesses = Guesses::new(sequence.tokens()[sequence.len() - 1], limits);
+        let curves = self.curves();
+        let Some(drafter) = &mut self.experience.drafter else {
+            self.lookup.guess(sequence.tokens(), &mut guesses, &self.experience.odds);
+            self.guesses = Some(guesses);
+            return self.verify(sequence);
+        };
+        if drafter.network.align(&self.settings.model, sequence, depth)
+            && curves.is_none_or(|[own, target]| drafter.is_worth_waking(own, target, self.made, room))
+        {
+            drafter.begin();
+            (self.guesses, self.phase) = (Some(guesses), Phase::Drafting);
+        }
+    }
+
+    /// Whether it has taken over the running of the pending tokens.
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Drafting | Phase::Verifying(_))
+    }
+
+    pub fn demand(&self) -> Option<Demand> {
+        match &self.phase {
+            Phase::Drafting => self.experience.drafter.as_ref().map(|drafter| drafter.demand(&self.settings.model)),
+            Phase::Verifying(run) => run.demand(&self.target),
+            Phase::Plain | Phase::Following(..) => None,
+        }
+    }
+
+    pub fn schedule(&mut self, lease: &Lease, step: &mut StepBuilder<'_>) -> Result<()> {
+        let rows = step.batch.tokens.len();
+        match (&mut self.phase, &mut self.experience.drafter) {
+            (Phase::Verifying(run), _) => run.schedule(lease, step)?,
+            (_, Some(drafter)) => drafter.network.schedule(&self.settings.model, step)?,
+            _ => {}
+        }
+        // Guesses are not worth waiting for memory.
+        if step.shortage.take().is_some() && step.batch.tokens.len() == rows {
+            self.evict();
+        }
+        Ok(())
+    }
+
+    /// Returns whether the pending tokens have now been run.
+    pub fn absorb(&mut self, results: &StepResults<'_>, sequence: &mut Sequence) -> Result<bool> {
+        match std::mem::replace(&mut self.phase, Phase::Plain) {
+            Phase::Verifying(mut run) => {
+                run.absorb(results, &self.target)?;
+                if run.demand(&self.target).is_some() {
+                    self.phase = Phase::Verifying(run);
+                    return Ok(false);
+                }
+                run.enter(ROOT, sequence);
+                self.tally.drafted += run.tree.len() - 1;
+                self.phase = Phase::Following(run, ROOT);
+                Ok(true)
+            }
+            _ => self.absorb_level(results, sequence).map(|()| false),
+        }
+    }
+
+    /// Gives up its pages, and leaves the pending tokens to plain decoding.
+    pub fn evict(&mut self) {
+        self.phase = Phase::Plain;
+        self.experience.evict();
+    }
+
+    pub fn finish(mut self, lease: &Lease) -> Tally {
+        // Its step may never have been run.
+        if matches!(self.phase, Phase::Drafting) {
+            self.evict();
+        }
+        self.settle();
+        self.target.spare_rows.free(self.most_nodes);
+        lease.keep_experience(self.experience);
+        self.tally
+    }
+
+    fn absorb_level(&mut self, results: &StepResults<'_>, sequence: &mut Sequence) -> Result<()> {
+        let curves = self.curves();
+        let (Some(drafter), Some(guesses)) = (&mut self.experience.drafter, &mut self.guesses) else { return Ok(()) };
+        self.phase = Phase::Drafting;
+        if drafter.network.pending() > 0 {
+            return Ok(());
+        }
+        let next = drafter.absorb(results, self.target.outline.vocab, guesses, &self.experience.odds)?;
+        let is_worth = curves.is_none_or(|[own, target]| {
+            drafter.spent += own.time(1.0);
+            drafter.is_worth_deepening(guesses, Prices::new(&self.target, target, sequence.pending()), own.time(1.0))
+        });
+        match next.filter(|token| is_worth && !self.target.generation.eos.contains(token)) {
+            Some(token) => drafter.network.push(token),
+            None => self.verify(sequence),
+        }
+        Ok(())
+    }
+
+    /// Takes as many of the guesses as are worth it.
+    fn verify(&mut self, sequence: &mut Sequence) {
+        self.phase = Phase::Plain;
+        let Some(guesses) = &self.guesses else { return };
+        let spent = self.experience.drafter.as_ref().map_or(0.0, |drafter| drafter.spent);
+        let curve = self.target_curve().filter(|_| self.settings.adapts);
+        let choice = curve.map(|curve| guesses.best(Prices::new(&self.target, curve, sequence.pending()), spent));
+        let tree = guesses.take(choice.map_or(usize::MAX, |choice| choice.count));
+        if let Some(((_, [_, rows]), choice)) = self.round.as_mut().zip(choice) {
+            *rows = choice.rows;
+        }
+        if tree.len() > 1 {
+            self.most_nodes = self.most_nodes.max(tree.len() - 1);
+            self.phase = Phase::Verifying(TreeRun::new(tree, sequence, &self.target));
+        }
+    }
+
+    /// Tells the drafter what its last tree gave and cost.
+    fn settle(&mut self) {
+        let (round, curve) = (self.round.take().filter(|&(tokens, _)| tokens > 0), self.target_curve());
+        if let (Some((tokens, [trunk, rows])), Some(curve), Some(drafter)) =
+            (round, curve, &mut self.experience.drafter)
+        {
+            drafter.settle(tokens, (drafter.spent + curve.time(rows) - curve.time(trunk)) / curve.time(1.0));
+        }
+    }
+
+    fn target_curve(&self) -> Option<Curve> {
+        self.target.paces.curve(self.target.outline.forward)
+    }
+
+    /// The network's and the target's, if drafting adapts to them. Until the network has been timed, its weights tell.
+    fn curves(&self) -> Option<[Curve; 2]> {
+        let (target, model) = (self.target_curve().filter(|_| self.settings.adapts)?, &self.settings.model);
+        let program = self.experience.drafter.as_ref()?.network.program(model);
+        let share = || model.graph.weight_bytes(program) / self.target.graph.weight_bytes(self.target.outline.forward);
+        Some([model.paces.curve(program).unwrap_or_else(|| target.scaled(share() as f32)), target])
+    }
+}

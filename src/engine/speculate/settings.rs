@@ -1,0 +1,54 @@
+//! What a generation's options ask of speculation.
+
+use std::sync::Arc;
+
+use super::draft_model::DraftModel;
+use super::guesses::Limits;
+use super::head::Head;
+use super::network::Network;
+use crate::engine::Model;
+use crate::engine::model::LoadedModel;
+use crate::error::{Result, bail};
+use crate::options::{GenerateOptions, Handle, Speculate};
+
+pub struct Settings {
+    pub kind: Speculate,
+    /// The draft model, or else the target.
+    pub model: Arc<LoadedModel>,
+    pub limits: Limits,
+    pub adapts: bool,
+}
+
+impl Settings {
+    pub fn read(options: &GenerateOptions, target: &Arc<LoadedModel>) -> Result<Option<Self>> {
+        let draft = Handle::get::<Model>(options.draft_model.as_ref(), "draft_model")?.map(|model| &model.loaded);
+        let kind = options.speculate.unwrap_or(if draft.is_some() { Speculate::Draft } else { Speculate::Off });
+        let (model, depth) = match (kind, draft) {
+            (Speculate::Off, _) => return Ok(None),
+            (Speculate::Lookup, None) => (target, 32),
+            (Speculate::Mtp, None) => (target.prediction_head.as_ref().map(|_| target).map_err(Clone::clone)?, 4),
+            (Speculate::Draft, Some(draft)) => (DraftModel::check(draft, target).map(|()| draft)?, 12),
+            (Speculate::Draft, None) => {
+                bail!(InvalidArgument, "`speculate` is draft, but there is no `draft_model`: set it to a smaller model")
+            }
+            (_, Some(_)) => {
+                bail!(InvalidArgument, "`speculate` is {}, which takes no `draft_model`: leave one out", kind.name())
+            }
+        };
+        let limit = |option: Option<i64>, default: usize| option.map_or(default, |limit| limit as usize);
+        let limits = Limits {
+            depth: limit(options.draft_depth, depth),
+            branches: if target.is_recurrent() { 1 } else { limit(options.draft_branches, 3) },
+            nodes: limit(options.draft_nodes, 32),
+        };
+        Ok(Some(Self { kind, model: model.clone(), limits, adapts: options.draft_adaptive.unwrap_or(true) }))
+    }
+
+    pub fn network(&self) -> Option<Box<dyn Network>> {
+        match self.kind {
+            Speculate::Draft => Some(Box::new(DraftModel::default())),
+            Speculate::Mtp => Some(Box::new(Head::default())),
+            Speculate::Off | Speculate::Lookup => None,
+        }
+    }
+}
