@@ -34,6 +34,9 @@ pub mod options;
 mod quant;
 mod quantize;
 mod sample;
+#[cfg(test)]
+#[path = "../tests/support/skip.rs"]
+mod skip;
 mod text;
 mod threads;
 

@@ -5,6 +5,8 @@ mod support;
 
 mod chat;
 mod common;
+mod distribution;
+mod drafters;
 mod embeddings;
 mod files;
 mod gguf_families;
@@ -20,3 +22,5 @@ mod rerank;
 mod sessions;
 mod snapshots;
 mod sources;
+mod speculation;
+mod verify;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{assert_current, in_repository, read};
 
-fn sets() -> [(&'static str, &'static str, Vec<Key>); 14] {
+fn sets() -> [(&'static str, &'static str, Vec<Key>); 15] {
     [
         ("Runtime", "creating a runtime", RuntimeOptions::keys()),
         ("Model", "loading a model", ModelOptions::keys()),
@@ -21,6 +21,7 @@ fn sets() -> [(&'static str, &'static str, Vec<Key>); 14] {
         ("Restore", "restoring a snapshot", RestoreOptions::keys()),
         ("Tokenize", "tokenising", TokenizeOptions::keys()),
         ("Sample", "sampling a token", SampleOptions::keys()),
+        ("Verify", "verifying guesses", VerifyOptions::keys()),
         ("Generate", "generating and chatting", GenerateOptions::keys()),
         ("Embed", "embedding", EmbedOptions::keys()),
         ("Rerank", "reranking", RerankOptions::keys()),
@@ -56,7 +57,11 @@ fn wrap(text: &str, width: usize) -> Vec<String> {
 
 /// The name of a choice's enum, or of a handle's class.
 fn type_name(key: &Key) -> Option<String> {
-    let name = if key.name == "kind" { "snapshot_kind" } else { key.name };
+    let name = match key.name {
+        "kind" => "snapshot_kind",
+        "draft_model" => "model",
+        name => name,
+    };
     matches!(key.kind, Kind::Choice(_) | Kind::Handle).then(|| pascal(name))
 }
 

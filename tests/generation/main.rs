@@ -14,5 +14,6 @@ mod limits;
 mod parity;
 mod replies;
 mod scores;
+mod speculation;
 mod templates;
 mod tools;

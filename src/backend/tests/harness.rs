@@ -19,9 +19,7 @@ use crate::ir::{
 };
 use crate::options::{Backend, GpuKernels, Kv, RuntimeOptions};
 use crate::quant::{Format, Layout};
-
-#[path = "../../../tests/support/skip.rs"]
-pub mod skip;
+use crate::skip;
 
 /// Rounding in f32 sums of a few hundred terms.
 pub const F32_TOLERANCE: f32 = 1e-5;

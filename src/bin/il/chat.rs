@@ -12,6 +12,7 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::{Value, json};
 
+use crate::drafter::Drafter;
 use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
@@ -45,6 +46,8 @@ pub struct Arguments {
     #[command(flatten)]
     speaker: Speaker,
     #[command(flatten)]
+    drafter: Drafter,
+    #[command(flatten)]
     generation: Flags<GenerateOptions>,
     #[command(flatten)]
     setup: Setup,
@@ -67,9 +70,10 @@ struct Chat<'a> {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let messages = arguments.opening.read()?;
-    let (_runtime, model) = arguments.setup.load(&arguments.model)?;
+    let (runtime, model) = arguments.setup.load(&arguments.model)?;
+    let options = arguments.drafter.add_to(arguments.generation.0.clone(), &arguments.setup, &runtime)?;
     let session = arguments.speaker.session(&model)?;
-    let mut chat = Chat { model, session, options: &arguments.generation.0, json, messages, dropped: 0 };
+    let mut chat = Chat { model, session, options: &options, json, messages, dropped: 0 };
     let mut keyboard = Keyboard::open()?;
     let is_interactive = matches!(keyboard, Keyboard::Terminal(_));
     ctrlc::set_handler(move || {

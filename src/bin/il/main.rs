@@ -3,6 +3,7 @@
 mod answer;
 mod bench;
 mod chat;
+mod drafter;
 mod embed;
 mod flags;
 mod hub;

@@ -10,6 +10,7 @@ use inlay::options::{GenerateOptions, TokenizeOptions};
 use inlay::{Job, Model};
 use serde_json::{Value, json};
 
+use crate::drafter::Drafter;
 use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
@@ -38,6 +39,8 @@ pub struct Arguments {
     #[command(flatten)]
     speaker: Speaker,
     #[command(flatten)]
+    drafter: Drafter,
+    #[command(flatten)]
     generation: Flags<GenerateOptions>,
     #[command(flatten)]
     tokenizing: Flags<TokenizeOptions>,
@@ -58,7 +61,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     }
     messages.extend((!prompt.is_empty()).then(|| json!({"role": "user", "content": prompt})));
 
-    let (_runtime, model) = arguments.setup.load(&arguments.model)?;
+    let (runtime, model) = arguments.setup.load(&arguments.model)?;
+    let options = arguments.drafter.add_to(options, &arguments.setup, &runtime)?;
     let session = arguments.speaker.session(&model)?;
     let started = std::time::Instant::now();
     let job = if arguments.raw {
@@ -124,7 +128,10 @@ fn print_statistics(job: &Job, model: &Model, preparing: Duration) -> io::Result
         format!("{count} tokens at {:.0}/s", count as f64 / time.as_secs_f64().max(1e-6))
     };
     let prompt = rate(summary.prompt_tokens, if summary.reused_tokens > 0 { preparing } else { summary.prompt_time });
-    let answer = rate(summary.generated_tokens, summary.generation_time);
+    let mut answer = rate(summary.generated_tokens, summary.generation_time);
+    if summary.drafted_tokens > 0 {
+        answer += &format!(", {} of {} guesses right", summary.accepted_tokens, summary.drafted_tokens);
+    }
     let (reason, device) = (summary.finish_reason.name(), setup::device(model));
     writeln!(io::stderr(), "[prompt: {prompt}; answer: {answer}, ended by {reason}; on {device}]")
 }

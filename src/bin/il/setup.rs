@@ -30,6 +30,11 @@ impl Setup {
         let model = load_folder(&runtime, &folder, &self.loading.0)?;
         Ok((runtime, model))
     }
+
+    /// Loads a second model in the same way.
+    pub fn load_beside(&self, runtime: &Runtime, model: &str) -> Result<Model> {
+        load_folder(runtime, &hub::resolve(model)?, &self.loading.0)
+    }
 }
 
 /// Loads a model to measure another against: with its weights as the files have them, and exact.

@@ -11,6 +11,8 @@ mod network;
 mod odds;
 mod run;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::sync::{Arc, Weak};

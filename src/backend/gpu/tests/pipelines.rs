@@ -12,6 +12,7 @@ use crate::error::Status;
 use crate::ir::{Batch, Epilogue, ProgramBuilder, Projection};
 use crate::options::{Backend, GpuKernels, Kv, RuntimeOptions};
 use crate::quant::Format;
+use crate::skip;
 
 /// A product, and steps for three of its kernels.
 fn product() -> (RandomModel, [Batch; 3]) {

@@ -2,6 +2,7 @@
 
 mod hosting;
 mod profile;
+mod speculation;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use serde_json::json;
 
 use self::profile::Profile;
 use crate::Result;
+use crate::drafter::Drafter;
 use crate::setup::{self, CHAT_MODEL, Setup};
 
 /// A GPU takes a fifth of a second to reach its full clock.
@@ -38,6 +40,8 @@ pub struct Arguments {
     /// After each test of throughput, shows each op's time against the limit of memory or arithmetic.
     #[arg(long)]
     profile: bool,
+    #[command(flatten)]
+    drafter: Drafter,
     #[command(flatten)]
     setup: Setup,
 }
@@ -72,6 +76,8 @@ enum Test {
     SharedPrompt,
     /// Saving 2,048 tokens to memory and restoring them, against running them.
     Save,
+    /// Answers to some prompts with each drafter, against plain decoding. --draft-model adds that drafter.
+    Speculation,
 }
 
 enum Work {
@@ -86,6 +92,7 @@ enum Work {
         text_tokens: usize,
     },
     Hosting(hosting::Scenario),
+    Speculation,
 }
 
 impl Test {
@@ -101,6 +108,7 @@ impl Test {
             Self::Fork => Work::Hosting(hosting::FORK),
             Self::SharedPrompt => Work::Hosting(hosting::SHARED_PROMPT),
             Self::Save => Work::Hosting(hosting::SAVE),
+            Self::Speculation => Work::Speculation,
         }
     }
 
@@ -112,19 +120,24 @@ impl Test {
             }
             Work::Embed { text_tokens } => !info.is_decoder && text_tokens <= info.context,
             Work::Hosting(scenario) => info.is_decoder && scenario.context <= info.context,
+            Work::Speculation => info.is_decoder,
         }
     }
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let (runtime, model) = arguments.setup.load(&arguments.model)?;
+    let draft = arguments.drafter.load(&arguments.setup, &runtime)?;
+    if draft.is_some() && !arguments.tests.iter().any(|test| matches!(test, Test::Speculation)) {
+        return Err("only the test of speculation has a use for --draft-model: add --tests speculation".into());
+    }
     eprintln!(
         "{} ({} MB of weights) on {}",
         arguments.model,
         model.info().weight_bytes / 1_000_000,
         setup::device(&model)
     );
-    let is_usual = |test: &Test| test.suits(&model) && !matches!(test.work(), Work::Hosting(_));
+    let is_usual = |test: &Test| test.suits(&model) && !matches!(test.work(), Work::Hosting(_) | Work::Speculation);
     let suitable: Vec<_> = Test::value_variants().iter().copied().filter(is_usual).collect();
     let [mut rates, mut figures, mut profiles] = [(); 3].map(|()| serde_json::Map::new());
     for test in if arguments.tests.is_empty() { &suitable } else { &arguments.tests } {
@@ -132,18 +145,21 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         if !test.suits(&model) {
             return Err(format!("{name} needs another kind of model, or a longer context: leave out --tests").into());
         }
+        let mut report = |figure: &str, value: f64| -> Result<()> {
+            figures.insert(format!("{name}.{figure}"), value.into());
+            if json { Ok(()) } else { Ok(writeln!(io::stdout(), "{name:20} {value:10.3} {figure}")?) }
+        };
         let (mut work, unit): (Box<dyn FnMut() -> Result<usize>>, _) = match test.work() {
             Work::Decode { sessions, depth, steps, step_tokens } => {
                 (Box::new(decoding(&model, sessions, depth, steps, step_tokens)?), "tokens")
             }
             Work::Embed { text_tokens } => (Box::new(embedding(&model, text_tokens)), "texts"),
             Work::Hosting(scenario) => {
-                for (figure, value) in (scenario.run)(&runtime, &model)? {
-                    if !json {
-                        writeln!(io::stdout(), "{name:20} {value:10.3} {figure}")?;
-                    }
-                    figures.insert(format!("{name}.{figure}"), value.into());
-                }
+                (scenario.run)(&runtime, &model)?.into_iter().try_for_each(|(figure, value)| report(figure, value))?;
+                continue;
+            }
+            Work::Speculation => {
+                speculation::run(&model, draft.as_ref(), arguments.repeats, report)?;
                 continue;
             }
         };
@@ -179,9 +195,12 @@ fn median(repeats: u16, mut run: impl FnMut() -> Result<usize>) -> Result<f64> {
         let start = Instant::now();
         Ok(run()? as f64 / start.elapsed().as_secs_f64())
     };
-    let mut rates: Vec<_> = (0..repeats).map(timed).collect::<Result<_>>()?;
-    rates.sort_by(f64::total_cmp);
-    Ok(f64::midpoint(rates[rates.len() / 2], rates[(rates.len() - 1) / 2]))
+    Ok(middle((0..repeats).map(timed).collect::<Result<_>>()?))
+}
+
+fn middle(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    f64::midpoint(values[values.len() / 2], values[(values.len() - 1) / 2])
 }
 
 fn random_tokens(model: &Model, seed: u64) -> impl FnMut(usize) -> Vec<Token> + use<> {
