@@ -250,6 +250,14 @@ typedef struct {
      */
     int32_t generated_tokens;
     /**
+     * The guesses that `speculate` had it verify.
+     */
+    int32_t drafted_tokens;
+    /**
+     * Those of them that were right, and are among the generated tokens.
+     */
+    int32_t accepted_tokens;
+    /**
      * From its start until the prompt had been run.
      */
     float prompt_ms;
@@ -522,7 +530,7 @@ il_status il_options_set_text(il_options options, const char *key, const char *t
 il_status il_options_set_json(il_options options, const char *key, const char *json, size_t n, il_error *error);
 
 /**
- * Sets an object, such as `lora` or `source`, by its handle's id. 0 is "none".
+ * Sets an object, such as `lora`, `source` or `draft_model`, by its handle's id. 0 is "none".
  *
  * Threading: never blocks.
  * Errors: only the common ones. The key and the handle are checked by the call that takes the options.
@@ -1147,12 +1155,15 @@ il_status il_snapshot_release(il_snapshot snapshot, il_error *error);
  * reply, the text is added to that message.
  *
  * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, `priority`, and one of
- * `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them.
+ * `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them. `speculate`, `draft_model`,
+ * `draft_depth`, `draft_branches`, `draft_nodes` and `draft_adaptive` give the same tokens sooner: see
+ * docs/speculation.md.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.
  * Errors: IL_ERR_INVALID_ARGUMENT if the session is empty, or has nothing to resume; IL_ERR_UNSUPPORTED for a schema
- * keyword that can't be enforced; IL_ERR_BUSY if the session is running a job.
+ * keyword that can't be enforced, or a prediction head that the model lacks; IL_ERR_WRONG_MODEL if `draft_model` has
+ * another tokenizer; IL_ERR_BUSY if the session is running a job.
  */
 il_status il_generate(il_session session, il_options options, il_job *out, il_error *error);
 
@@ -1208,6 +1219,44 @@ il_status il_chat_render(il_model model,
                          size_t cap,
                          size_t *len,
                          il_error *error);
+
+/**
+ * Appends `tokens[0]`, and then those of the other tokens, which are guesses, that il_sample would have picked one by
+ * one. They are all run at once, so the output is that of il_decode and il_sample in fewer steps. There may be 64.
+ *
+ * `parents` makes them a tree: it has -1, and then for each guess the index of the earlier token that it would follow.
+ * NULL makes them a chain. `*last` is the index of the last token that was appended, and `*next` the token that was
+ * picked to follow it. That one is not appended: pass it first in the next call.
+ *
+ * Options: those of il_sample, `priority`.
+ *
+ * Threading: as il_decode.
+ * Errors: those of il_decode; IL_ERR_INVALID_ARGUMENT for too many tokens, or a parent that isn't an earlier index.
+ */
+il_status il_verify(il_session session,
+                    const il_token *tokens,
+                    const int32_t *parents,
+                    size_t count,
+                    il_options options,
+                    size_t *last,
+                    il_token *next,
+                    il_error *error);
+
+/**
+ * Starts il_verify as a job. It is all or nothing. When it has ended, il_job_read_tokens gives the guesses that were
+ * appended and then the next token.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: never blocks.
+ * Errors: those of il_verify.
+ */
+il_status il_verify_async(il_session session,
+                          const il_token *tokens,
+                          const int32_t *parents,
+                          size_t count,
+                          il_options options,
+                          il_job *out,
+                          il_error *error);
 
 /**
  * Embeds `count` texts, and writes their vectors end to end. If `lengths` is NULL, each text ends with a NUL.

@@ -17,6 +17,7 @@ type Option interface {
 	RestoreOption
 	TokenizeOption
 	SampleOption
+	VerifyOption
 	GenerateOption
 	EmbedOption
 	RerankOption
@@ -109,6 +110,14 @@ type SampleOption interface {
 }
 
 func (setting) isSampleOption() {}
+
+// VerifyOption is an option of the calls that name it.
+type VerifyOption interface {
+	option
+	isVerifyOption()
+}
+
+func (setting) isVerifyOption() {}
 
 // GenerateOption is an option of [Session.Say], [Session.Chat] and [Session.Generate].
 type GenerateOption interface {
@@ -236,6 +245,17 @@ const (
 	SnapshotKindCompact SnapshotKind = "compact"
 )
 
+// Speculate is one of the choices below. The name of a choice that a later library adds converts to it.
+type Speculate string
+
+// The choices of [Speculate].
+const (
+	SpeculateOff    Speculate = "off"
+	SpeculateLookup Speculate = "lookup"
+	SpeculateDraft  Speculate = "draft"
+	SpeculateMtp    Speculate = "mtp"
+)
+
 // Weights is one of the choices below. The name of a choice that a later library adds converts to it.
 type Weights string
 
@@ -341,6 +361,15 @@ func WithGuards(value bool) interface {
 	return setting{"guards", value}
 }
 
+// WithPredictionHead sets prediction_head. Loads the model's prediction head, if it has one, for speculate = mtp.
+// Default: true.
+func WithPredictionHead(value bool) interface {
+	ModelOption
+	PlanOption
+} {
+	return setting{"prediction_head", value}
+}
+
 // WithSource sets source. The Source whose files the path names. Default: the file system.
 func WithSource(value *Source) interface {
 	ModelOption
@@ -358,6 +387,7 @@ func WithPriority(value int) interface {
 	LoRAOption
 	DecodeOption
 	RestoreOption
+	VerifyOption
 	GenerateOption
 	EmbedOption
 	RerankOption
@@ -438,6 +468,7 @@ func WithParseSpecial(value bool) interface {
 // If the model's generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
 func WithTemperature(value float64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"temperature", value}
@@ -446,6 +477,7 @@ func WithTemperature(value float64) interface {
 // WithTopK sets top_k. Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
 func WithTopK(value int) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"top_k", value}
@@ -455,6 +487,7 @@ func WithTopK(value int) interface {
 // 1.
 func WithTopP(value float64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"top_p", value}
@@ -464,6 +497,7 @@ func WithTopP(value float64) interface {
 // or 0.
 func WithMinP(value float64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"min_p", value}
@@ -473,6 +507,7 @@ func WithMinP(value float64) interface {
 // the token. Default: the model's, or 1.
 func WithRepeatPenalty(value float64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"repeat_penalty", value}
@@ -482,6 +517,7 @@ func WithRepeatPenalty(value float64) interface {
 // Default: 0.
 func WithFrequencyPenalty(value float64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"frequency_penalty", value}
@@ -490,6 +526,7 @@ func WithFrequencyPenalty(value float64) interface {
 // WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if the session holds it. Default: 0.
 func WithPresencePenalty(value float64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"presence_penalty", value}
@@ -500,6 +537,7 @@ func WithPresencePenalty(value float64) interface {
 // A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
 func WithLogitBias(value any) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"logit_bias", document(value)}
@@ -509,6 +547,7 @@ func WithLogitBias(value any) interface {
 // one.
 func WithSeed(value int64) interface {
 	SampleOption
+	VerifyOption
 	GenerateOption
 } {
 	return setting{"seed", value}
@@ -598,6 +637,38 @@ func WithOverflow(value Overflow) GenerateOption {
 // WithResume sets resume. Goes on with the session's last generation, under the options that it had. Default: false.
 func WithResume(value bool) GenerateOption {
 	return setting{"resume", value}
+}
+
+// WithSpeculate sets speculate. What guesses tokens, to give the same ones sooner. Default: draft if there is a
+// draft_model, or else off.
+func WithSpeculate(value Speculate) GenerateOption {
+	return setting{"speculate", value}
+}
+
+// WithDraftModel sets draft_model. The Model that guesses, for speculate = draft.
+func WithDraftModel(value *Model) GenerateOption {
+	return setting{"draft_model", value}
+}
+
+// WithDraftDepth sets draft_depth. The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+func WithDraftDepth(value int) GenerateOption {
+	return setting{"draft_depth", value}
+}
+
+// WithDraftBranches sets draft_branches. The most guesses for one position. A recurrent model takes one. Default: 3.
+func WithDraftBranches(value int) GenerateOption {
+	return setting{"draft_branches", value}
+}
+
+// WithDraftNodes sets draft_nodes. The most guesses in one step. Default: 32.
+func WithDraftNodes(value int) GenerateOption {
+	return setting{"draft_nodes", value}
+}
+
+// WithDraftAdaptive sets draft_adaptive. Verifies only the guesses that pay, by measured hits and times; false goes up
+// to the limits. Default: true.
+func WithDraftAdaptive(value bool) GenerateOption {
+	return setting{"draft_adaptive", value}
 }
 
 // WithPromptName sets prompt_name.

@@ -187,6 +187,25 @@ constexpr const char *to_string(SnapshotKind value) noexcept {
 }
 
 /// The values of an option. docs/api.md explains each.
+enum class Speculate : std::int32_t {
+    off,
+    lookup,
+    draft,
+    mtp,
+};
+
+/// The library's name for it, or "unknown".
+constexpr const char *to_string(Speculate value) noexcept {
+    switch (value) {
+        case Speculate::off: return "off";
+        case Speculate::lookup: return "lookup";
+        case Speculate::draft: return "draft";
+        case Speculate::mtp: return "mtp";
+    }
+    return "unknown";
+}
+
+/// The values of an option. docs/api.md explains each.
 enum class Weights : std::int32_t {
     stored,
     f32,
@@ -274,6 +293,10 @@ public:
     ModelOptions &guards(bool value) & { return set("guards", value); }
     ModelOptions guards(bool value) && { return std::move(guards(value)); }
 
+    /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+    ModelOptions &prediction_head(bool value) & { return set("prediction_head", value); }
+    ModelOptions prediction_head(bool value) && { return std::move(prediction_head(value)); }
+
     /// The Source whose files the path names. Default: the file system.
     ModelOptions &source(const Source &value) & { return set("source", value); }
     ModelOptions source(const Source &value) && { return std::move(source(value)); }
@@ -309,6 +332,10 @@ public:
     /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
     PlanOptions &guards(bool value) & { return set("guards", value); }
     PlanOptions guards(bool value) && { return std::move(guards(value)); }
+
+    /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+    PlanOptions &prediction_head(bool value) & { return set("prediction_head", value); }
+    PlanOptions prediction_head(bool value) && { return std::move(prediction_head(value)); }
 
     /// The Source whose files the path names. Default: the file system.
     PlanOptions &source(const Source &value) & { return set("source", value); }
@@ -449,6 +476,52 @@ public:
     SampleOptions seed(std::int64_t value) && { return std::move(seed(value)); }
 };
 
+/// Options of verifying guesses.
+class VerifyOptions : public OptionSet<VerifyOptions> {
+public:
+    /// Jobs with a higher one go first. Default: 0.
+    VerifyOptions &priority(std::int64_t value) & { return set("priority", value); }
+    VerifyOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    VerifyOptions &temperature(double value) & { return set("temperature", value); }
+    VerifyOptions temperature(double value) && { return std::move(temperature(value)); }
+
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    VerifyOptions &top_k(std::int64_t value) & { return set("top_k", value); }
+    VerifyOptions top_k(std::int64_t value) && { return std::move(top_k(value)); }
+
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    VerifyOptions &top_p(double value) & { return set("top_p", value); }
+    VerifyOptions top_p(double value) && { return std::move(top_p(value)); }
+
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    VerifyOptions &min_p(double value) & { return set("min_p", value); }
+    VerifyOptions min_p(double value) && { return std::move(min_p(value)); }
+
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    VerifyOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
+    VerifyOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
+
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    VerifyOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
+    VerifyOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
+
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    VerifyOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
+    VerifyOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    VerifyOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
+    VerifyOptions logit_bias(std::string_view value) && { return std::move(logit_bias(value)); }
+
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    VerifyOptions &seed(std::int64_t value) & { return set("seed", value); }
+    VerifyOptions seed(std::int64_t value) && { return std::move(seed(value)); }
+};
+
 /// Options of generating and chatting.
 class GenerateOptions : public OptionSet<GenerateOptions> {
 public:
@@ -511,6 +584,30 @@ public:
     /// Goes on with the session's last generation, under the options that it had. Default: 0.
     GenerateOptions &resume(bool value) & { return set("resume", value); }
     GenerateOptions resume(bool value) && { return std::move(resume(value)); }
+
+    /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+    GenerateOptions &speculate(Speculate value) & { return set("speculate", to_string(value)); }
+    GenerateOptions speculate(Speculate value) && { return std::move(speculate(value)); }
+
+    /// The Model that guesses, for speculate = draft.
+    GenerateOptions &draft_model(const Model &value) & { return set("draft_model", value); }
+    GenerateOptions draft_model(const Model &value) && { return std::move(draft_model(value)); }
+
+    /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+    GenerateOptions &draft_depth(std::int64_t value) & { return set("draft_depth", value); }
+    GenerateOptions draft_depth(std::int64_t value) && { return std::move(draft_depth(value)); }
+
+    /// The most guesses for one position. A recurrent model takes one. Default: 3.
+    GenerateOptions &draft_branches(std::int64_t value) & { return set("draft_branches", value); }
+    GenerateOptions draft_branches(std::int64_t value) && { return std::move(draft_branches(value)); }
+
+    /// The most guesses in one step. Default: 32.
+    GenerateOptions &draft_nodes(std::int64_t value) & { return set("draft_nodes", value); }
+    GenerateOptions draft_nodes(std::int64_t value) && { return std::move(draft_nodes(value)); }
+
+    /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+    GenerateOptions &draft_adaptive(bool value) & { return set("draft_adaptive", value); }
+    GenerateOptions draft_adaptive(bool value) && { return std::move(draft_adaptive(value)); }
 
     /// Jobs with a higher one go first. Default: 0.
     GenerateOptions &priority(std::int64_t value) & { return set("priority", value); }

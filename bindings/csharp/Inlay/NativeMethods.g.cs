@@ -264,6 +264,12 @@ namespace Inlay.Native
         [DllImport(__DllName, EntryPoint = "il_chat_render", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_chat_render(il_model model, byte* messages_json, nuint n, il_options options, byte* @out, nuint cap, nuint* len, il_error* error);
 
+        [DllImport(__DllName, EntryPoint = "il_verify", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_verify(il_session session, int* tokens, int* parents, nuint count, il_options options, nuint* last, int* next, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_verify_async", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_verify_async(il_session session, int* tokens, int* parents, nuint count, il_options options, il_job* @out, il_error* error);
+
         [DllImport(__DllName, EntryPoint = "il_embed", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_embed(il_model model, byte** texts, nuint* lengths, nuint count, il_options options, float* @out, nuint cap, nuint* len, int* token_counts, il_error* error);
 
@@ -458,6 +464,8 @@ namespace Inlay.Native
         public int prompt_tokens;
         public int reused_tokens;
         public int generated_tokens;
+        public int drafted_tokens;
+        public int accepted_tokens;
         public float prompt_ms;
         public float generation_ms;
     }

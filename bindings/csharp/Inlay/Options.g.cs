@@ -136,6 +136,15 @@ namespace Inlay
         }
 
         /// <summary>
+        /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+        /// </summary>
+        public bool? PredictionHead
+        {
+            get => GetFlag("prediction_head");
+            set => this["prediction_head"] = value;
+        }
+
+        /// <summary>
         /// The Source whose files the path names. Default: the file system.
         /// </summary>
         public Source? Source
@@ -211,6 +220,15 @@ namespace Inlay
         {
             get => GetFlag("guards");
             set => this["guards"] = value;
+        }
+
+        /// <summary>
+        /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+        /// </summary>
+        public bool? PredictionHead
+        {
+            get => GetFlag("prediction_head");
+            set => this["prediction_head"] = value;
         }
 
         /// <summary>
@@ -499,6 +517,104 @@ namespace Inlay
     }
 
     /// <summary>
+    /// Options of verifying guesses.
+    /// </summary>
+    public sealed class VerifyOptions : Options
+    {
+        /// <summary>
+        /// Jobs with a higher one go first. Default: 0.
+        /// </summary>
+        public long? Priority
+        {
+            get => this["priority"] as long?;
+            set => this["priority"] = value;
+        }
+
+        /// <summary>
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// </summary>
+        public double? Temperature
+        {
+            get => GetFloat("temperature");
+            set => this["temperature"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+        /// </summary>
+        public long? TopK
+        {
+            get => this["top_k"] as long?;
+            set => this["top_k"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+        /// </summary>
+        public double? TopP
+        {
+            get => GetFloat("top_p");
+            set => this["top_p"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+        /// </summary>
+        public double? MinP
+        {
+            get => GetFloat("min_p");
+            set => this["min_p"] = value;
+        }
+
+        /// <summary>
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
+        /// model's, or 1.
+        /// </summary>
+        public double? RepeatPenalty
+        {
+            get => GetFloat("repeat_penalty");
+            set => this["repeat_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// </summary>
+        public double? FrequencyPenalty
+        {
+            get => GetFloat("frequency_penalty");
+            set => this["frequency_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// </summary>
+        public double? PresencePenalty
+        {
+            get => GetFloat("presence_penalty");
+            set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Numbers to add to logits, by token id, such as {"42": -100}.
+        /// </summary>
+        public string? LogitBias
+        {
+            get => GetJson("logit_bias");
+            set => SetJson("logit_bias", value);
+        }
+
+        /// <summary>
+        /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+        /// </summary>
+        public long? Seed
+        {
+            get => this["seed"] as long?;
+            set => this["seed"] = value;
+        }
+    }
+
+    /// <summary>
     /// Options of generating and chatting.
     /// </summary>
     public sealed class GenerateOptions : Options
@@ -636,6 +752,60 @@ namespace Inlay
         {
             get => GetFlag("resume");
             set => this["resume"] = value;
+        }
+
+        /// <summary>
+        /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+        /// </summary>
+        public Speculate? Speculate
+        {
+            get => (Speculate?)GetChoice("speculate", ChoiceNames.Speculate);
+            set => SetChoice("speculate", (int?)value, ChoiceNames.Speculate);
+        }
+
+        /// <summary>
+        /// The Model that guesses, for speculate = draft.
+        /// </summary>
+        public Model? DraftModel
+        {
+            get => this["draft_model"] as Model;
+            set => this["draft_model"] = value;
+        }
+
+        /// <summary>
+        /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+        /// </summary>
+        public long? DraftDepth
+        {
+            get => this["draft_depth"] as long?;
+            set => this["draft_depth"] = value;
+        }
+
+        /// <summary>
+        /// The most guesses for one position. A recurrent model takes one. Default: 3.
+        /// </summary>
+        public long? DraftBranches
+        {
+            get => this["draft_branches"] as long?;
+            set => this["draft_branches"] = value;
+        }
+
+        /// <summary>
+        /// The most guesses in one step. Default: 32.
+        /// </summary>
+        public long? DraftNodes
+        {
+            get => this["draft_nodes"] as long?;
+            set => this["draft_nodes"] = value;
+        }
+
+        /// <summary>
+        /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+        /// </summary>
+        public bool? DraftAdaptive
+        {
+            get => GetFlag("draft_adaptive");
+            set => this["draft_adaptive"] = value;
         }
 
         /// <summary>
@@ -979,6 +1149,22 @@ namespace Inlay
     }
 
     /// <summary>The values of an option. Later versions may add more.</summary>
+    public enum Speculate
+    {
+        /// <summary>The value <c>off</c>.</summary>
+        Off = 0,
+
+        /// <summary>The value <c>lookup</c>.</summary>
+        Lookup = 1,
+
+        /// <summary>The value <c>draft</c>.</summary>
+        Draft = 2,
+
+        /// <summary>The value <c>mtp</c>.</summary>
+        Mtp = 3,
+    }
+
+    /// <summary>The values of an option. Later versions may add more.</summary>
     public enum Weights
     {
         /// <summary>The value <c>stored</c>.</summary>
@@ -1031,6 +1217,8 @@ namespace Inlay
             { "fast", "exact" };
         internal static readonly string[] SnapshotKind =
             { "full", "compact" };
+        internal static readonly string[] Speculate =
+            { "off", "lookup", "draft", "mtp" };
         internal static readonly string[] Weights =
             { "stored", "f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0" };
     }

@@ -165,6 +165,24 @@ public struct SnapshotKind: RawRepresentable, Hashable, Sendable {
 }
 
 /// The values of an option. Later versions may add more.
+public struct Speculate: RawRepresentable, Hashable, Sendable {
+    /// The name that the library knows it by.
+    public let rawValue: String
+
+    /// Takes any name, for a library that is newer than this package.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `off`
+    public static let off = Self(rawValue: "off")
+    /// `lookup`
+    public static let lookup = Self(rawValue: "lookup")
+    /// `draft`
+    public static let draft = Self(rawValue: "draft")
+    /// `mtp`
+    public static let mtp = Self(rawValue: "mtp")
+}
+
+/// The values of an option. Later versions may add more.
 public struct Weights: RawRepresentable, Hashable, Sendable {
     /// The name that the library knows it by.
     public let rawValue: String
@@ -265,6 +283,8 @@ public struct ModelOptions: Options {
     public var kv: Kv?
     /// Whether activations may be rounded for speed. Default: fast.
     public var precision: Precision?
+    /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+    public var predictionHead: Bool?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
     /// The Source whose files the path names. Default: the file system.
@@ -279,6 +299,7 @@ public struct ModelOptions: Options {
         guards: Bool? = nil,
         kv: Kv? = nil,
         precision: Precision? = nil,
+        predictionHead: Bool? = nil,
         priority: Int? = nil,
         source: Source? = nil,
         weights: Weights? = nil,
@@ -287,6 +308,7 @@ public struct ModelOptions: Options {
         self.guards = guards
         self.kv = kv
         self.precision = precision
+        self.predictionHead = predictionHead
         self.priority = priority
         self.source = source
         self.weights = weights
@@ -298,6 +320,7 @@ public struct ModelOptions: Options {
         values["guards"] = guards.map { .flag($0) }
         values["kv"] = kv.map { .text($0.rawValue) }
         values["precision"] = precision.map { .text($0.rawValue) }
+        values["prediction_head"] = predictionHead.map { .flag($0) }
         values["priority"] = priority.map { .int($0) }
         values["source"] = source.map { .source($0) }
         values["weights"] = weights.map { .text($0.rawValue) }
@@ -315,6 +338,8 @@ public struct PlanOptions: Options {
     public var kv: Kv?
     /// Whether activations may be rounded for speed. Default: fast.
     public var precision: Precision?
+    /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
+    public var predictionHead: Bool?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
     /// The Source whose files the path names. Default: the file system.
@@ -332,6 +357,7 @@ public struct PlanOptions: Options {
         guards: Bool? = nil,
         kv: Kv? = nil,
         precision: Precision? = nil,
+        predictionHead: Bool? = nil,
         priority: Int? = nil,
         source: Source? = nil,
         threads: Int? = nil,
@@ -342,6 +368,7 @@ public struct PlanOptions: Options {
         self.guards = guards
         self.kv = kv
         self.precision = precision
+        self.predictionHead = predictionHead
         self.priority = priority
         self.source = source
         self.threads = threads
@@ -355,6 +382,7 @@ public struct PlanOptions: Options {
         values["guards"] = guards.map { .flag($0) }
         values["kv"] = kv.map { .text($0.rawValue) }
         values["precision"] = precision.map { .text($0.rawValue) }
+        values["prediction_head"] = predictionHead.map { .flag($0) }
         values["priority"] = priority.map { .int($0) }
         values["source"] = source.map { .source($0) }
         values["threads"] = threads.map { .int($0) }
@@ -629,12 +657,92 @@ public struct SampleOptions: Options {
     }
 }
 
+/// Options of verifying guesses.
+public struct VerifyOptions: Options {
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    public var frequencyPenalty: Double?
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    public var logitBias: JSON?
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    public var minP: Double?
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    public var presencePenalty: Double?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    public var repeatPenalty: Double?
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    public var seed: Int?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    public var temperature: Double?
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    public var topK: Int?
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    public var topP: Double?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        frequencyPenalty: Double? = nil,
+        logitBias: JSON? = nil,
+        minP: Double? = nil,
+        presencePenalty: Double? = nil,
+        priority: Int? = nil,
+        repeatPenalty: Double? = nil,
+        seed: Int? = nil,
+        temperature: Double? = nil,
+        topK: Int? = nil,
+        topP: Double? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.frequencyPenalty = frequencyPenalty
+        self.logitBias = logitBias
+        self.minP = minP
+        self.presencePenalty = presencePenalty
+        self.priority = priority
+        self.repeatPenalty = repeatPenalty
+        self.seed = seed
+        self.temperature = temperature
+        self.topK = topK
+        self.topP = topP
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
+        values["logit_bias"] = logitBias.map { .json($0) }
+        values["min_p"] = minP.map { .float($0) }
+        values["presence_penalty"] = presencePenalty.map { .float($0) }
+        values["priority"] = priority.map { .int($0) }
+        values["repeat_penalty"] = repeatPenalty.map { .float($0) }
+        values["seed"] = seed.map { .int($0) }
+        values["temperature"] = temperature.map { .float($0) }
+        values["top_k"] = topK.map { .int($0) }
+        values["top_p"] = topP.map { .float($0) }
+        return values
+    }
+}
+
 /// Options of generating and chatting.
 public struct GenerateOptions: Options {
     /// Texts to score as the answer, in place of generating one.
     public var choices: [String]?
     /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
     public var date: String?
+    /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+    public var draftAdaptive: Bool?
+    /// The most guesses for one position. A recurrent model takes one. Default: 3.
+    public var draftBranches: Int?
+    /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+    public var draftDepth: Int?
+    /// The Model that guesses, for speculate = draft.
+    public var draftModel: Model?
+    /// The most guesses in one step. Default: 32.
+    public var draftNodes: Int?
     /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
     public var frequencyPenalty: Double?
     /// A grammar, in Lark's syntax, that the answer must follow.
@@ -668,6 +776,8 @@ public struct GenerateOptions: Options {
     public var resume: Bool?
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
+    /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+    public var speculate: Speculate?
     /// Texts that end the generation and are left out of it.
     public var stop: [String]?
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
@@ -690,6 +800,11 @@ public struct GenerateOptions: Options {
     public init(
         choices: [String]? = nil,
         date: String? = nil,
+        draftAdaptive: Bool? = nil,
+        draftBranches: Int? = nil,
+        draftDepth: Int? = nil,
+        draftModel: Model? = nil,
+        draftNodes: Int? = nil,
         frequencyPenalty: Double? = nil,
         grammar: String? = nil,
         ignoreEos: Bool? = nil,
@@ -706,6 +821,7 @@ public struct GenerateOptions: Options {
         reply: Bool? = nil,
         resume: Bool? = nil,
         seed: Int? = nil,
+        speculate: Speculate? = nil,
         stop: [String]? = nil,
         temperature: Double? = nil,
         templateArgs: JSON? = nil,
@@ -717,6 +833,11 @@ public struct GenerateOptions: Options {
     ) {
         self.choices = choices
         self.date = date
+        self.draftAdaptive = draftAdaptive
+        self.draftBranches = draftBranches
+        self.draftDepth = draftDepth
+        self.draftModel = draftModel
+        self.draftNodes = draftNodes
         self.frequencyPenalty = frequencyPenalty
         self.grammar = grammar
         self.ignoreEos = ignoreEos
@@ -733,6 +854,7 @@ public struct GenerateOptions: Options {
         self.reply = reply
         self.resume = resume
         self.seed = seed
+        self.speculate = speculate
         self.stop = stop
         self.temperature = temperature
         self.templateArgs = templateArgs
@@ -747,6 +869,11 @@ public struct GenerateOptions: Options {
         var values: [String: OptionValue] = [:]
         values["choices"] = choices.map { .list($0) }
         values["date"] = date.map { .text($0) }
+        values["draft_adaptive"] = draftAdaptive.map { .flag($0) }
+        values["draft_branches"] = draftBranches.map { .int($0) }
+        values["draft_depth"] = draftDepth.map { .int($0) }
+        values["draft_model"] = draftModel.map { .model($0) }
+        values["draft_nodes"] = draftNodes.map { .int($0) }
         values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
         values["grammar"] = grammar.map { .text($0) }
         values["ignore_eos"] = ignoreEos.map { .flag($0) }
@@ -763,6 +890,7 @@ public struct GenerateOptions: Options {
         values["reply"] = reply.map { .flag($0) }
         values["resume"] = resume.map { .flag($0) }
         values["seed"] = seed.map { .int($0) }
+        values["speculate"] = speculate.map { .text($0.rawValue) }
         values["stop"] = stop.map { .list($0) }
         values["temperature"] = temperature.map { .float($0) }
         values["template_args"] = templateArgs.map { .json($0) }
