@@ -11,7 +11,7 @@ use crate::engine::model::LoadedModel;
 use crate::engine::tasks::{StepBuilder, StepResults};
 use crate::ir::Batch;
 use crate::models::LOGITS;
-use crate::options::{Backend, CpuKernels, DecodeOptions, Drive, ModelOptions, Outputs, Precision, RuntimeOptions};
+use crate::options::*;
 use crate::{Runtime, Token};
 
 /// Runs what the head has pending, in steps of 16 rows, and returns the last logits.
@@ -34,7 +34,7 @@ fn run(head: &mut Head, model: &LoadedModel) -> Vec<f32> {
     }
 }
 
-fn assert_as_reference(runtime: &Runtime, fixture: &str) {
+fn assert_as_reference(runtime: &Runtime, fixture: &str, is_from_gguf: bool) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/heads").join(fixture);
     let read = |file: &str| std::fs::read(folder.join(file)).unwrap();
     let gold: serde_json::Value = serde_json::from_slice(&read("head.json")).unwrap();
@@ -42,7 +42,11 @@ fn assert_as_reference(runtime: &Runtime, fixture: &str) {
         ["prompt_ids", "guesses"].map(|key| serde_json::from_value::<Vec<Token>>(gold[key].clone()).unwrap());
     let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&read("head_logits.bin"));
 
-    let model = runtime.load(&folder, &ModelOptions::default().precision(Precision::Exact)).unwrap();
+    let scratch = tempfile::tempdir().unwrap();
+    let file = scratch.path().join("model.gguf");
+    crate::quantize(&folder, &file, None, &QuantizeOptions::default().weights(Weights::F32), |_| true).unwrap();
+    let path = if is_from_gguf { &file } else { &folder };
+    let model = runtime.load(path, &ModelOptions::default().precision(Precision::Exact)).unwrap();
     let (session, info) = (model.session(&Default::default()).unwrap(), model.info());
     session.decode(&prompt, &DecodeOptions::default().outputs(Outputs::All)).unwrap();
     let (mut head, mut target, hidden) = (Head::default(), Sequence::default(), session.hidden().unwrap());
@@ -69,7 +73,9 @@ fn the_head_gives_the_logits_of_its_reference() {
     let on_cpu = |tier| Runtime::new(&manual.clone().backend(Backend::Cpu).cpu_kernels(tier)).unwrap();
     let gpu = crate::skip::unless_available(Runtime::new(&manual.clone().backend(Backend::Gpu)));
     for runtime in [CpuKernels::Reference, CpuKernels::Auto].map(on_cpu).into_iter().chain(gpu) {
-        assert_as_reference(&runtime, "qwen3_5");
-        assert_as_reference(&runtime, "qwen3_5-moe");
+        for is_from_gguf in [false, true] {
+            assert_as_reference(&runtime, "qwen3_5", is_from_gguf);
+            assert_as_reference(&runtime, "qwen3_5-moe", is_from_gguf);
+        }
     }
 }

@@ -39,11 +39,13 @@ pub struct Exported {
 
 pub fn export(folder: &Folder, config: &Config, checkpoint: &Checkpoint) -> Result<Export> {
     let (architecture, embedder) = (architecture(config)?, EmbedderConfig::read(folder)?);
+    let source = Source { checkpoint, roots: architecture.roots };
     let mut file = Writer {
         config: config.text()?,
         config_path: folder.path("config.json")?,
         model_type: config.require("model_type")?,
         architecture: architecture.name,
+        has_prediction_head: source.find("mtp.fc.weight").is_some(),
         metadata: Metadata::new(folder.root().display().to_string()),
         vectors: Vec::new(),
     };
@@ -55,7 +57,6 @@ pub fn export(folder: &Folder, config: &Config, checkpoint: &Checkpoint) -> Resu
     sampling::write(&mut file.metadata, &GenerationConfig::read(folder, config)?);
     let dense = embedder::write(&mut file, &embedder)?;
 
-    let source = Source { checkpoint, roots: architecture.roots };
     file.settle(json!({"tie_word_embeddings": !source.has_own_head(&file, &embedder)?}))?;
     let mut layout = Layout::default();
     (architecture.layout)(&file.config, &mut layout)?;

@@ -144,7 +144,12 @@ pub struct Layout {
 impl Layout {
     /// `list` is the folder's name for the layers.
     pub fn enter_layer(&mut self, list: &str, index: usize) {
-        self.prefixes = [format!("blk.{index}."), format!("{list}.{index}.")];
+        self.enter_block(index, &format!("{list}.{index}"));
+    }
+
+    /// The file's layer `index` is the folder's `module`.
+    pub fn enter_block(&mut self, index: usize, module: &str) {
+        self.prefixes = [format!("blk.{index}."), format!("{module}.")];
     }
 
     pub fn folder_name(&self, name: &str) -> String {

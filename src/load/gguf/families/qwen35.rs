@@ -1,5 +1,7 @@
 //! Qwen3.5. A folder groups the value heads by their key head, and a file deals them out to the key heads in turn.
 
+use serde_json::json;
+
 use super::decoder::{self, Decoder, FEED_FORWARD};
 use super::layout::{Layout, Swap, Values};
 use super::reader::Reader;
@@ -13,6 +15,8 @@ const LINEAR: &str = "linear_attention";
 const RECURRENT: &str = "attention.recurrent_layers";
 const INTERVAL: &str = "full_attention_interval";
 const SECTIONS: &str = "rope.dimension_sections";
+const HEAD_LAYERS: &str = "mtp_num_hidden_layers";
+const HEAD_EMBEDDINGS: &str = "mtp_use_dedicated_embeddings";
 const SHARED: Sizes = &[("expert_shared_feed_forward_length", "shared_expert_intermediate_size")];
 const DELTA_NET: Sizes = &[
     ("ssm.conv_kernel", "linear_conv_kernel_dim"),
@@ -84,6 +88,11 @@ fn read(file: &mut Reader<'_>) -> Result<()> {
     file.set("layer_types", layer_types(LINEAR, &recurrent));
     file.set("linear_value_head_dim", width / heads);
     file.set("attention_bias", decoder::has_attention_bias(file));
+    if file.shelf.has(&format!("blk.{layers}.nextn.eh_proj.weight")) {
+        let (blocks, own_table) = (file.size("block_count")?, format!("blk.{layers}.nextn.embed_tokens.weight"));
+        file.set(HEAD_LAYERS, blocks - layers);
+        file.set(HEAD_EMBEDDINGS, file.shelf.has(&own_table));
+    }
     Ok(())
 }
 
@@ -95,7 +104,16 @@ fn write(file: &mut Writer) -> Result<()> {
     let width = file.config.count("linear_num_value_heads")? * file.config.count("linear_value_head_dim")?;
     file.set("ssm.inner_size", width);
     let interval = file.config.size_or(INTERVAL, 4)?;
-    let recurrent = file.layers_of(LINEAR, |index| !(index + 1).is_multiple_of(interval))?;
+    let mut recurrent = file.layers_of(LINEAR, |index| !(index + 1).is_multiple_of(interval))?;
+    let has_head = file.has_prediction_head
+        && file.config.get::<usize>(HEAD_LAYERS)?.is_none_or(|layers| layers <= 1)
+        && !file.config.flag(HEAD_EMBEDDINGS)?;
+    file.settle(json!({HEAD_LAYERS: usize::from(has_head)}))?;
+    if has_head {
+        recurrent.push(false);
+        file.set("block_count", recurrent.len());
+        file.set("nextn_predict_layers", 1usize);
+    }
     file.set(INTERVAL, interval);
     file.set(RECURRENT, recurrent);
 
@@ -110,8 +128,8 @@ fn layers(config: &Config, layout: &mut Layout, feed: impl Fn(&Decoder, &mut Lay
     let gains = Values::Gain { scale: 1.0 };
     let decoder = Decoder { gains, has_output_gate: true, ..Decoder::with_attention_bias(config)? };
     let types: Vec<String> = config.require("layer_types")?;
-    decoder.frame(config, layout, |layout, index| {
-        if types[index] == LINEAR {
+    let branches = |layout: &mut Layout, is_recurrent: bool| {
+        if is_recurrent {
             delta_net(config, layout, decoder.hidden)?;
         } else {
             decoder.attention(layout);
@@ -119,7 +137,20 @@ fn layers(config: &Config, layout: &mut Layout, feed: impl Fn(&Decoder, &mut Lay
         }
         decoder.norm(layout, "post_attention_norm", "post_attention_layernorm");
         feed(&decoder, layout)
-    })
+    };
+    decoder.frame(config, layout, |layout, index| branches(layout, types[index] == LINEAR))?;
+    if config.get::<usize>(HEAD_LAYERS)? != Some(1) {
+        return Ok(());
+    }
+    // A file has the prediction head as one more layer.
+    layout.enter_block(decoder.layers, "mtp");
+    layout.matrix("nextn.eh_proj", "fc", &[decoder.hidden, 2 * decoder.hidden]);
+    decoder.norm(layout, "nextn.enorm", "pre_fc_norm_embedding");
+    decoder.norm(layout, "nextn.hnorm", "pre_fc_norm_hidden");
+    decoder.norm(layout, "nextn.shared_head_norm", "norm");
+    layout.enter_block(decoder.layers, "mtp.layers.0");
+    decoder.norm(layout, "attn_norm", "input_layernorm");
+    branches(layout, false)
 }
 
 fn delta_net(config: &Config, layout: &mut Layout, hidden: usize) -> Result<()> {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::import::Tensors;
+use super::layout::Link;
 use super::{Export, Exported, export, file, rope};
 use crate::Status;
 use crate::error::Result;
 use crate::load::gguf::{ARCHITECTURE, Metadata, reader};
-use crate::load::{Checkpoint, Config, Folder, Shelf};
+use crate::load::{Catalog, Checkpoint, Config, Folder, Shelf};
 use crate::quant::Format;
 
 fn data(name: &str) -> PathBuf {
@@ -59,7 +60,8 @@ fn assert_as_converted(name: &str, source: &str, other_keys: &[&str]) {
 
     // The converter may join tensors, and this takes them apart again.
     let tensors = Tensors::new(&metadata, shelf.clone()).unwrap();
-    let links: Vec<_> = tensors.links.values().chain(&tensors.dense).collect();
+    let mut links: Vec<_> = tensors.links.values().chain(&tensors.dense).collect();
+    links.retain(|link| !(link.folder.starts_with("mtp.") && other_keys.contains(&"nextn_predict_layers")));
     assert_eq!(export.tensors.len(), links.len() + rope::TENSORS.iter().filter(|name| shelf.has(name)).count());
     for tensor in &export.tensors {
         let expected = match links.iter().find(|link| link.file == tensor.name) {
@@ -103,8 +105,23 @@ fn folders_export_as_llama_cpp_converts_them() {
 
 #[test]
 fn files_export_as_themselves() {
-    for name in ["llama", "qwen2", "qwen3moe", "qwen35moe-q8_0", "gemma3", "lfm2", "phi3", "gpt2"] {
+    for name in ["llama", "qwen2", "qwen3moe", "qwen35", "qwen35moe-q8_0", "gemma3", "lfm2", "phi3", "gpt2"] {
         assert_as_converted(name, &format!("gguf/{name}.gguf"), &[]);
+    }
+}
+
+/// The converter was given copies of the last layer and of the final norm for a head.
+#[test]
+fn a_prediction_head_is_read_as_llama_cpp_converted_it() {
+    let (metadata, shelf) = converted("qwen35");
+    let (tensors, folder) = (Tensors::new(&metadata, shelf).unwrap(), Folder::open(&data("decoders/qwen3_5")).unwrap());
+    let original = Checkpoint::open(&folder, &folder.required_config("config.json").unwrap()).unwrap();
+    let copies = tensors.links.values().filter(|link| link.folder.starts_with("mtp.") && !link.folder.contains(".fc."));
+    assert_eq!(copies.clone().count(), 14);
+    for Link { folder: name, folder_shape: shape, .. } in copies {
+        let in_layer = name.strip_prefix("mtp.layers.0.").map(|name| format!("model.layers.1.{name}"));
+        let expected = original.tensor(in_layer.as_deref().unwrap_or("model.norm.weight"), shape).unwrap();
+        assert_close(&tensors.tensor(name, shape).unwrap().values().unwrap(), &expected.values().unwrap(), name);
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Writer {
     pub config_path: PathBuf,
     pub model_type: String,
     pub architecture: &'static str,
+    /// Whether the checkpoint has `mtp.*` tensors.
+    pub has_prediction_head: bool,
     pub metadata: Metadata,
     /// Tensors that hold settings.
     pub vectors: Vec<(&'static str, Vec<f32>)>,
