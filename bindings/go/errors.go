@@ -39,7 +39,8 @@ const (
 	ErrDeviceLost Status = C.IL_ERR_DEVICE_LOST
 	// ErrBadSnapshot says that a snapshot is damaged.
 	ErrBadSnapshot Status = C.IL_ERR_BAD_SNAPSHOT
-	// ErrWrongModel says that a snapshot or a LoRA adapter belongs to another model.
+	// ErrWrongModel says that a snapshot or a LoRA adapter belongs to another model, or that a draft model has another
+	// tokenizer.
 	ErrWrongModel Status = C.IL_ERR_WRONG_MODEL
 	// ErrInternal is a bug in the library.
 	ErrInternal Status = C.IL_ERR_INTERNAL

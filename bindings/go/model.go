@@ -121,5 +121,12 @@ func (m *Model) CacheBytes() (int64, error) {
 	return int64(bytes), err
 }
 
+func (m *Model) handleID() C.uint64_t {
+	if m == nil {
+		return 0
+	}
+	return m.handle.id.id
+}
+
 // Close releases the model. Its sessions, snapshots and jobs go on working, and its memory goes with the last of them.
 func (m *Model) Close() error { return m.handle.close() }

@@ -13,7 +13,8 @@ import (
 )
 
 // WithOption sets a key by its name, for a library that is newer than this package. The value is a bool, an integer,
-// a float, a string, a []string, a [json.RawMessage], a [*Source] or a [*LoRA]. The call that takes it checks it.
+// a float, a string, a []string, a [json.RawMessage], a [*Source], a [*LoRA] or a [*Model]. The call that takes it
+// checks it.
 func WithOption(key string, value any) Option { return setting{key, value} }
 
 type option interface{ addTo(settings) }

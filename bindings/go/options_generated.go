@@ -111,7 +111,7 @@ type SampleOption interface {
 
 func (setting) isSampleOption() {}
 
-// VerifyOption is an option of the calls that name it.
+// VerifyOption is an option of [Session.Verify].
 type VerifyOption interface {
 	option
 	isVerifyOption()

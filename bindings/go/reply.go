@@ -43,6 +43,8 @@ type Reply struct {
 	Seed            *int64        // The seed that was used, or nil if nothing was drawn.
 	PromptTokens    int           // The tokens before the answer.
 	ReusedTokens    int           // Those of them that had been run already.
+	DraftedTokens   int           // The guesses that were verified, under WithSpeculate or WithDraftModel.
+	AcceptedTokens  int           // Those of them that were right, and are among Tokens.
 	DroppedMessages int           // How many OverflowDropTurns dropped.
 	PromptTime      time.Duration // From the start until the prompt had been run.
 	GenerationTime  time.Duration // From then until the end.
@@ -104,6 +106,8 @@ func (j *jobState) reply() (*Reply, error) {
 		Seed:            result.Seed,
 		PromptTokens:    result.Prompt,
 		ReusedTokens:    result.Reused,
+		DraftedTokens:   int(summary.drafted_tokens),
+		AcceptedTokens:  int(summary.accepted_tokens),
 		DroppedMessages: result.Dropped,
 		PromptTime:      duration(summary.prompt_ms),
 		GenerationTime:  duration(summary.generation_ms),

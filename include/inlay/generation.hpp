@@ -30,6 +30,8 @@ struct Summary {
     /// The tokens that it generated from, and those of them that the session had already run.
     std::int32_t prompt_tokens = 0, reused_tokens = 0;
     std::int32_t generated_tokens = 0;
+    /// The guesses that `speculate` had it verify, and those of them that were right.
+    std::int32_t drafted_tokens = 0, accepted_tokens = 0;
     /// Until the prompt had been run, and from then until the end.
     std::chrono::duration<float, std::milli> prompt_time{}, generation_time{};
 };
@@ -152,6 +154,8 @@ public:
                        facts->prompt_tokens,
                        facts->reused_tokens,
                        facts->generated_tokens,
+                       facts->drafted_tokens,
+                       facts->accepted_tokens,
                        Time(facts->prompt_ms),
                        Time(facts->generation_ms)};
     }

@@ -48,7 +48,7 @@ public:
     Result<void> cancel() { return detail::Call().run(il_job_cancel, raw()); }
 };
 
-/// A job that gives a Model, a Lora, a Snapshot or Embeddings.
+/// A job that gives a Model, a Lora, a Snapshot, Embeddings or a Verdict.
 template <class T>
 class [[nodiscard]] Pending : public Job {
 public:

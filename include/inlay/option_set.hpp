@@ -31,7 +31,7 @@ public:
     /// A text, or a choice by its name.
     template <class Text, std::enable_if_t<std::is_convertible_v<const Text &, std::string_view>, int> = 0>
     OptionValue(const Text &value) : kind_(Kind::text), texts_(1, std::string(std::string_view(value))) {}
-    /// An object, such as a Source or a Lora. It must still be open when a call takes the options.
+    /// An object, such as a Source, a Lora or a Model. It must still be open when a call takes the options.
     template <class Raw>
     OptionValue(const Handle<Raw> &value)
         : kind_(Kind::handle), id_(value.raw().id), loans_(detail::Lender::loans(value)) {}

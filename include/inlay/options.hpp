@@ -590,8 +590,8 @@ public:
     GenerateOptions speculate(Speculate value) && { return std::move(speculate(value)); }
 
     /// The Model that guesses, for speculate = draft.
-    GenerateOptions &draft_model(const Model &value) & { return set("draft_model", value); }
-    GenerateOptions draft_model(const Model &value) && { return std::move(draft_model(value)); }
+    GenerateOptions &draft_model(const Handle<il_model> &value) & { return set("draft_model", value); }
+    GenerateOptions draft_model(const Handle<il_model> &value) && { return std::move(draft_model(value)); }
 
     /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
     GenerateOptions &draft_depth(std::int64_t value) & { return set("draft_depth", value); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "generation.hpp"
 #include "options.hpp"
 #include "snapshot.hpp"
+#include "verdict.hpp"
 
 namespace inlay {
 
@@ -69,6 +71,27 @@ public:
     Result<Token> sample(const SampleOptions &options = {}) const {
         detail::Call call;
         return call.get<Token>(il_sample, raw(), call.options(options));
+    }
+
+    /// Appends `tokens[0]`, and then the guesses after it for as long as sample() would have picked them. They are all
+    /// run at once. There may be 64 tokens. The name is longer than C's because `verify` is a macro in Unreal.
+    Result<Verdict> verify_guesses(Span<const Token> tokens, const VerifyOptions &options = {}) {
+        return run_verify(tokens, nullptr, options);
+    }
+    Result<Pending<Verdict>> verify_guesses_async(Span<const Token> tokens, const VerifyOptions &options = {}) {
+        return start_verify(tokens, nullptr, options);
+    }
+
+    /// The same for a tree. `parents` has -1, and then for each guess the index of the earlier token that it follows.
+    Result<Verdict> verify_guesses(Span<const Token> tokens, Span<const std::int32_t> parents,
+                                   const VerifyOptions &options = {}) {
+        if (auto checked = check_parents(tokens, parents); !checked) return checked.error();
+        return run_verify(tokens, parents.data(), options);
+    }
+    Result<Pending<Verdict>> verify_guesses_async(Span<const Token> tokens, Span<const std::int32_t> parents,
+                                                  const VerifyOptions &options = {}) {
+        if (auto checked = check_parents(tokens, parents); !checked) return checked.error();
+        return start_verify(tokens, parents.data(), options);
     }
 
     /// The logits of the last position, or of each row of a decode with Outputs::all.
@@ -143,6 +166,29 @@ private:
         if (rows.size() % hidden_size_ == 0) return rows.size() / hidden_size_;
         return Error(ErrorCode::invalid_argument,
                      std::to_string(rows.size()) + " floats are not whole rows of " + std::to_string(hidden_size_));
+    }
+
+    // The library takes one count for both.
+    static Result<void> check_parents(Span<const Token> tokens, Span<const std::int32_t> parents) {
+        if (parents.size() == tokens.size()) return {};
+        return Error(ErrorCode::invalid_argument, std::to_string(tokens.size()) + " tokens have " +
+                                                      std::to_string(parents.size()) + " parents: pass one for each");
+    }
+
+    Result<Verdict> run_verify(Span<const Token> tokens, const std::int32_t *parents, const VerifyOptions &options) {
+        detail::Call call;
+        Verdict verdict;
+        auto called = call.run(il_verify, raw(), tokens.data(), parents, tokens.size(), call.options(options),
+                               &verdict.last, &verdict.next);
+        if (!called) return called.error();
+        return verdict;
+    }
+
+    Result<Pending<Verdict>> start_verify(Span<const Token> tokens, const std::int32_t *parents,
+                                          const VerifyOptions &options) {
+        detail::Call call;
+        return call.make<Pending<Verdict>>(il_verify_async, raw(), tokens.data(), parents, tokens.size(),
+                                           call.options(options));
     }
 
     std::size_t hidden_size_ = 0;

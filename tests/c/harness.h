@@ -79,6 +79,7 @@ void test_options(void);
 void test_saves(void);
 void test_session(void);
 void test_sources(void);
+void test_speculation(void);
 void test_threads(void);
 
 #endif

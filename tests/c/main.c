@@ -57,6 +57,7 @@ int main(int argc, char **argv) {
     test_load();
     test_session();
     test_generate();
+    test_speculation();
     test_jobs();
     test_embed();
     test_saves();

@@ -8,6 +8,7 @@
 #include "results.hpp"
 #include "sessions.hpp"
 #include "sources.hpp"
+#include "speculation.hpp"
 
 #ifndef __cpp_exceptions
 #include "unreal/driver.hpp"

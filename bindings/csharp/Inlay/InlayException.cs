@@ -49,7 +49,9 @@ namespace Inlay
         /// <summary>A snapshot is damaged.</summary>
         BadSnapshot = IL_ERR_BAD_SNAPSHOT,
 
-        /// <summary>A snapshot or an adapter belongs to another model.</summary>
+        /// <summary>
+        /// A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
+        /// </summary>
         WrongModel = IL_ERR_WRONG_MODEL,
 
         /// <summary>A bug in the library.</summary>

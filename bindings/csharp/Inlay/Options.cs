@@ -16,14 +16,15 @@ namespace Inlay
 
         /// <summary>
         /// An option by the library's name for it, for a library that is newer than this binding. The value is null, a
-        /// bool, an int, a long, a float, a double, a string, strings, a <see cref="Source"/> or a <see cref="Lora"/>.
+        /// bool, an int, a long, a float, a double, a string, strings, a <see cref="Source"/>, a <see cref="Lora"/>
+        /// or a <see cref="Model"/>.
         /// </summary>
         public object? this[string key]
         {
             get => GetJson(key) ?? Find(key);
             set => Put(key, value switch
             {
-                null or bool or long or double or string or Source or Lora => value,
+                null or bool or long or double or string or Source or Lora or Model => value,
                 int number => (long)number,
                 float number => (double)number,
                 IEnumerable<string> texts =>

@@ -46,6 +46,30 @@ namespace Inlay
             return token;
         }
 
+        /// <summary>
+        /// Appends the first token, and then those of the others, which are guesses, that <see cref="Sample"/> would
+        /// have picked one by one. They are all run at once. If this fails or is cancelled, the session is as it was.
+        /// </summary>
+        /// <remarks>
+        /// There may be 64 tokens. Without <paramref name="parents"/> they are a chain. For a tree it has -1, and then
+        /// for each guess the index of the earlier token that it would follow.
+        /// </remarks>
+        public Verdict Verify(
+            int[] tokens,
+            int[]? parents = null,
+            VerifyOptions? options = null,
+            CancellationToken cancellationToken = default) =>
+            Verifying(tokens, parents, options).Run(cancellationToken);
+
+        /// <inheritdoc cref="Verify"/>
+        public Task<Verdict> VerifyAsync(
+            int[] tokens,
+            int[]? parents = null,
+            VerifyOptions? options = null,
+            IProgress<float>? progress = null,
+            CancellationToken cancellationToken = default) =>
+            Verifying(tokens, parents, options).RunAsync(progress, cancellationToken);
+
         /// <summary>Gives every token, with -1 for a row that was given as an embedding.</summary>
         public int[] GetTokens() =>
             Fetch<int>((tokens, capacity, length, error) => il_session_tokens(Handle, tokens, capacity, length, error));
@@ -72,6 +96,23 @@ namespace Inlay
                     return il_decode_async(Handle, start, count, native, job, error);
                 }
             });
+        }
+
+        private Operation<Verdict> Verifying(int[] tokens, int[]? parents, VerifyOptions? options)
+        {
+            int count = Argument.NotNull(tokens, nameof(tokens)).Length;
+            // The library takes one count for both.
+            if (parents is not null && parents.Length != count)
+            {
+                throw new ArgumentException($"{count} tokens have {parents.Length} parents.", nameof(parents));
+            }
+            return new(this, options, (native, job, error) =>
+            {
+                fixed (int* start = tokens, tree = parents)
+                {
+                    return il_verify_async(Handle, start, tree, (nuint)count, native, job, error);
+                }
+            }, static job => new Verdict(job));
         }
 
         private Operation<bool> DecodingEmbeddings(float[] rows, DecodeOptions? options)

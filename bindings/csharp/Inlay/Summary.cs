@@ -42,6 +42,12 @@ namespace Inlay
         /// <summary>The tokens that it generated.</summary>
         public int GeneratedTokens => summary.generated_tokens;
 
+        /// <summary>The guesses that <see cref="GenerateOptions.Speculate"/> had it verify.</summary>
+        public int DraftedTokens => summary.drafted_tokens;
+
+        /// <summary>Those of them that were right, and are among the generated tokens.</summary>
+        public int AcceptedTokens => summary.accepted_tokens;
+
         /// <summary>From its start until the prompt had been run.</summary>
         public TimeSpan PromptTime => FromMilliseconds(summary.prompt_ms);
 

@@ -65,7 +65,7 @@ public struct Status: RawRepresentable, Hashable, Sendable, CustomStringConverti
     public static let deviceLost = Self(rawValue: IL_ERR_DEVICE_LOST)
     /// A snapshot is damaged.
     public static let badSnapshot = Self(rawValue: IL_ERR_BAD_SNAPSHOT)
-    /// A snapshot or an adapter belongs to another model.
+    /// A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
     public static let wrongModel = Self(rawValue: IL_ERR_WRONG_MODEL)
     /// A bug in the library.
     public static let internalError = Self(rawValue: IL_ERR_INTERNAL)

@@ -57,6 +57,9 @@ public struct OptionValue: Sendable {
     /// A LoRA adapter.
     public static func lora(_ value: Lora) -> Self { .handle(value.handle.id, of: value) }
 
+    /// A model, as for `draft_model`.
+    public static func model(_ value: Model) -> Self { .handle(value.handle.id, of: value) }
+
     /// No object, as for a fork that drops its parent's `lora`.
     public static let noObject = handle(0, of: nil)
 

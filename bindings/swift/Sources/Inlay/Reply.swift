@@ -48,6 +48,10 @@ public struct Reply: Sendable {
     public let promptTokens: Int
     /// Those of them that the session had already run.
     public let reusedTokens: Int
+    /// The guesses that ``GenerateOptions/speculate`` had it verify.
+    public let draftedTokens: Int
+    /// Those of them that were right, and are among ``tokens``.
+    public let acceptedTokens: Int
     /// The messages that ``Overflow/dropTurns`` dropped.
     public let droppedMessages: Int
     /// The seed that gives the same reply again, or `nil` if nothing was drawn.
@@ -103,6 +107,8 @@ extension Reply {
         finishReason = FinishReason(rawValue: summary.finish_reason)
         promptTokens = result.promptTokens
         reusedTokens = result.reusedTokens
+        draftedTokens = Int(summary.drafted_tokens)
+        acceptedTokens = Int(summary.accepted_tokens)
         droppedMessages = result.droppedMessages
         seed = result.seed
         promptTime = .milliseconds(Double(summary.prompt_ms))
