@@ -385,7 +385,7 @@ typedef struct {
 #define IL_ERR_BAD_SNAPSHOT 13
 
 /**
- * A snapshot belongs to another model.
+ * A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
  */
 #define IL_ERR_WRONG_MODEL 14
 
@@ -1222,7 +1222,7 @@ il_status il_chat_render(il_model model,
 
 /**
  * Appends `tokens[0]`, and then those of the other tokens, which are guesses, that il_sample would have picked one by
- * one. They are all run at once, so the output is that of il_decode and il_sample in fewer steps. There may be 64.
+ * one. They are all run at once, so the output is that of il_decode and il_sample in fewer steps. `count` is 1 to 64.
  *
  * `parents` makes them a tree: it has -1, and then for each guess the index of the earlier token that it would follow.
  * NULL makes them a chain. `*last` is the index of the last token that was appended, and `*next` the token that was
@@ -1243,8 +1243,8 @@ il_status il_verify(il_session session,
                     il_error *error);
 
 /**
- * Starts il_verify as a job. It is all or nothing. When it has ended, il_job_read_tokens gives the guesses that were
- * appended and then the next token.
+ * Starts il_verify as a job. It is all or nothing. When it has ended, il_job_verdict gives its outcome, and
+ * il_job_read_tokens the guesses that were appended and then the next token.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: never blocks.
@@ -1257,6 +1257,15 @@ il_status il_verify_async(il_session session,
                           il_options options,
                           il_job *out,
                           il_error *error);
+
+/**
+ * Gives il_verify's `last` and `next`, for a job of il_verify_async that has ended.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT for another kind
+ * of job.
+ */
+il_status il_job_verdict(il_job job, size_t *last, il_token *next, il_error *error);
 
 /**
  * Embeds `count` texts, and writes their vectors end to end. If `lengths` is NULL, each text ends with a NUL.
@@ -1446,7 +1455,8 @@ il_status il_job_read_text(il_job job, char *out, size_t cap, size_t *len, il_er
 il_status il_job_read_reasoning(il_job job, char *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included.
+ * Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included. A job of
+ * il_verify_async has one too.
  *
  * Ownership: as il_job_read_text.
  * Threading: never blocks.

@@ -36,7 +36,7 @@ pub enum Status {
     DeviceLost = 12,
     /// A snapshot is damaged.
     BadSnapshot = 13,
-    /// A snapshot belongs to another model.
+    /// A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
     WrongModel = 14,
     /// A bug in this library.
     Internal = 15,

@@ -8,9 +8,9 @@ import "context"
 // Verdict is how far [Session.Verify] followed the guesses.
 type Verdict struct {
 	// Last is the index of the last token that was appended.
-	Last int `json:"last"`
+	Last int
 	// Next is the token that was picked to follow it. It is not appended: pass it first in the next call.
-	Next Token `json:"next"`
+	Next Token
 }
 
 // Verify appends tokens[0], and then those of the other tokens, which are guesses, that [Session.Sample] would have
@@ -44,7 +44,9 @@ func (s *Session) verify(tokens []Token, parents []int32, options []VerifyOption
 		}}
 }
 
-func (j *jobState) verdict() (verdict Verdict, err error) {
-	_, err = j.readResult(&verdict)
-	return verdict, err
+func (j *jobState) verdict() (Verdict, error) {
+	var last C.size_t
+	var next C.il_token
+	err := j.call(func(e *C.il_error) { C.il_job_verdict(j.id, &last, &next, e) })
+	return Verdict{Last: int(last), Next: Token(next)}, err
 }

@@ -3,8 +3,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
-#include <string>
 
 #include "job.hpp"
 
@@ -20,15 +18,10 @@ struct Verdict {
 
 template <>
 inline Result<Verdict> Pending<Verdict>::take() {
-    // A job gives `last` only in its JSON.
-    auto json = result_json();
-    if (!json) return json.error();
-    std::size_t last = json->find("\"last\":"), next = json->find("\"next\":");
-    if (last == std::string::npos || next == std::string::npos) {
-        return Error(ErrorCode::invalid_argument, "the job has no verdict: it must come from verify_guesses_async()");
-    }
-    auto number = [&](std::size_t key) { return std::strtol(json->c_str() + json->find(':', key) + 1, nullptr, 10); };
-    return Verdict{static_cast<std::size_t>(number(last)), static_cast<Token>(number(next))};
+    Verdict verdict;
+    auto called = detail::Call().run(il_job_verdict, raw(), &verdict.last, &verdict.next);
+    if (!called) return called.error();
+    return verdict;
 }
 
 }  // namespace inlay

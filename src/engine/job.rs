@@ -181,8 +181,11 @@ impl Job {
         output.summary.ok_or_else(|| error!(InvalidArgument, "the job is not a generation, so it has no summary"))
     }
 
-    pub(super) fn verdict(&self) -> Result<Verdict> {
-        self.take("verdict", |output| output.verdict)
+    /// What came of a verification that has ended.
+    pub fn verdict(&self) -> Result<Verdict> {
+        let output = self.output();
+        output.result()?;
+        output.verdict.ok_or_else(|| error!(InvalidArgument, "the job verified no guesses, so it has no verdict"))
     }
 
     /// The vectors of an embedding or reranking that has ended, but for those that [`Self::read_floats`] has taken.

@@ -96,7 +96,8 @@ pub unsafe extern "C" fn il_job_read_reasoning(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.read_reasoning_up_to(cap))) }
 }
 
-/// Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included.
+/// Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included. A job of
+/// il_verify_async has one too.
 ///
 /// Ownership: as il_job_read_text.
 /// Threading: never blocks.

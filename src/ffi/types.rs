@@ -36,7 +36,7 @@ pub const IL_ERR_NO_DEVICE: il_status = 11;
 pub const IL_ERR_DEVICE_LOST: il_status = 12;
 /// A snapshot is damaged.
 pub const IL_ERR_BAD_SNAPSHOT: il_status = 13;
-/// A snapshot belongs to another model.
+/// A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
 pub const IL_ERR_WRONG_MODEL: il_status = 14;
 /// A bug in this library. Please report it.
 pub const IL_ERR_INTERNAL: il_status = 15;

@@ -7,7 +7,7 @@ use super::types::*;
 use crate::error::Result;
 
 /// Appends `tokens[0]`, and then those of the other tokens, which are guesses, that il_sample would have picked one by
-/// one. They are all run at once, so the output is that of il_decode and il_sample in fewer steps. There may be 64.
+/// one. They are all run at once, so the output is that of il_decode and il_sample in fewer steps. `count` is 1 to 64.
 ///
 /// `parents` makes them a tree: it has -1, and then for each guess the index of the earlier token that it would follow.
 /// NULL makes them a chain. `*last` is the index of the last token that was appended, and `*next` the token that was
@@ -40,8 +40,8 @@ pub unsafe extern "C" fn il_verify(
     }
 }
 
-/// Starts il_verify as a job. It is all or nothing. When it has ended, il_job_read_tokens gives the guesses that were
-/// appended and then the next token.
+/// Starts il_verify as a job. It is all or nothing. When it has ended, il_job_verdict gives its outcome, and
+/// il_job_read_tokens the guesses that were appended and then the next token.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: never blocks.
@@ -61,6 +61,28 @@ pub unsafe extern "C" fn il_verify_async(
             let (out, session) = (Out::new(out, "out")?, session.get()?);
             let (tokens, parents) = tree(tokens, parents, count)?;
             out.set(il_job::register(session.verify_async(tokens, parents, &options.read()?)?, session.owner)?);
+            Ok(())
+        })
+    }
+}
+
+/// Gives il_verify's `last` and `next`, for a job of il_verify_async that has ended.
+///
+/// Threading: never blocks.
+/// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT for another kind
+/// of job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_job_verdict(
+    job: il_job,
+    last: *mut usize,
+    next: *mut il_token,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (last, next, verdict) = (Out::new(last, "last")?, Out::new(next, "next")?, job.get()?.verdict()?);
+            last.set(verdict.last);
+            next.set(verdict.next);
             Ok(())
         })
     }

@@ -20,6 +20,11 @@ fn generated(model: &Model, prompt: &[Token], options: &GenerateOptions) -> (Ses
     (session, result)
 }
 
+/// Greedy, with a penalty that keeps it out of a loop, in which no guess would be wrong.
+fn restless(tokens: i64) -> GenerateOptions {
+    greedy(tokens).sampling(SampleOptions::default().temperature(0).frequency_penalty(0.3))
+}
+
 /// The session has the right logits, and also the right cache for a further token.
 #[track_caller]
 fn assert_goes_on(model: &Model, session: &Session, tokens: &[Token]) {
@@ -47,19 +52,19 @@ fn assert_each_drafter_is_lossless(runtime: &Runtime, loading: &ModelOptions, op
 #[test]
 fn greedy_output_and_every_logit_are_those_of_plain_decoding() {
     for loading in [ModelOptions::default(), ModelOptions::default().weights(Weights::Q8_0).kv(Kv::Q8)] {
-        assert_each_drafter_is_lossless(&cpu(), &loading, &greedy(240).logprobs(3));
+        assert_each_drafter_is_lossless(&cpu(), &loading, &restless(240).logprobs(3));
     }
 }
 
 #[test]
 fn so_they_are_on_the_reference() {
     let runtime = Runtime::new(&cpu_options().cpu_kernels(CpuKernels::Reference)).unwrap();
-    assert_each_drafter_is_lossless(&runtime, &exact(), &greedy(60).logprobs(3));
+    assert_each_drafter_is_lossless(&runtime, &exact(), &restless(60).logprobs(3));
 }
 
 #[test]
 fn greedy_output_is_that_of_plain_decoding_on_the_gpu() {
-    gpu().inspect(|runtime| assert_each_drafter_is_lossless(runtime, &exact(), &greedy(40)));
+    gpu().inspect(|runtime| assert_each_drafter_is_lossless(runtime, &exact(), &restless(40)));
 }
 
 #[test]

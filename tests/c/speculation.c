@@ -39,18 +39,20 @@ static void a_chain_and_a_tree_stop_at_a_wrong_guess(void) {
 
 static void a_job_gives_the_right_guesses_and_the_next_token(void) {
     il_session session = prompted(manual.llama, PART);
-    il_token tree[] = {right[0], wrong(1), right[1], right[2]}, read[LENGTH];
+    il_token tree[] = {right[0], wrong(1), right[1], right[2]}, read[LENGTH], next = -1;
     int32_t parents[] = {-1, 0, 0, 2};
     il_job job;
-    size_t length = 0;
+    size_t length = 0, last = 0;
     OK(il_verify_async(session, tree, parents, COUNT(tree), coldly(), &job, &error));
     /* The job has not started, so this shows that it has copies. */
     memset(tree, 0, sizeof tree);
     memset(parents, 0, sizeof parents);
+    FAILS(il_job_verdict(job, &last, &next, &error), IL_ERR_BUSY, "ended");
     OK(il_job_wait(job, -1, NULL, &error));
     OK(il_job_read_tokens(job, read, COUNT(read), &length, &error));
     CHECK(length == 3 && memcmp(read, right + 1, 3 * sizeof *read) == 0);
-    CHECK(result_has(job, "\"last\":3") && has_state(session, &after[2]));
+    OK(il_job_verdict(job, &last, &next, &error));
+    CHECK(last == 3 && next == right[3] && has_state(session, &after[2]));
     OK(il_job_release(job, &error));
 }
 
@@ -88,6 +90,7 @@ static void a_draft_model_gives_the_same_tokens(void) {
     OK(il_job_read_tokens(job, read, COUNT(read), &length, &error));
     CHECK(length == LENGTH && memcmp(read, right, sizeof right) == 0);
     OK(il_job_summary(job, &summary, &error));
+    FAILS(il_job_verdict(job, &length, read, &error), IL_ERR_INVALID_ARGUMENT, "no verdict");
     CHECK(summary.generated_tokens == LENGTH);
     CHECK(summary.accepted_tokens > 0 && summary.accepted_tokens < summary.drafted_tokens);
     OK(il_job_release(job, &error));

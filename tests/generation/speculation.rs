@@ -24,7 +24,7 @@ fn answers_end_and_are_constrained_as_without_it() {
             let options = match rule {
                 0 => cool(seed).stop(vec!["e ".to_owned(), "th".to_owned()]),
                 1 => cool(seed).json_schema(schema.to_string()),
-                _ => cool(seed).regex("([a-f]{3} and then ){2,9}the end"),
+                _ => cool(seed).regex("([^,]{9,30}, and then ){2,9}the end"),
             };
             let (plain, fixed) = (answer(&model, &options), options.draft_adaptive(false).draft_branches(8));
             for options in [fixed.clone().speculate(Speculate::Lookup), fixed.draft_model(&model)] {

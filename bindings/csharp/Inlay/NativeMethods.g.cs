@@ -270,6 +270,9 @@ namespace Inlay.Native
         [DllImport(__DllName, EntryPoint = "il_verify_async", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_verify_async(il_session session, int* tokens, int* parents, nuint count, il_options options, il_job* @out, il_error* error);
 
+        [DllImport(__DllName, EntryPoint = "il_job_verdict", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_job_verdict(il_job job, nuint* last, int* next, il_error* error);
+
         [DllImport(__DllName, EntryPoint = "il_embed", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_embed(il_model model, byte** texts, nuint* lengths, nuint count, il_options options, float* @out, nuint cap, nuint* len, int* token_counts, il_error* error);
 

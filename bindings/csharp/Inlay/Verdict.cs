@@ -1,5 +1,4 @@
-using System;
-using System.Linq;
+using Inlay.Native;
 using static Inlay.Native.NativeMethods;
 
 namespace Inlay
@@ -9,11 +8,11 @@ namespace Inlay
     {
         internal unsafe Verdict(Job job)
         {
-            // A job gives `last` only in its JSON, and .NET Standard has no parser.
-            string json = job.FetchText(
-                (text, capacity, length, error) => il_job_result(job.Handle, text, capacity, length, error), 256);
-            Last = Number(json, "\"last\":");
-            Next = Number(json, "\"next\":");
+            il_error error;
+            nuint last;
+            int next;
+            job.Check(il_job_verdict(job.Handle, &last, &next, &error), &error);
+            (Last, Next) = ((int)last, next);
         }
 
         /// <summary>The index of the last token that was appended.</summary>
@@ -21,10 +20,5 @@ namespace Inlay
 
         /// <summary>The token picked to follow it. It isn't appended: pass it first in the next call.</summary>
         public int Next { get; }
-
-        private static int Number(string json, string key) =>
-            json.Skip(json.IndexOf(key, StringComparison.Ordinal) + key.Length)
-                .TakeWhile(char.IsDigit)
-                .Aggregate(0, (number, digit) => 10 * number + (digit - '0'));
     }
 }

@@ -23,9 +23,10 @@ const TRIAL_SHARE: f32 = 0.02;
 const FIRST_CREDIT: f32 = 0.6;
 const MAX_CREDIT: f32 = 4.0;
 
-/// The share of each token's time that a network is expected to save before it has been tried, and how much of that
-/// estimate is left after each token.
-const USUAL_SAVING: f32 = 0.25;
+/// How often a network's first choice is right, until it has been tried.
+const USUAL_ACCURACY: f32 = 0.6;
+
+/// How much of the estimate of a network's saving is left after each token.
 const SAVING_MEMORY: f32 = 0.97;
 
 /// A reply is expected to go on for as long as it has, and at least for this many tokens.
@@ -65,7 +66,8 @@ pub struct Drafter {
     pub network: Box<dyn Network>,
     /// It rests while this is spent.
     credit: f32,
-    saving: f32,
+    /// The share of each token's time that it saves, once it has been woken.
+    saving: Option<f32>,
     /// The chance of its first choice, on average.
     accuracy: f32,
     /// The node that it guesses after, and the seconds that this tree has taken.
@@ -77,19 +79,23 @@ pub struct Drafter {
 
 impl Drafter {
     pub fn new(network: Box<dyn Network>) -> Self {
-        let (credit, saving) = (FIRST_CREDIT, USUAL_SAVING);
-        Self { network, credit, saving, accuracy: 0.6, tip: ROOT, spent: 0.0, is_open: false }
+        let (credit, accuracy) = (FIRST_CREDIT, USUAL_ACCURACY);
+        Self { network, credit, saving: None, accuracy, tip: ROOT, spent: 0.0, is_open: false }
     }
 
     /// Whether to draft now, with `room` for more tokens after `made`.
     pub fn is_worth_waking(&mut self, own: Curve, target: Curve, made: usize, room: usize) -> bool {
         let time = |rows: usize| own.time(rows as f32) / target.time(1.0);
         let catching_up = time(self.network.pending()) - time(1);
-        let repays = catching_up <= self.saving * room.min(made.max(MIN_HORIZON)) as f32;
+        let with_one_guess = time(1) + target.time(2.0) / target.time(1.0);
+        let saving = self.saving.unwrap_or(1.0 - with_one_guess / (1.0 + USUAL_ACCURACY));
+        let repays = catching_up <= saving.max(0.0) * room.min(made.max(MIN_HORIZON)) as f32;
         let is_worth = self.credit > if repays { 0.0 } else { catching_up };
         // What the next tokens will repay is not held against this tree.
         self.credit -= if is_worth && !repays { catching_up } else { 0.0 };
-        is_worth && time(1) < 1.0
+        let wakes = is_worth && time(1) < 1.0;
+        self.saving = wakes.then_some(saving).or(self.saving);
+        wakes
     }
 
     pub fn begin(&mut self) {
@@ -100,7 +106,7 @@ impl Drafter {
     pub fn settle(&mut self, tokens: usize, overhead: f32) {
         let saved = if std::mem::take(&mut self.is_open) {
             let (saved, memory) = ((tokens - 1) as f32 - overhead, SAVING_MEMORY.powi(tokens as i32));
-            self.saving = memory * self.saving + (1.0 - memory) * saved / tokens as f32;
+            self.saving = self.saving.map(|saving| memory * saving + (1.0 - memory) * saved / tokens as f32);
             saved.min((MAX_CREDIT - self.credit).max(0.0))
         } else {
             0.0

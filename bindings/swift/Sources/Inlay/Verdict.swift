@@ -1,7 +1,7 @@
 internal import CInlay
 
 /// How far ``Session/verify(_:parents:options:)`` followed the guesses.
-public struct Verdict: Hashable, Sendable, Decodable {
+public struct Verdict: Hashable, Sendable {
     /// The index of the last token that was appended.
     public let last: Int
     /// The token that was picked to follow it. It is not appended: pass it first in the next call.
@@ -31,7 +31,9 @@ extension Session {
         return try Job(model.runtime, options) {
             il_verify_async(handle, tokens, parents, tokens.count, $0, $1, $2)
         } finish: { job in
-            try job.result.decode()
+            var next: Token = 0
+            let last = try fetch(0) { il_job_verdict(job, $0, &next, $1) }
+            return Verdict(last: last, next: next)
         }
     }
 }

@@ -46,9 +46,10 @@ pub fn run(
             job.wait(None)?;
             Ok((session, job.summary()?))
         };
-        let (mut rates, mut runs) = (Vec::new(), vec![Vec::new(); drafters.len()]);
+        let (mut tokens, mut rates, mut runs) = (0, Vec::new(), vec![Vec::new(); drafters.len()]);
         for _ in 0..repeats {
             let (plain, summary) = answer(Speculate::Off)?;
+            tokens = summary.generated_tokens;
             rates.push(rate(&summary));
             for (&kind, runs) in drafters.iter().zip(&mut runs) {
                 let (session, own) = answer(kind)?;
@@ -57,6 +58,7 @@ pub fn run(
                 runs.push([rate(&own) / rate(&summary), shares[0], shares[1], is_same]);
             }
         }
+        report(&format!("{task}.tokens"), tokens as f64)?;
         report(&format!("{task}.plain_tokens_per_second"), middle(rates))?;
         for (kind, runs) in drafters.iter().zip(runs) {
             for (index, figure) in ["ratio", "drafted_per_token", "accepted_per_token"].into_iter().enumerate() {
