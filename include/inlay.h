@@ -629,7 +629,7 @@ il_status il_runtime_release(il_runtime runtime, il_error *error);
  * Loads a Hugging Face folder or a GGUF file. Its files must not change until this returns, and are not used
  * afterwards.
  *
- * Options: `weights`, `precision`, `kv`, `guards`, `source`, `priority`.
+ * Options: `weights`, `precision`, `kv`, `guards`, `prediction_head`, `source`, `priority`.
  *
  * Ownership: release `*out` with il_model_release.
  * Threading: blocks until it is done, and may do the work on this thread.

@@ -634,7 +634,8 @@ func WithOverflow(value Overflow) GenerateOption {
 	return setting{"overflow", value}
 }
 
-// WithResume sets resume. Goes on with the session's last generation, under the options that it had. Default: false.
+// WithResume sets resume. Goes on with the session's last generation, under the options that it had, bar speculation.
+// Default: false.
 func WithResume(value bool) GenerateOption {
 	return setting{"resume", value}
 }

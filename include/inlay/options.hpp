@@ -581,7 +581,7 @@ public:
     GenerateOptions &overflow(Overflow value) & { return set("overflow", to_string(value)); }
     GenerateOptions overflow(Overflow value) && { return std::move(overflow(value)); }
 
-    /// Goes on with the session's last generation, under the options that it had. Default: 0.
+    /// Goes on with the session's last generation, under the options that it had, bar speculation. Default: 0.
     GenerateOptions &resume(bool value) & { return set("resume", value); }
     GenerateOptions resume(bool value) && { return std::move(resume(value)); }
 

@@ -88,11 +88,14 @@ impl Driver {
 
         // Among equals, those who have waited longest come first, which also takes turns between models.
         self.jobs.sort_by_key(|job| (Reverse(job.priority), job.last_step()));
-        let (mut demands, mut spent) = (Vec::new(), Duration::ZERO);
+        let (mut demands, mut spent) = (Vec::<(Arc<JobCore>, Demand)>::new(), Duration::ZERO);
         for job in self.jobs.drain(..) {
             // Many jobs' sampling adds up. Those that have sampled answer at once in the next turn.
             if spent > MAX_OVERRUN && slice.is_over() {
                 return Turn { host_has_work: true, device_has_work: false, has_news: true };
+            }
+            if self.flight.is_none() {
+                job.set_outranked(demands.first().is_some_and(|(top, _)| top.priority > job.priority));
             }
             let start = Instant::now();
             match job.poll(slice) {

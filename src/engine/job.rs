@@ -96,6 +96,10 @@ impl JobCore {
         self.proceed(|task, report| if self.is_paused() { Ok(Next::Blocked) } else { task.poll(slice, report) })
     }
 
+    pub fn set_outranked(&self, is_outranked: bool) {
+        self.task.lock().iter_mut().for_each(|task| task.set_outranked(is_outranked));
+    }
+
     pub fn fail(&self, error: &Error) {
         self.work(|_, _| Err(error.clone()));
     }

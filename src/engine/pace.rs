@@ -72,6 +72,10 @@ impl Curve {
         self.crowd
     }
 
+    pub fn in_crowd_of(self, other: Self) -> Self {
+        Self { crowd: other.crowd, ..self }
+    }
+
     pub fn scaled(mut self, factor: f32) -> Self {
         self.terms[0] += factor.ln();
         self

@@ -100,7 +100,7 @@ option_set! {
         reply: bool,
         /// In a chat, what to do with messages that outgrow the context. Default: error.
         overflow: Overflow,
-        /// Goes on with the session's last generation, under the options that it had. Default: 0.
+        /// Goes on with the session's last generation, under the options that it had, bar speculation. Default: 0.
         resume: bool,
         /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
         speculate: Speculate,

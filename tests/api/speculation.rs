@@ -220,6 +220,53 @@ fn guesses_give_way_under_a_memory_limit() {
 }
 
 #[test]
+fn the_draft_s_cache_from_an_earlier_turn_gives_way_to_a_prompt() {
+    let plan = inlay::plan(data("tiny-llama"), &PlanOptions::default().model(exact()).threads(1)).unwrap().cpu;
+    let limit = plan.weight_bytes + plan.activation_bytes + 672 * plan.kv_bytes_per_token;
+    let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
+    let model = tiny_llama(&runtime);
+    let (session, options) = (session(&model, &[]), greedy(9).draft_model(&model).draft_adaptive(false));
+    let say = |count: usize| finish(&session.say("user", &"~".repeat(count), &options).unwrap());
+    assert!(counts(&say(60))[1] > 0);
+    let result = say(550 - session.tokens().len());
+    assert!(field::<usize>(&result, "prompt_tokens") > 550 && result["finish_reason"] == "length");
+}
+
+#[test]
+fn a_job_keeps_pace_beside_one_of_a_higher_priority() {
+    let runtime = manual();
+    for pair in TARGETS.map(|name| Pair::new(&runtime, name, &exact())) {
+        let (plain, _) = generated(&pair.target, &some_tokens(45, 1), &restless(90));
+        for (kind, options) in pair.drafters(&restless(90)) {
+            let [low, high] = [1, 2].map(|seed| session(&pair.target, &some_tokens(45, seed)));
+            let job = low.generate(&options).unwrap();
+            while low.tokens().len() < 55 {
+                runtime.step(Duration::from_micros(1));
+            }
+            let before = low.tokens().len();
+            finish(&high.generate(&greedy(40).priority(1)).unwrap());
+            assert!(low.tokens().len() >= before + 35, "{} with {kind:?}", pair.name);
+            finish(&job);
+            assert_goes_on(&pair.target, &low, &plain.tokens());
+        }
+    }
+}
+
+#[test]
+fn a_draft_model_that_gives_no_numbers_is_left_out() {
+    let (runtime, folder) = (cpu(), "decoders/qwen2");
+    let mut bytes = std::fs::read(data(folder).join("model.safetensors")).unwrap();
+    let (header_len, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    let (start, end) = header.info("model.norm.weight").unwrap().data_offsets;
+    bytes[8 + header_len..][start..end].fill(0xff);
+    let broken = Scratch::of(folder).write("model.safetensors", bytes).load(&runtime).unwrap();
+    let model = load(&runtime, folder);
+    let (_, result) = generated(&model, &[5, 6], &greedy(9).draft_model(&broken).draft_adaptive(false));
+    assert_eq!(result["tokens"], generated(&model, &[5, 6], &greedy(9)).1["tokens"]);
+    assert_eq!(runtime.read_log().matches("without its drafter").count(), 1);
+}
+
+#[test]
 fn a_drafter_that_cannot_serve_is_refused() {
     let (runtime, elsewhere) = (cpu(), cpu());
     let model = tiny_llama(&runtime);
@@ -233,6 +280,7 @@ fn a_drafter_that_cannot_serve_is_refused() {
     refuses(greedy(9).draft_model(&load(&runtime, "tiny-bert")), Status::Unsupported, "encoder");
     refuses(greedy(9).speculate(Speculate::Draft), Status::InvalidArgument, "no `draft_model`");
     refuses(greedy(9).speculate(Speculate::Lookup).draft_model(&model), Status::InvalidArgument, "takes no");
+    refuses(greedy(9).draft_depth(4), Status::InvalidArgument, "does nothing without");
     refuses(greedy(9).speculate(Speculate::Mtp), Status::Unsupported, "no prediction head");
     refuses(greedy(9).speculate(Speculate::Lookup).draft_nodes(64), Status::InvalidArgument, "from 1 to 63");
     assert_goes_on(&model, &session, &[5, 6]);

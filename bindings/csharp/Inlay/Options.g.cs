@@ -746,7 +746,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Goes on with the session's last generation, under the options that it had. Default: 0.
+        /// Goes on with the session's last generation, under the options that it had, bar speculation. Default: 0.
         /// </summary>
         public bool? Resume
         {

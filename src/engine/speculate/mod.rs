@@ -46,6 +46,11 @@ pub(super) struct Speculation {
     round: Option<(usize, [f32; 2])>,
     made: usize,
     most_nodes: usize,
+    is_outranked: bool,
+    /// Its network has failed or lost its cache, as it would again. It guesses no more in this generation.
+    is_retired: bool,
+    /// Its network has taken a step in this generation.
+    is_timed: bool,
     tally: Tally,
 }
 
@@ -98,6 +103,9 @@ impl Speculation {
             round: None,
             made: 0,
             most_nodes: 0,
+            is_outranked: false,
+            is_retired: false,
+            is_timed: false,
             tally: Tally::default(),
         }))
     }
@@ -149,7 +157,8 @@ impl Speculation {
         }
         self.guesses = None;
         let lacks_prices = self.settings.adapts && curve.is_none();
-        if limits.depth == 0 || limits.nodes == 0 || sequence.pending() > MAX_TRUNK || lacks_prices {
+        let lacks_room = limits.depth == 0 || limits.nodes == 0 || sequence.pending() > MAX_TRUNK;
+        if lacks_room || lacks_prices || self.is_outranked || self.is_retired {
             return;
         }
         self.round = Some((0, [sequence.pending() as f32; 2]));
@@ -182,17 +191,19 @@ impl Speculation {
     }
 
     pub fn schedule(&mut self, lease: &Lease, step: &mut StepBuilder<'_>) -> Result<()> {
-        let rows = step.batch.tokens.len();
         match (&mut self.phase, &mut self.experience.drafter) {
-            (Phase::Verifying(run), _) => run.schedule(lease, step)?,
-            (_, Some(drafter)) => drafter.network.schedule(&self.settings.model, step)?,
-            _ => {}
+            (Phase::Verifying(run), _) => run.schedule(lease, step),
+            (_, Some(drafter)) => drafter.network.schedule(&self.settings.model, step),
+            _ => Ok(()),
         }
-        // Guesses are not worth waiting for memory.
-        if step.shortage.take().is_some() && step.batch.tokens.len() == rows {
-            self.evict();
+    }
+
+    /// Guesses would slow a job of a higher priority down, or wait for its end.
+    pub fn set_outranked(&mut self, is_outranked: bool) {
+        self.is_outranked = is_outranked;
+        if is_outranked && self.is_running() {
+            self.phase = Phase::Plain;
         }
-        Ok(())
     }
 
     /// Returns whether the pending tokens have now been run.
@@ -209,14 +220,20 @@ impl Speculation {
                 self.phase = Phase::Following(run, ROOT);
                 Ok(true)
             }
-            _ => self.absorb_level(results, sequence).map(|()| false),
+            _ => {
+                if let Err(cause) = self.absorb_level(results, sequence) {
+                    self.target.runtime.log(&format!("warning: a generation goes on without its drafter: {cause}"));
+                    self.evict();
+                }
+                Ok(false)
+            }
         }
     }
 
-    /// Gives up its pages, and leaves the pending tokens to plain decoding.
-    pub fn evict(&mut self) {
-        self.phase = Phase::Plain;
-        self.experience.evict();
+    /// Gives up its pages, and leaves the pending tokens to plain decoding. Returns whether its network had any.
+    pub fn evict(&mut self) -> bool {
+        (self.phase, self.is_retired) = (Phase::Plain, self.experience.drafter.is_some());
+        self.experience.evict()
     }
 
     pub fn finish(mut self, lease: &Lease) -> Tally {
@@ -231,6 +248,7 @@ impl Speculation {
     }
 
     fn absorb_level(&mut self, results: &StepResults<'_>, sequence: &mut Sequence) -> Result<()> {
+        self.is_timed = true;
         let curves = self.curves();
         let (Some(drafter), Some(guesses)) = (&mut self.experience.drafter, &mut self.guesses) else { return Ok(()) };
         self.phase = Phase::Drafting;
@@ -280,11 +298,16 @@ impl Speculation {
         self.target.paces.curve(self.target.outline.forward)
     }
 
-    /// The network's and the target's, if drafting adapts to them. Until the network has been timed, its weights tell.
+    /// The network's and the target's, if drafting adapts to them.
     fn curves(&self) -> Option<[Curve; 2]> {
         let (target, model) = (self.target_curve().filter(|_| self.settings.adapts)?, &self.settings.model);
         let program = self.experience.drafter.as_ref()?.network.program(model);
-        let share = || model.graph.weight_bytes(program) / self.target.graph.weight_bytes(self.target.outline.forward);
-        Some([model.paces.curve(program).unwrap_or_else(|| target.scaled(share() as f32)), target])
+        let timed = model.paces.curve(program).map(|own| own.in_crowd_of(target));
+        if let Some(own) = timed.filter(|_| self.is_timed) {
+            return Some([own, target]);
+        }
+        // An old timing may be of a busier moment, and only a try would mend it. So its weights tell, if they promise more.
+        let by_weights = target.scaled(self.settings.weight_share);
+        Some([timed.filter(|own| own.time(1.0) < by_weights.time(1.0)).unwrap_or(by_weights), target])
     }
 }

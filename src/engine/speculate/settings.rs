@@ -17,6 +17,8 @@ pub struct Settings {
     pub model: Arc<LoadedModel>,
     pub limits: Limits,
     pub adapts: bool,
+    /// The weights that a step of the network reads, against those of the target's.
+    pub weight_share: f32,
 }
 
 impl Settings {
@@ -24,7 +26,11 @@ impl Settings {
         let draft = Handle::get::<Model>(options.draft_model.as_ref(), "draft_model")?.map(|model| &model.loaded);
         let kind = options.speculate.unwrap_or(if draft.is_some() { Speculate::Draft } else { Speculate::Off });
         let (model, depth) = match (kind, draft) {
-            (Speculate::Off, _) => return Ok(None),
+            (Speculate::Off, _) if options.speculate.is_some() => return Ok(None),
+            (Speculate::Off, _) => {
+                let why = "does nothing without `speculate` or `draft_model`";
+                return options.refuse(|key| key != "draft_model" && key.starts_with("draft_"), why).map(|()| None);
+            }
             (Speculate::Lookup, None) => (target, 32),
             (Speculate::Mtp, None) => (target.prediction_head.as_ref().map(|_| target).map_err(Clone::clone)?, 4),
             (Speculate::Draft, Some(draft)) => (DraftModel::check(draft, target).map(|()| draft)?, 12),
@@ -41,7 +47,18 @@ impl Settings {
             branches: if target.is_recurrent() { 1 } else { limit(options.draft_branches, 3) },
             nodes: limit(options.draft_nodes, 32),
         };
-        Ok(Some(Self { kind, model: model.clone(), limits, adapts: options.draft_adaptive.unwrap_or(true) }))
+        let mut settings = Self {
+            kind,
+            model: model.clone(),
+            limits,
+            adapts: options.draft_adaptive.unwrap_or(true),
+            weight_share: 0.0,
+        };
+        if let Some(network) = settings.network() {
+            let own = model.graph.weight_bytes(network.program(model));
+            settings.weight_share = (own / target.graph.weight_bytes(target.outline.forward)) as f32;
+        }
+        Ok(Some(settings))
     }
 
     pub fn network(&self) -> Option<Box<dyn Network>> {

@@ -38,6 +38,9 @@ pub(super) trait Task: Send {
         false
     }
 
+    /// Between steps: says whether a job of a higher priority has rows to run. Only a token's decoding goes beside those.
+    fn set_outranked(&mut self, _is_outranked: bool) {}
+
     /// After [`Next::Step`]: adds as many rows to the step as there is room for, which may be none.
     fn schedule(&mut self, _step: &mut StepBuilder<'_>) -> Result<()> {
         Ok(())

@@ -10,7 +10,7 @@ use crate::engine::model::LoadedModel;
 use crate::error::Result;
 use crate::options::Backend;
 
-/// Steps of one sequence that between them run each kind of a GPU's kernels: for one row, for a few, for many, and at depth.
+/// Steps of one sequence that run each kind of a GPU's kernels: for one row, for a few, for many, and at depth.
 const GPU_STEPS: &[usize] = &[1, 2, 64, 64, 64, 64, 1];
 
 pub(in crate::engine) struct WarmUp {

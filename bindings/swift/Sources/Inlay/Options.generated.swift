@@ -772,7 +772,7 @@ public struct GenerateOptions: Options {
     public var repeatPenalty: Double?
     /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
     public var reply: Bool?
-    /// Goes on with the session's last generation, under the options that it had. Default: 0.
+    /// Goes on with the session's last generation, under the options that it had, bar speculation. Default: 0.
     public var resume: Bool?
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?

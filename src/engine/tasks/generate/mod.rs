@@ -19,7 +19,7 @@ use super::{Decode, Demand, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
 use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
-use crate::engine::speculate::{Speculation, Tally};
+use crate::engine::speculate::{MAX_TRUNK, Speculation, Tally};
 use crate::engine::state::Lease;
 use crate::engine::{FinishReason, Summary, Token};
 use crate::error::{Result, Status};
@@ -61,7 +61,12 @@ impl Generate {
 
     /// `None` once every token has been run.
     fn demand(&self) -> Option<Demand> {
-        self.speculation.as_ref().and_then(Speculation::demand).or_else(|| self.decode.demand())
+        self.speculation.as_ref().and_then(Speculation::demand).or_else(|| {
+            // Forced tokens, and those that a recurrent model runs again, are waited for as one token is.
+            let demand = self.decode.demand()?;
+            let is_decoding = demand.is_decoding || self.prompt_time.is_some() && demand.rows <= MAX_TRUNK;
+            Some(Demand { is_decoding, ..demand })
+        })
     }
 
     /// Commits the prompt, or the tokens that have just been run.
@@ -207,10 +212,22 @@ impl Task for Generate {
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
-        match self.speculation.as_mut().filter(|speculation| speculation.is_running()) {
-            Some(speculation) => speculation.schedule(&self.decode.lease, step),
-            None => self.decode.schedule(step),
+        let Some(speculation) = &mut self.speculation else { return self.decode.schedule(step) };
+        let (rows, is_guessing) = (step.batch.tokens.len(), speculation.is_running());
+        if is_guessing {
+            speculation.schedule(&self.decode.lease, step)?
+        } else {
+            self.decode.schedule(step)?
         }
+        // Guesses are not worth waiting for memory.
+        if step.shortage.is_some() && step.batch.tokens.len() == rows && (speculation.evict() || is_guessing) {
+            step.shortage = None;
+        }
+        Ok(())
+    }
+
+    fn set_outranked(&mut self, is_outranked: bool) {
+        self.speculation.iter_mut().for_each(|speculation| speculation.set_outranked(is_outranked));
     }
 
     fn overlap(&mut self) -> Result<()> {
@@ -235,7 +252,7 @@ impl Task for Generate {
     }
 
     fn evict(&mut self) -> Result<()> {
-        self.speculation.iter_mut().for_each(Speculation::evict);
+        self.speculation.as_mut().map(Speculation::evict);
         self.decode.evict()
     }
 
