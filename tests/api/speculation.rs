@@ -225,9 +225,12 @@ fn the_draft_s_cache_from_an_earlier_turn_gives_way_to_a_prompt() {
     let limit = plan.weight_bytes + plan.activation_bytes + 672 * plan.kv_bytes_per_token;
     let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
     let model = tiny_llama(&runtime);
-    let (session, options) = (session(&model, &[]), greedy(9).draft_model(&model).draft_adaptive(false));
+    // A tree's branches would take the pages that the draft's cache is to hold.
+    let options = greedy(9).draft_model(&model).draft_adaptive(false).draft_branches(1);
+    let session = session(&model, &[]);
     let say = |count: usize| finish(&session.say("user", &"~".repeat(count), &options).unwrap());
-    assert!(counts(&say(60))[1] > 0);
+    let result = say(60);
+    assert!(counts(&result)[1] > 0, "{result}");
     let result = say(550 - session.tokens().len());
     assert!(field::<usize>(&result, "prompt_tokens") > 550 && result["finish_reason"] == "length");
 }
