@@ -9,11 +9,9 @@ import (
 
 func TestADraftModelGivesTheGreedyTokens(t *testing.T) {
 	model := llama(t)
-	generate := func(draft *inlay.Model) *inlay.Reply {
-		return must(prompted(t, model).Generate(t.Context(), greedy, goldLength,
-			inlay.WithDraftModel(draft), inlay.WithDraftAdaptive(false)))
-	}
-	plain, drafted := generate(nil), generate(model)
+	plain := must(prompted(t, model).Generate(t.Context(), greedy, goldLength, inlay.WithDraftModel(nil)))
+	drafted := must(prompted(t, model).Generate(t.Context(), greedy, goldLength,
+		inlay.WithDraftModel(model), inlay.WithDraftAdaptive(false)))
 	equal(t, plain.DraftedTokens, 0)
 	equal(t, drafted.Tokens, plain.Tokens)
 	equal(t, 0 < drafted.AcceptedTokens && drafted.AcceptedTokens < drafted.DraftedTokens, true)
