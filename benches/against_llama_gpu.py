@@ -1,6 +1,7 @@
 """Runs inlay and llama.cpp's Vulkan back end in turn on a GPU, on the same GGUF files.
 
-llama.cpp has flash attention on, and is run by its own llama-bench and llama-batched-bench.
+llama.cpp has flash attention on, and is run by its own llama-bench and llama-batched-bench,
+which don't sample. inlay draws a token from the best 40 after every step.
 Each file is also checked against inlay's exact arithmetic on the CPU, with the kernels that
 were timed.
 """
@@ -10,6 +11,7 @@ import json
 import random
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -17,7 +19,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from inlay_abi import Inlay
+from inlay_abi import Inlay, options
 from workloads import Test, prepared
 
 TESTS = {
@@ -32,6 +34,14 @@ SECONDS = 0.8
 LEAST_RUNS = 4
 
 LEAST_COSINE = 0.995
+
+TOP_40 = options(top_k=40)
+
+
+class Sampling(Inlay):
+    def step(self, tokens: Sequence[int]) -> None:
+        super().step(tokens)
+        self.sample(TOP_40)
 
 
 def later_median(rates: list[float]) -> float:
@@ -96,7 +106,7 @@ def main() -> None:
         with closing(Inlay(gguf, precision="exact", backend="cpu")) as engine:
             expected, theirs = some_logits(engine), dict[str, float]()
         for kernels in arguments.gpu_kernels:
-            with closing(Inlay(gguf, backend="gpu", gpu_kernels=kernels)) as engine:
+            with closing(Sampling(gguf, backend="gpu", gpu_kernels=kernels)) as engine:
                 cosine = (some_logits(engine) * expected).sum(axis=1).min()
                 if not cosine >= LEAST_COSINE:
                     failures.append(f"{gguf} with {kernels} has a cosine of only {cosine}")

@@ -91,6 +91,10 @@ class Inlay:
             call("il_job_wait", job, -1, None)
             call("il_job_release", job)
 
+    def sample(self, sampling: Handle) -> None:
+        for session in self._sessions:
+            call("il_sample", session, sampling, c.byref(c.c_int32()))
+
     def mark(self) -> None:
         self._marks = [make("il_kv_snapshot", session, NONE) for session in self._sessions]
 

@@ -100,6 +100,11 @@ pub trait Executor: Send {
     /// After a step, the program's result `index`. It starts with one row for each output of the batch.
     fn result(&self, index: usize) -> &[f32];
 
+    /// After a step whose outputs may all be shortlisted: none, or a row for each. Then its result has no logits.
+    fn take_shortlisted(&mut self) -> Vec<Arc<dyn ShortlistedRow>> {
+        Vec::new()
+    }
+
     /// Makes the system commit run `index` of the memory that steps use. Returns whether there is such a run.
     ///
     /// On a GPU it makes the next step compile every kernel instead.
@@ -125,6 +130,24 @@ pub trait Executor: Send {
     fn take_submission_times(&mut self) -> Vec<Duration> {
         Vec::new()
     }
+}
+
+/// The largest logits of a row.
+pub struct Shortlist {
+    pub vocab: usize,
+    /// Every token whose logit is above this is listed, and no other.
+    pub floor: f32,
+    pub tokens: Vec<(usize, f32)>,
+}
+
+/// A row of logits that is on its way to the host, behind its largest.
+pub trait ShortlistedRow: Send + Sync {
+    fn shortlist(&self) -> &Shortlist;
+
+    /// Otherwise [`Self::logits`] waits.
+    fn has_arrived(&self) -> bool;
+
+    fn logits(&self) -> Result<&[f32]>;
 }
 
 /// Pages on their way to the host.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Cached, Pins, Pools};
+use crate::backend::ShortlistedRow;
+use crate::error::{Result, error};
 use crate::ir::{Batch, EMBEDDED};
 
 /// A chat template may render a finished turn otherwise than it prompted it, but only in the prompt's last few tokens.
@@ -30,10 +32,18 @@ pub struct Sequence {
 /// Rows for one or more positions, ending with the sequence's last.
 #[derive(Default)]
 pub struct Outputs {
-    pub logits: Vec<f32>,
+    /// Empty if the one row is `shortlisted`.
+    pub read_logits: Vec<f32>,
+    pub shortlisted: Option<Arc<dyn ShortlistedRow>>,
     pub hidden: Vec<f32>,
     /// Each layer's output at the last position, if that was asked for.
     pub trace: Vec<f32>,
+}
+
+impl Outputs {
+    pub fn logits(&self) -> Result<&[f32]> {
+        self.shortlisted.as_ref().map_or(Ok(&self.read_logits), |row| row.logits())
+    }
 }
 
 impl Sequence {
@@ -92,8 +102,22 @@ impl Sequence {
         std::mem::take(&mut self.cached).len() > 0
     }
 
-    pub fn last_logits(&self, vocab: usize) -> Option<&[f32]> {
-        self.outputs.as_ref()?.logits.rchunks(vocab).next()
+    pub fn known_outputs(&self) -> Result<&Arc<Outputs>> {
+        self.outputs.as_ref().filter(|outputs| !outputs.hidden.is_empty()).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "the session has no logits or hidden state: decode something first, and not with `outputs` = none"
+            )
+        })
+    }
+
+    pub fn last_logits(&self, vocab: usize) -> Result<&[f32]> {
+        let logits = self.known_outputs()?.logits()?;
+        Ok(&logits[logits.len() - vocab..])
+    }
+
+    pub fn shortlisted(&self) -> Option<&dyn ShortlistedRow> {
+        self.outputs.as_ref()?.shortlisted.as_deref()
     }
 
     /// Every key changes when a sequence crosses the length `long_from`, so then the cache starts again.

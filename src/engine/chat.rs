@@ -1,6 +1,5 @@
 //! The calls that sample, generate and chat.
 
-use super::session::no_outputs;
 use super::state::Lease;
 use super::tasks::{Generate, Score};
 use super::{Job, Model, Session, Token};
@@ -14,7 +13,10 @@ impl Session {
     pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
         let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
         let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
-        sampler.pick(sequence.last_logits(model.outline.vocab).ok_or_else(no_outputs)?, sequence.tokens(), None)
+        match sequence.shortlisted().and_then(|row| sampler.pick_among(row.shortlist(), sequence.tokens())) {
+            Some(token) => Ok(token),
+            None => sampler.pick(sequence.last_logits(model.outline.vocab)?, sequence.tokens(), None),
+        }
     }
 
     /// Continues from the session's tokens. If they end with a reply, the text is added to that message.

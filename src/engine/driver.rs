@@ -245,13 +245,15 @@ impl Flight {
             if let Some(time) = self.time {
                 self.model.paces.record(program, self.batch.tokens.len(), self.riders.len(), time);
             }
+            let shortlisted = executor.take_shortlisted();
             let all: Vec<_> = (0..graph[program].results.len()).map(|index| executor.result(index)).collect();
             let absorb = |rider: usize, _| {
                 let (job, outputs) = &self.riders[rider];
-                job.work(|task, report| task.absorb(&StepResults::new(graph, program, &all, outputs.clone()), report));
+                let results = StepResults::new(graph, program, &all, &shortlisted, outputs.clone());
+                job.work(|task, report| task.absorb(&results, report));
             };
             let width: usize = graph[program].results.iter().map(|&result| graph[result].width).sum();
-            match width * self.batch.outputs.len() >= SHARED_FLOATS {
+            match width * self.batch.outputs.len() >= SHARED_FLOATS && shortlisted.is_empty() {
                 true => drop(self.model.runtime.pool.run(0..self.riders.len(), None, &absorb)),
                 false => (0..self.riders.len()).for_each(|rider| absorb(rider, 0)),
             }

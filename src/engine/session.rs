@@ -8,7 +8,7 @@ use super::state::{Lease, SessionCore, SessionSettings, State};
 use super::tasks::Decode;
 use super::{Job, Lora, Token};
 use crate::cache::Outputs as OutputRows;
-use crate::error::{Result, bail, ensure, error};
+use crate::error::{Result, bail, ensure};
 use crate::options::{DecodeOptions, Handle, Outputs, SessionOptions};
 
 /// A sequence of tokens with its KV cache and chat transcript.
@@ -114,7 +114,7 @@ impl Session {
     }
 
     pub(crate) fn with_logits<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
-        Ok(look(&self.outputs()?.logits))
+        self.outputs()?.logits().map(look)
     }
 
     pub(crate) fn with_hidden<T>(&self, look: impl FnOnce(&[f32]) -> T) -> Result<T> {
@@ -130,7 +130,7 @@ impl Session {
     }
 
     fn outputs(&self) -> Result<Arc<OutputRows>> {
-        self.core.read(|state| state.sequence.outputs.clone()).ok_or_else(no_outputs)
+        self.core.read(|state| state.sequence.known_outputs().cloned())
     }
 
     pub(super) fn lease_with_room(&self, count: usize) -> Result<Lease> {
@@ -189,11 +189,4 @@ fn decode(lease: Lease, options: &DecodeOptions) -> Result<Decode> {
         (Outputs::Last, true) => Decode::traced(lease),
         _ => bail!(InvalidArgument, "`trace` is of the last position: leave `outputs` out"),
     }
-}
-
-pub(super) fn no_outputs() -> crate::Error {
-    error!(
-        InvalidArgument,
-        "the session has no logits or hidden state: decode something first, and not with `outputs` = none"
-    )
 }

@@ -119,7 +119,7 @@ impl Lease {
             (std::mem::replace(&mut committed.state, state), committed.progress.take())
         };
         if let Some(outputs) = old.sequence.outputs.and_then(Arc::into_inner) {
-            self.session.model.spare_rows.keep(outputs.logits);
+            self.session.model.spare_rows.keep(outputs.read_logits);
         }
     }
 

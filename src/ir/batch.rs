@@ -26,6 +26,8 @@ pub struct Batch {
     pub copies: Vec<PageCopy>,
     /// For each output, the rows that it pools.
     pub outputs: Vec<Range<usize>>,
+    /// How many of them can wait for all but their largest logits.
+    pub shortlisted_outputs: usize,
     /// Those of the segments, each once.
     pub adapters: Vec<Adapter>,
 }
@@ -102,6 +104,7 @@ impl Batch {
             ancestors: Vec::new(),
             copies: Vec::new(),
             outputs: Vec::new(),
+            shortlisted_outputs: 0,
             adapters: Vec::new(),
         }
     }
@@ -117,6 +120,7 @@ impl Batch {
         self.ancestors.clear();
         self.copies.clear();
         self.outputs.clear();
+        self.shortlisted_outputs = 0;
         self.adapters.clear();
     }
 

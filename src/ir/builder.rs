@@ -165,7 +165,8 @@ impl<'a> ProgramBuilder<'a> {
     /// Ends a program. The next op begins another.
     pub fn finish(&mut self, name: &'static str, results: &[ValueId], max_outputs: usize) -> ProgramId {
         assert!(results.iter().all(|&result| self.graph[result].rows == Rows::Outputs));
-        self.graph.add(Program { name, ops: std::mem::take(&mut self.ops), results: results.to_vec(), max_outputs })
+        let (ops, results) = (std::mem::take(&mut self.ops), results.to_vec());
+        self.graph.add(Program { name, ops, results, logits: None, max_outputs })
     }
 
     fn push(&mut self, shape: Shape, op: impl FnOnce(ValueId) -> Op) -> ValueId {

@@ -51,6 +51,8 @@ pub struct Program {
     pub ops: Vec<Op>,
     /// What a step hands back. Each has one row for each of the batch's outputs.
     pub results: Vec<ValueId>,
+    /// The result that tokens are picked from, if a shortlist of it may serve.
+    pub logits: Option<ValueId>,
     /// The most outputs in one step.
     pub max_outputs: usize,
 }

@@ -164,6 +164,7 @@ impl DecoderHead {
         let mut results = vec![hidden, program.linear(hidden, None, self.projection, self.epilogue)];
         let head = program.ops()[layers.len()..].to_vec();
         let forward = program.finish("forward", &results, STEP_LOGITS);
+        program.graph.programs[forward.index()].logits = Some(results[LOGITS]);
 
         let mut start = 0;
         for &(end, output) in &net.layer_ends {

@@ -40,10 +40,16 @@ impl Adjuster {
         })
     }
 
+    pub fn may_raise(&self) -> bool {
+        self.biases.values().any(|&bias| bias > 0.0)
+            || self.repeat_penalty < 1.0
+            || self.frequency_penalty.min(self.presence_penalty) < 0.0
+    }
+
     /// From call to call, `history` may only grow.
     pub fn apply(&mut self, logits: &mut Blocks, history: &[i32]) {
         for (&token, bias) in &self.biases {
-            *logits.logit_mut(token) += bias;
+            logits.change(token, |logit| logit + bias);
         }
         if self.repeat_penalty == 1.0 && self.frequency_penalty == 0.0 && self.presence_penalty == 0.0 {
             return;
@@ -52,9 +58,10 @@ impl Adjuster {
         // This sort merges what is new into what is in order already.
         self.sorted.sort();
         for run in self.sorted.chunk_by(|left, right| left == right).filter(|run| run[0] >= 0) {
-            let logit = logits.logit_mut(run[0] as usize);
-            *logit = if *logit > 0.0 { *logit / self.repeat_penalty } else { *logit * self.repeat_penalty };
-            *logit -= self.presence_penalty + self.frequency_penalty * run.len() as f32;
+            logits.change(run[0] as usize, |logit| {
+                let logit = if logit > 0.0 { logit / self.repeat_penalty } else { logit * self.repeat_penalty };
+                logit - (self.presence_penalty + self.frequency_penalty * run.len() as f32)
+            });
         }
     }
 }

@@ -22,6 +22,7 @@ use row::Blocks;
 pub use row::Row;
 pub use schema::{MAX_SCHEMA_BYTES, is_annotation};
 
+use crate::backend::Shortlist;
 use crate::error::Result;
 use crate::load::GenerationConfig;
 use crate::options::SampleOptions;
@@ -34,6 +35,9 @@ const LOG_WEIGHT_OF_HEAD: f32 = -6.0;
 
 /// Below this, only the likeliest token has any weight that a float can hold.
 const GREEDY_TEMPERATURE: f32 = 1e-10;
+
+/// A shortlist seldom has more.
+const SHORTLISTED_TOKENS: usize = 200;
 
 pub struct Sampler {
     adjuster: Adjuster,
@@ -73,19 +77,42 @@ impl Sampler {
         self.adjuster.apply(&mut blocks, history);
         allowed.inspect(|allowed| blocks.restrict(allowed));
         let row = Row::of(blocks)?;
-        if self.temperature < GREEDY_TEMPERATURE {
-            return Ok(row.at_least(row.peak)[0].0);
-        }
         // A masked pick may follow a rejected free one at the same position, and must not depend on it.
         let position = history.len() as u64;
-        Ok(self.draw(&row, self.randomness(if allowed.is_some() { !position } else { position })))
+        Ok(self.draw(&row, self.least_counted(&row), if allowed.is_some() { !position } else { position }))
     }
 
-    fn draw(&self, row: &Row, mut random: impl FnMut() -> f64) -> i32 {
-        let weigh = |cutoff| row.weigh(self.temperature, cutoff);
+    /// Whether [`Self::pick_among`] will mostly give a token.
+    pub fn suits_shortlists(&self) -> bool {
+        let is_narrow = self.temperature < GREEDY_TEMPERATURE || (1..=SHORTLISTED_TOKENS).contains(&self.top_k);
+        is_narrow && !self.adjuster.may_raise()
+    }
+
+    /// What [`Self::pick`] would give for the whole row, unless that might depend on a token that isn't listed.
+    pub fn pick_among(&mut self, shortlist: &Shortlist, history: &[i32]) -> Option<i32> {
+        let mut blocks = self.suits_shortlists().then(|| Blocks::only(shortlist.vocab, &shortlist.tokens))?;
+        self.adjuster.apply(&mut blocks, history);
+        let row = Row::of(blocks).ok().filter(|row| row.peak > shortlist.floor && !shortlist.tokens.is_empty())?;
+        let least = self.least_counted(&row);
+        (least > shortlist.floor).then(|| self.draw(&row, least, history.len() as u64))
+    }
+
+    /// Logits below this have no bearing on the draw.
+    fn least_counted(&self, row: &Row) -> f32 {
         // Rounding must not carry the floor further from the peak than it should be.
         let floor = (row.peak + LOG_WEIGHT_FLOOR * self.temperature).next_up().min(row.peak);
-        let top_k = if self.top_k > 0 { row.ranked(self.top_k, floor) } else { floor };
+        match self.top_k {
+            _ if self.temperature < GREEDY_TEMPERATURE => row.peak,
+            0 => floor,
+            top_k => row.ranked(top_k, floor),
+        }
+    }
+
+    fn draw(&self, row: &Row, top_k: f32, index: u64) -> i32 {
+        if self.temperature < GREEDY_TEMPERATURE {
+            return row.at_least(row.peak)[0].0;
+        }
+        let (weigh, mut random) = (|cutoff| row.weigh(self.temperature, cutoff), self.randomness(index));
         let min_p = top_k.max(row.peak + libm::logf(self.min_p) * self.temperature);
         let mut drawn = row.draw(self.temperature, min_p, &mut random);
         if self.top_p == 1.0 {

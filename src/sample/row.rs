@@ -27,8 +27,28 @@ impl<'a> Blocks<'a> {
         Self { original, changed: vec![[EXCLUDED; BLOCK], last], places }
     }
 
-    pub fn logit_mut(&mut self, token: usize) -> &mut f32 {
-        &mut self.block_mut(token / BLOCK)[token % BLOCK]
+    /// All other tokens are excluded.
+    pub fn only(vocab: usize, tokens: &[(usize, f32)]) -> Self {
+        let mut blocks = Self { original: &[], changed: Vec::new(), places: vec![EMPTY; vocab / BLOCK + 1] };
+        blocks.changed.reserve(1 + tokens.len());
+        blocks.changed.push([EXCLUDED; BLOCK]);
+        for &(token, logit) in tokens {
+            let place = &mut blocks.places[token / BLOCK];
+            if *place == EMPTY {
+                *place = blocks.changed.len() as u32;
+                blocks.changed.push([EXCLUDED; BLOCK]);
+            }
+            blocks.changed[*place as usize][token % BLOCK] = logit;
+        }
+        blocks
+    }
+
+    /// An excluded token stays so.
+    pub fn change(&mut self, token: usize, change: impl FnOnce(f32) -> f32) {
+        let logit = self.block(token / BLOCK)[token % BLOCK];
+        if logit != EXCLUDED {
+            self.block_mut(token / BLOCK)[token % BLOCK] = change(logit);
+        }
     }
 
     /// Excludes each token whose bit is 0. Nothing may be changed afterwards.
@@ -71,11 +91,14 @@ impl<'a> Row<'a> {
     }
 
     pub(super) fn of(blocks: Blocks<'a>) -> Result<Self> {
-        let (mut block_peaks, mut peak, mut sums) = (vec![0.0; blocks.places.len()], EXCLUDED, Default::default());
+        let (mut block_peaks, mut peak, mut sums) = (vec![EXCLUDED; blocks.places.len()], EXCLUDED, Default::default());
         kernels::vectorised(
             #[inline(always)]
             || {
                 for (index, block_peak) in block_peaks.iter_mut().enumerate() {
+                    if blocks.places[index] == EMPTY {
+                        continue;
+                    }
                     *block_peak = kernels::peak(blocks.block(index), &mut sums);
                     peak = if *block_peak > peak { *block_peak } else { peak };
                 }
@@ -106,7 +129,7 @@ impl<'a> Row<'a> {
             false => floor,
         };
         // Each block's peak is some token's logit, so the answer is no lower than the same rank among the peaks.
-        let bound = select(self.block_peaks.clone());
+        let bound = select(self.block_peaks.iter().copied().filter(|&peak| peak >= floor).collect());
         select(self.at_least(bound).into_iter().map(|(_, logit)| logit).collect())
     }
 

@@ -124,3 +124,30 @@ fn logits_that_are_not_finite_are_an_error() {
         assert!(sampler(SampleOptions::default(), logits.len()).pick(&logits, &[], None).is_err());
     }
 }
+
+#[test]
+fn a_shortlist_gives_the_token_of_the_whole_row_or_none() {
+    let options = SampleOptions::default;
+    // Each with the fewest and the most of 200 picks that the shortlist should settle.
+    let settings = [
+        (options().temperature(0), 200..=200),
+        (options().top_k(20).top_p(0.8).min_p(0.01).temperature(1.5), 200..=200),
+        (options().top_k(36).temperature(2).repeat_penalty(3).frequency_penalty(0.1), 20..=180),
+        (options().temperature(0).presence_penalty(2).logit_bias(r#"{"3": -100}"#), 200..=200),
+        (options().top_k(41).temperature(2), 0..=0),
+        (options().temperature(0).logit_bias(r#"{"3": 100}"#), 0..=0),
+        (options().temperature(0).presence_penalty(-2), 0..=0),
+    ];
+    for (options, expected) in settings {
+        let is_settled = |&seed: &u64| {
+            let (logits, history) = (some_logits(seed), Vec::from_iter((0..110).map(|index| index * 9)));
+            let floor = Row::new(&logits).unwrap().ranked(41, f32::MIN);
+            let tokens = logits.iter().copied().enumerate().filter(|&(_, logit)| logit > floor).collect();
+            let [mut whole, mut brief] = [(); 2].map(|()| sampler(options.clone().seed(seed as i64), logits.len()));
+            let picked = brief.pick_among(&Shortlist { vocab: logits.len(), floor, tokens }, &history);
+            picked.inspect(|&token| assert_eq!(token, whole.pick(&logits, &history, None).unwrap())).is_some()
+        };
+        let settled = (0..200).filter(is_settled).count();
+        assert!(expected.contains(&settled), "{options:?}: {settled}");
+    }
+}

@@ -20,6 +20,7 @@ mod parity;
 mod quantize;
 mod rerank;
 mod sessions;
+mod shortlists;
 mod snapshots;
 mod sources;
 mod speculation;

@@ -23,10 +23,10 @@ pub struct Buffers {
     pub matrices: Vec<Vec<Piece>>,
     pub stores: Stores,
     pub step: Buffer,
+    pub scratch: Buffer,
     plan: Plan,
     slots: Vec<Buffer>,
     vectors: Vec<Buffer>,
-    scratch: Buffer,
     interim: Buffer,
     unused: Buffer,
 }

@@ -51,6 +51,7 @@ pub enum When {
     Attention(AttentionMode),
     /// Some sequence has several.
     RowsAreNotLone,
+    Shortlisted,
 }
 
 /// A guess at one workgroup's time, in units of the time that reading one weight takes. Steps are cut up by it.
@@ -131,6 +132,7 @@ impl Dispatch {
             When::Rows(rows, counts) => counts.contains(&step.count(*rows)),
             When::Attention(mode) => *mode == step.attention,
             When::RowsAreNotLone => step.count(Rows::Tokens) > step.segments,
+            When::Shortlisted => step.is_shortlisted,
         };
         if !runs {
             return None;

@@ -12,14 +12,15 @@ use super::low_rank::{GpuAdapter, Woven};
 use super::pacer::Pacer;
 use super::pipelines::Compilation;
 use super::readback::Readback;
+use super::shortlist::{self, Parcels};
 use super::step::{Step, StepShape};
 use super::step_rows::step_rows;
 use super::timer::Timer;
 use super::waiter::Waiter;
 use super::{AdapterKind, Gpu, lower, tiles};
-use crate::backend::{Executor, OpProfile, PageReader, Pool, Progress, RowSource, Slice};
+use crate::backend::{Executor, OpProfile, PageReader, Pool, Progress, RowSource, ShortlistedRow, Slice};
 use crate::error::{Result, ensure};
-use crate::ir::{Batch, Graph, MatrixId, Op, PageId, Part, ProgramId, Rows, Store};
+use crate::ir::{Batch, Graph, MatrixId, Op, PageId, Part, ProgramId, Rows, Store, ValueId};
 
 pub struct GpuExecutor {
     pool: Arc<Pool>,
@@ -37,6 +38,7 @@ pub struct GpuExecutor {
     in_flight: Option<(Instant, bool)>,
     pacer: Option<Pacer>,
     readback: Readback,
+    parcels: Parcels,
     waiter: Waiter,
     step_rows: usize,
     compilers: usize,
@@ -119,7 +121,13 @@ impl Executor for GpuExecutor {
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {
         batch.assert_fits(&self.graph, self.buffers.stores.sizes);
         assert!(batch.ancestors.is_empty());
-        let shape = self.step.write(&self.graph, batch);
+        // Adapters add to the logits after the shortlist would be made, and a paced host wants no more submissions.
+        let is_shortlisted = batch.shortlisted_outputs == batch.outputs.len()
+            && (1..=shortlist::MOST_ROWS).contains(&batch.outputs.len())
+            && shortlist::logits(&self.graph, &self.graph[batch.program]).is_some()
+            && batch.adapters.is_empty()
+            && self.pacer.is_none();
+        let shape = self.step.write(&self.graph, batch, is_shortlisted);
         let scratch = batch.adapters.iter().map(|adapter| adapter.held::<GpuAdapter>().scratch_bytes).max();
         if self.buffers.reserve_step(&self.context, size_of_val(self.step.words.as_slice()))? {
             self.drop_bind_groups();
@@ -187,6 +195,14 @@ impl Executor for GpuExecutor {
         self.readback.result(index)
     }
 
+    fn take_shortlisted(&mut self) -> Vec<Arc<dyn ShortlistedRow>> {
+        let Some((shape, logits)) = self.shape.and_then(|shape| Some((shape, self.shortlisted(shape)?))) else {
+            return Vec::new();
+        };
+        let lists = self.readback.result(self.graph[shape.program].results.len());
+        self.parcels.rows(bytemuck::cast_slice(lists), self.graph[logits].width)
+    }
+
     fn touch(&mut self, _: usize) -> bool {
         (self.wants_all_pipelines, self.encoded_ahead) = (true, None);
         false
@@ -215,8 +231,11 @@ impl GpuExecutor {
         let mut programs = Programs { plain: Vec::new(), woven: None, is_woven: false };
         for program in &graph.programs {
             let (mut kernels, mut counts) = (Vec::new(), Vec::new());
-            for &op in &program.ops {
-                let dispatches = lower::lower(graph, program, features, gpu.piece_limit(), op)?;
+            for (done, &op) in (1..).zip(&program.ops) {
+                let mut dispatches = lower::lower(graph, program, features, gpu.piece_limit(), op)?;
+                if done == program.ops.len() {
+                    dispatches.extend(shortlist::lower(graph, program));
+                }
                 counts.push(dispatches.len());
                 kernels.extend(dispatches.into_iter().map(|dispatch| Kernel::new(context, dispatch)));
             }
@@ -241,6 +260,7 @@ impl GpuExecutor {
                 in_flight: None,
                 pacer: gpu.slice.map(|slice| Pacer::new(context, slice)),
                 readback: Readback::new(context, graph),
+                parcels: Parcels::new(context),
                 waiter: Waiter::new(features.kind == AdapterKind::Discrete && gpu.slice.is_none()),
                 step_rows: step_rows(graph),
                 compilers: gpu.compilers,
@@ -279,6 +299,10 @@ impl GpuExecutor {
             batch.adapters.iter().for_each(|each| GpuAdapter::write_rows(each, queue, &self.graph, batch));
             let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
             self.submit(shape, copies);
+            if let Some(logits) = self.shortlisted(shape) {
+                let floats = batch.outputs.len() * self.graph[logits].width;
+                self.parcels.send(self.buffers.value(shape.program, logits), floats)?;
+            }
             if let Some(timer) = self.timer.as_mut().filter(|_| !self.programs.is_woven) {
                 timer.fetch(&self.context, self.graph[shape.program].ops.len());
             }
@@ -288,6 +312,11 @@ impl GpuExecutor {
             }
             Ok(())
         })
+    }
+
+    /// The logits, if such a step reads only the largest.
+    fn shortlisted(&self, shape: StepShape) -> Option<ValueId> {
+        self.graph[shape.program].logits.filter(|_| shape.is_shortlisted)
     }
 
     fn drop_bind_groups(&mut self) {
@@ -311,6 +340,7 @@ impl GpuExecutor {
     }
 
     fn encode(&mut self, shape: StepShape, kernels: Range<usize>) -> wgpu::CommandBuffer {
+        let shortlisted = self.shortlisted(shape);
         let (context, buffers, program) = (&self.context, &self.buffers, shape.program);
         let timestamps = self.pacer.as_ref().and_then(|pacer| pacer.timestamps.as_ref());
         let timestamp_writes = timestamps.map(|(query_set, _)| wgpu::ComputePassTimestampWrites {
@@ -343,7 +373,9 @@ impl GpuExecutor {
             encoder.resolve_query_set(queries, 0..2, resolved, 0);
         }
         let (results, outputs) = (self.graph[program].results.iter().filter(|_| is_last), shape.count(Rows::Outputs));
-        let results = results.map(|&result| (buffers.value(program, result), outputs * self.graph[result].width));
+        let floats = |result| if shortlisted == Some(result) { 0 } else { outputs * self.graph[result].width };
+        let lists = shortlisted.map(|_| (&buffers.scratch, outputs * shortlist::ROW_WORDS));
+        let results = results.map(|&result| (buffers.value(program, result), floats(result))).chain(lists);
         self.readback.encode(&mut encoder, timestamps.map(|(_, resolved)| resolved), results);
         encoder.finish()
     }

@@ -14,6 +14,7 @@ mod pipelines;
 mod readback;
 mod self_check;
 mod shader;
+mod shortlist;
 mod step;
 mod step_rows;
 mod stores;

@@ -19,6 +19,7 @@ pub struct Staging {
     pub buffer: Buffer,
     /// The bytes that are mapped, or are about to be.
     claimed: Option<u64>,
+    submission: Option<wgpu::SubmissionIndex>,
     /// Set when the last submission has ended.
     mapped: Arc<OnceLock<std::result::Result<(), wgpu::BufferAsyncError>>>,
 }
@@ -26,7 +27,7 @@ pub struct Staging {
 impl Staging {
     pub fn new(context: &Context, bytes: usize) -> Self {
         let buffer = context.buffer("readback", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-        Self { buffer, claimed: None, mapped: Arc::default() }
+        Self { buffer, claimed: None, submission: None, mapped: Arc::default() }
     }
 
     /// The commands must write to the buffer: its map is how their end is noticed.
@@ -34,7 +35,7 @@ impl Staging {
         if self.claimed.replace(bytes as u64).is_some() {
             self.buffer.unmap();
         }
-        context.queue.submit(commands);
+        self.submission = context.queue.submit(commands);
         self.mapped = Arc::default();
         let mapped = self.mapped.clone();
         self.buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, move |outcome| drop(mapped.set(outcome)));
@@ -43,7 +44,8 @@ impl Staging {
     pub fn poll(&self, context: &Context, slice: Slice) -> Result<Progress> {
         if self.mapped.get().is_none() {
             let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
-            let how = if slice.may_wait { PollType::Wait { submission_index: None, timeout } } else { PollType::Poll };
+            let submission_index = self.submission.clone();
+            let how = if slice.may_wait { PollType::Wait { submission_index, timeout } } else { PollType::Poll };
             match context.device.poll(how) {
                 Ok(_) | Err(wgpu::PollError::Timeout) => {}
                 Err(cause) => return Err(lost(context, cause)),
@@ -98,7 +100,9 @@ impl Readback {
         self.results.clear();
         for (buffer, floats) in results {
             let start = self.len();
-            encoder.copy_buffer_to_buffer(buffer, 0, staging, 4 * start as u64, 4 * floats as u64);
+            if floats > 0 {
+                encoder.copy_buffer_to_buffer(buffer, 0, staging, 4 * start as u64, 4 * floats as u64);
+            }
             self.results.push(start..start + floats);
         }
         match timestamps {

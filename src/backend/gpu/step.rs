@@ -34,6 +34,8 @@ pub struct StepShape {
     pub segments: usize,
     pub tiles: usize,
     pub splits: usize,
+    /// Its results have only the largest logits.
+    pub is_shortlisted: bool,
     token_rows: usize,
     output_rows: usize,
 }
@@ -45,6 +47,7 @@ impl StepShape {
         segments: 1,
         tiles: 1,
         splits: 1,
+        is_shortlisted: true,
         token_rows: 1,
         output_rows: 1,
     };
@@ -70,7 +73,7 @@ impl Step {
         Self { words: Vec::new(), depth: 0, tile_rows }
     }
 
-    pub fn write(&mut self, graph: &Graph, batch: &Batch) -> StepShape {
+    pub fn write(&mut self, graph: &Graph, batch: &Batch, is_shortlisted: bool) -> StepShape {
         let (token_rows, output_rows) = (batch.tokens.len(), batch.outputs.len());
         let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(SPAN)).max().unwrap_or(1);
         let (attention, splits) = match spans.min(MAX_SPLITS).min(MAX_PARTIALS / token_rows) {
@@ -115,7 +118,16 @@ impl Step {
         let header = [token_rows, output_rows, splits, has_lone_rows, segments, outputs, tiles, pages, turns, embedded];
         self.words[..HEADER_WORDS].copy_from_slice(&header.map(word));
         let (segments, tiles) = (batch.segments.len(), (pages - tiles) / 2);
-        StepShape { program: batch.program, attention, segments, tiles, splits, token_rows, output_rows }
+        StepShape {
+            program: batch.program,
+            attention,
+            segments,
+            tiles,
+            splits,
+            is_shortlisted,
+            token_rows,
+            output_rows,
+        }
     }
 
     /// Appends a table, and returns where it starts.

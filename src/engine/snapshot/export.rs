@@ -98,7 +98,7 @@ impl Export {
     /// [`Next::Finished`] when the bytes can be taken.
     pub fn advance(&mut self, slice: Slice, report: &Report) -> Result<Next> {
         loop {
-            if !self.write_list() {
+            if !self.write_list()? {
                 match self.write_part(slice)? {
                     Progress::Done => return Ok(Next::Finished),
                     Progress::Waiting => return Ok(Next::Device),
@@ -119,7 +119,7 @@ impl Export {
     }
 
     /// Writes a run of whatever comes before the cache. Returns whether there was any.
-    fn write_list(&mut self) -> bool {
+    fn write_list(&mut self) -> Result<bool> {
         let sequence = &self.live.state.sequence;
         let (embedded, outputs) = (sequence.embedded_rows().len(), sequence.outputs.as_deref());
         let list: &[u8] = match self.list {
@@ -130,17 +130,17 @@ impl Export {
                 self.list += usize::from(rows.peek().is_none());
                 rows.for_each(|row| self.output.append(bytemuck::cast_slice(row)));
                 self.list_done = if self.list == 2 { self.list_done + 64 } else { 0 };
-                return true;
+                return Ok(true);
             }
             2 => &[],
-            3 => outputs.map_or(&[], |outputs| bytemuck::cast_slice(&outputs.logits)),
+            3 => bytemuck::cast_slice(outputs.map_or(Ok(&[][..]), |outputs| outputs.logits())?),
             4 => outputs.map_or(&[], |outputs| bytemuck::cast_slice(&outputs.hidden)),
-            _ => return false,
+            _ => return Ok(false),
         };
         let end = list.len().min(self.list_done + RUN_BYTES);
         self.output.append(&list[self.list_done..end]);
         (self.list, self.list_done) = if end == list.len() { (self.list + 1, 0) } else { (self.list, end) };
-        true
+        Ok(true)
     }
 
     fn write_part(&mut self, slice: Slice) -> Result<Progress> {

@@ -168,8 +168,11 @@ impl Import {
         }
         sequence.seen = sequence.len();
         if self.takes_cache && self.header.output_rows > 0 {
-            let outputs =
-                OutputRows { logits: self.read_list(logits)?, hidden: self.read_list(hidden)?, trace: Vec::new() };
+            let outputs = OutputRows {
+                read_logits: self.read_list(logits)?,
+                hidden: self.read_list(hidden)?,
+                ..Default::default()
+            };
             sequence.outputs = Some(Arc::new(outputs));
         }
         Ok(State { sequence, transcript: std::mem::take(&mut self.header.transcript) })

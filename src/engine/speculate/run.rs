@@ -98,7 +98,7 @@ impl TreeRun {
         for (index, node) in self.in_flight.drain(..).enumerate() {
             let (own, mut logits) = (results.part(index..index + 1), model.spare_rows.take(1)?);
             logits.extend(own.rows(LOGITS));
-            let outputs = Outputs { logits, hidden: own.rows(HIDDEN).to_vec(), trace: Vec::new() };
+            let outputs = Outputs { read_logits: logits, hidden: own.rows(HIDDEN).to_vec(), ..Outputs::default() };
             self.outputs[node] = Some(Arc::new(outputs));
         }
         Ok(())
@@ -117,7 +117,7 @@ impl TreeRun {
     /// Keeps the memory of the outputs that were not used, for the next tree.
     pub fn recycle(self, model: &LoadedModel) {
         for outputs in self.outputs.into_iter().flatten().filter_map(Arc::into_inner) {
-            model.spare_rows.keep(outputs.logits);
+            model.spare_rows.keep(outputs.read_logits);
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::options::Outputs;
 pub(in crate::engine) struct Decode {
     pub lease: Lease,
     pub tokens_run: usize,
+    /// The largest logits may well be all that is read.
+    pub takes_shortlist: bool,
     wanted: Outputs,
     is_traced: bool,
     /// From this position up to the last, each token's hidden state is asked for, by the program that has no logits.
@@ -32,6 +34,7 @@ impl Decode {
         let mut decode = Self {
             lease,
             tokens_run: 0,
+            takes_shortlist: wanted == Outputs::Last,
             wanted,
             is_traced: false,
             encoded_from: None,
@@ -58,7 +61,7 @@ impl Decode {
     /// Leaves the pending tokens to others, until [`Self::restart`].
     pub fn set_aside(&mut self) {
         self.unfinished = 0;
-        self.lease.session.model.spare_rows.keep(std::mem::take(&mut self.rows.logits));
+        self.lease.session.model.spare_rows.keep(std::mem::take(&mut self.rows.read_logits));
     }
 
     /// Takes up tokens that were appended since the last ones were run.
@@ -76,7 +79,7 @@ impl Decode {
         };
         self.next_output = sequence.len() - rows;
         let (logits, hidden) = (model.spare_rows.take(rows)?, reserved(rows * model.outline.hidden)?);
-        self.rows = OutputRows { logits, hidden, trace: Vec::new() };
+        self.rows = OutputRows { read_logits: logits, hidden, ..OutputRows::default() };
         Ok(())
     }
 
@@ -122,7 +125,9 @@ impl Task for Decode {
         }
         let rows = step.add(|batch, pins| sequence.run(count, pools, batch, pins));
         self.lease.adapt(step.batch);
-        step.want_each(rows.end - (start + count).saturating_sub(first_output)..rows.end);
+        let outputs = (start + count).saturating_sub(first_output);
+        step.want_each(rows.end - outputs..rows.end);
+        step.batch.shortlisted_outputs += if self.takes_shortlist { outputs } else { 0 };
         self.next_output = self.next_output.max(start + count);
         self.tokens_run += count;
         Ok(())
@@ -130,7 +135,11 @@ impl Task for Decode {
 
     fn absorb(&mut self, results: &StepResults<'_>, report: &Report) -> Result<()> {
         if results.program != self.lease.session.model.outline.encode {
-            self.rows.logits.extend(results.rows(LOGITS));
+            match results.shortlisted() {
+                Some([row]) => self.rows.shortlisted = Some(row.clone()),
+                Some(_) => {}
+                None => self.rows.read_logits.extend(results.rows(LOGITS)),
+            }
             self.rows.hidden.extend(results.rows(HIDDEN));
         }
         if self.is_traced {

@@ -129,7 +129,7 @@ impl Score {
     /// The log-probability of the next choice without a score, which `fork` has run.
     fn score(&mut self, fork: &Fork) -> Result<f32> {
         let (vocab, tokens) = (self.model().outline.vocab, &self.choices[self.scores.len()].tokens);
-        let first = self.prompt.lease.state.sequence.last_logits(vocab).expect("the prompt was run with outputs");
+        let first = self.prompt.lease.state.sequence.last_logits(vocab)?;
         let normalizer = match self.normalizer {
             Some(known) => known,
             None => *self.normalizer.insert(Row::new(first)?.log_normalizer()),
@@ -137,7 +137,7 @@ impl Score {
         let mut score = f64::from(first[tokens[0] as usize] - normalizer);
         let outputs = fork.decode.lease.state.sequence.outputs.as_ref().expect("the choice was run with outputs");
         let later = tokens[1..].chunks(1).chain([self.endings.as_slice()]).filter(|wanted| !wanted.is_empty());
-        for (wanted, logits) in later.zip(outputs.logits.chunks(vocab)) {
+        for (wanted, logits) in later.zip(outputs.logits()?.chunks(vocab)) {
             let normalizer = Row::new(logits)?.log_normalizer();
             score += wanted.iter().map(|&token| f64::from(logits[token as usize] - normalizer).exp()).sum::<f64>().ln();
         }

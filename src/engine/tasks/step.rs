@@ -1,7 +1,9 @@
 //! A step as tasks see it: the room that is left in the batch, and afterwards their share of the results.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::backend::ShortlistedRow;
 use crate::cache::Pins;
 use crate::engine::model::LoadedModel;
 use crate::error::{Error, Result};
@@ -64,17 +66,29 @@ pub struct StepResults<'a> {
     pub program: ProgramId,
     /// Each of the program's, for the whole step.
     all: &'a [&'a [f32]],
+    shortlisted: &'a [Arc<dyn ShortlistedRow>],
     outputs: Range<usize>,
 }
 
 impl<'a> StepResults<'a> {
-    pub fn new(graph: &'a Graph, program: ProgramId, all: &'a [&'a [f32]], outputs: Range<usize>) -> Self {
-        Self { graph, program, all, outputs }
+    pub fn new(
+        graph: &'a Graph,
+        program: ProgramId,
+        all: &'a [&'a [f32]],
+        shortlisted: &'a [Arc<dyn ShortlistedRow>],
+        outputs: Range<usize>,
+    ) -> Self {
+        Self { graph, program, all, shortlisted, outputs }
     }
 
     /// Some of the task's outputs, counted from its first.
     pub fn part(&self, outputs: Range<usize>) -> Self {
         Self { outputs: self.outputs.start + outputs.start..self.outputs.start + outputs.end, ..*self }
+    }
+
+    /// The task's rows of logits, if the step gave them in this way.
+    pub fn shortlisted(&self) -> Option<&[Arc<dyn ShortlistedRow>]> {
+        (!self.shortlisted.is_empty()).then(|| &self.shortlisted[self.outputs.clone()])
     }
 
     /// The task's rows of one of the program's results, end to end.

@@ -82,7 +82,7 @@ impl Task for Verify {
                 None => break,
             };
             run.enter(node, sequence);
-            let logits = sequence.last_logits(model.outline.vocab).expect("each node was run with outputs");
+            let logits = sequence.last_logits(model.outline.vocab)?;
             (self.reached, self.next) = (Some(node), self.sampler.pick(logits, sequence.tokens(), None)?);
             if slice.is_over() {
                 return Ok(Next::Again);

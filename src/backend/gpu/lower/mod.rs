@@ -11,6 +11,7 @@ pub use attention::tile_rows as attention_tile_rows;
 use super::dispatch::{Dispatch, Extent, Resource, expert_tiles};
 use super::features::Features;
 use super::shader::{Shader, shader, wgsl};
+use super::shortlist;
 use super::step::MAX_PARTIALS;
 use super::tiles::{PieceLimit, piece_rows};
 use crate::error::{Result, ensure};
@@ -26,7 +27,8 @@ pub fn scratch_words(graph: &Graph) -> usize {
         Op::Route { routing, .. } => graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows),
         _ => 0,
     });
-    words.max().unwrap_or(0)
+    let has_shortlists = graph.programs.iter().any(|program| shortlist::logits(graph, program).is_some());
+    words.chain(has_shortlists.then_some(shortlist::MOST_ROWS * shortlist::ROW_WORDS)).max().unwrap_or(0)
 }
 
 /// Likewise the bytes of [`Resource::Interim`].

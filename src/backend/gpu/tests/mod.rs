@@ -1,4 +1,5 @@
 //! What only the GPU has. Its ops are tested with those of the other back ends.
 
 mod pipelines;
+mod shortlists;
 mod translation;

@@ -9,6 +9,7 @@ use crate::backend::gpu::AdapterKind;
 use crate::backend::gpu::features::{Features, Fragments};
 use crate::backend::gpu::lower::{adapted, lower};
 use crate::backend::gpu::shader::Shader;
+use crate::backend::gpu::shortlist;
 use crate::backend::gpu::tiles::PieceLimit;
 use crate::backend::tests::harness::{ROWS, RandomModel};
 use crate::backend::tests::steps::decoder;
@@ -45,7 +46,8 @@ fn product(graph: &mut Graph, matrix: Matrix) {
     let input = program.embed(table, 1.0);
     let products = program.linear(input, None, Projection { matrix, bias: None }, Epilogue::Store);
     let result = program.pool(products);
-    program.finish("product", &[result], 1);
+    let program = program.finish("product", &[result], 1);
+    graph.programs[program.index()].logits = Some(result);
 }
 
 /// With all that attention can have, and the ops that a decoder lacks.
@@ -88,7 +90,7 @@ fn graphs() -> Vec<Graph> {
 }
 
 fn shaders(graph: &Graph, device: Features) -> Vec<Shader> {
-    let mut dispatches = Vec::new();
+    let mut dispatches = Vec::from_iter(graph.programs.iter().filter_map(|program| shortlist::lower(graph, program)));
     for (program, &op) in graph.programs.iter().flat_map(|program| program.ops.iter().map(move |op| (program, op))) {
         dispatches.extend(lower(graph, program, device, WHOLE, op).unwrap());
         if let Op::Linear {

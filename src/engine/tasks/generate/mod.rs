@@ -134,19 +134,31 @@ impl Generate {
         }
     }
 
-    fn pick(&mut self) -> Result<()> {
-        let (sequence, is_free) = (&self.decode.lease.state.sequence, self.rules.is_free(&self.reply));
-        let logits = sequence.last_logits(self.model().outline.vocab).expect("the last token was run with outputs");
-        let token = self.picker.pick(logits, sequence.tokens(), is_free)?;
-        self.running.push(token);
+    /// `None` if it needs logits that are still on their way.
+    fn pick(&mut self) -> Result<Option<Token>> {
+        let sequence = &self.decode.lease.state.sequence;
+        if let Some(row) = sequence.shortlisted() {
+            let shortlist = self.decode.takes_shortlist.then(|| row.shortlist());
+            let token = shortlist.and_then(|list| self.picker.pick_among(list, sequence.tokens()));
+            if token.is_some() || !row.has_arrived() {
+                return Ok(token);
+            }
+        }
+        let logits = sequence.last_logits(self.model().outline.vocab)?;
+        let token = self.picker.pick(logits, sequence.tokens(), self.rules.is_free(&self.reply))?;
         self.running_ranking = self.rules.logprobs.map(|count| Ranking::new(logits, token, count)).transpose()?;
+        Ok(Some(token))
+    }
+
+    fn run(&mut self, token: Token) -> Result<()> {
+        self.running.push(token);
         let sequence = &mut self.decode.lease.state.sequence;
         sequence.append(&[token]);
         if self.speculation.as_mut().is_some_and(|speculation| speculation.follow(sequence)) {
             return Ok(());
         }
         // A ranking needs each token's logits, so then forced tokens take a step each. They are the same tokens.
-        if !is_free && self.running_ranking.is_none() {
+        if !self.rules.is_free(&self.reply) && self.running_ranking.is_none() {
             self.fast_forward(token)?;
         }
         self.decode.restart()?;
@@ -203,7 +215,8 @@ impl Task for Generate {
                 self.finish_reason = reason;
                 return Ok(Next::Finished);
             }
-            self.pick()?;
+            let Some(token) = self.pick()? else { return Ok(Next::Device) };
+            self.run(token)?;
             if slice.is_over() {
                 break;
             }

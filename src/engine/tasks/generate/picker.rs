@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::backend::Shortlist;
 use crate::engine::Token;
 use crate::engine::model::LoadedModel;
 use crate::error::Result;
@@ -33,6 +34,11 @@ impl Picker {
             _ => self.sampler.pick(logits, history, Some(constraint.mask()?))?,
         };
         self.accept(token).map(|()| token)
+    }
+
+    /// Only without a constraint. See [`Sampler::pick_among`].
+    pub fn pick_among(&mut self, shortlist: &Shortlist, history: &[Token]) -> Option<Token> {
+        self.sampler.pick_among(shortlist, history)
     }
 
     /// The next token, if it needs no logits.

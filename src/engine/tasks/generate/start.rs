@@ -120,6 +120,9 @@ impl Generate {
         options.sampling.seed = sampler.seed();
         state.transcript.bookmark = Some(Bookmark { options: Arc::new(options.to_json()), ..bookmark });
         state.sequence.require_outputs();
+        let (prompt_tokens, pending) = (state.sequence.len(), state.sequence.pending());
+        let mut decode = Decode::new(lease, Outputs::Last)?;
+        decode.takes_shortlist = sampler.suits_shortlists() && constraint.is_none() && rules.logprobs.is_none();
         Ok(Self {
             picker: Picker::new(sampler, constraint),
             speculation: None,
@@ -133,12 +136,12 @@ impl Generate {
             rankings: rules.logprobs.map(|_| Vec::new()),
             rules,
             finish_reason: FinishReason::Cancelled,
-            prompt_tokens: state.sequence.len(),
-            reused_tokens: state.sequence.len() - state.sequence.pending(),
+            prompt_tokens,
+            reused_tokens: prompt_tokens - pending,
             dropped_messages: 0,
             started: Instant::now(),
             prompt_time: None,
-            decode: Decode::new(lease, Outputs::Last)?,
+            decode,
         })
     }
 }
