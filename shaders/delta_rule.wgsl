@@ -1,4 +1,4 @@
-// Gated DeltaNet: takes some columns of one head's state through a segment. delta_gate.wgsl finishes the output.
+// Gated DeltaNet: takes some columns of one head's state through a segment. gated_norm.wgsl finishes the output.
 //
 // The state stays in registers: each thread holds a part of one column. A token costs one barrier, at which the
 // parts add up their products with its key and its query. Inputs are staged several tokens at a time, to hide the

@@ -4,7 +4,8 @@
 // workgroup memory. SPLITS subgroups share each patch, and take turns at a slab's columns.
 //
 // Constants: those of lib/linear.wgsl and lib/narrowed.wgsl; FRAGMENT and LARGEST_SUBGROUP; TILE_ROWS and
-// TILE_FEATURES, multiples of PATCH_ROWS and PATCH_FEATURES, which are multiples of FRAGMENT; SLAB_BLOCKS; SPLITS.
+// TILE_FEATURES, multiples of PATCH_ROWS and PATCH_FEATURES, which are multiples of FRAGMENT; SLAB_BLOCKS; SPLITS;
+// IS_PLAIN, if the rows of results lie evenly and aligned, and have no activation.
 // Grid: (rows / TILE_ROWS, PIECE_FEATURES / TILE_FEATURES), rounded up. With experts, the first is group.wgsl's tiles.
 
 const PATCHES_DOWN = TILE_ROWS / PATCH_ROWS;
@@ -14,6 +15,7 @@ const THREADS = SUBGROUPS * LARGEST_SUBGROUP;
 const FRAGMENTS_DOWN = PATCH_ROWS / FRAGMENT;
 const FRAGMENTS_ACROSS = PATCH_FEATURES / FRAGMENT;
 const FRAGMENTS = FRAGMENTS_DOWN * FRAGMENTS_ACROSS;
+const MAY_STORE_WHOLE = IS_PLAIN && SPLITS == 1u;
 const FRAGMENT_PAIRS = FRAGMENT * FRAGMENT / 2u;
 
 // In quads. The padding spreads rows over the banks of memory.
@@ -29,8 +31,10 @@ const FINISHED_PAIRS = (PATCHES * FRAGMENT_PAIRS + THREADS - 1u) / THREADS;
 var<workgroup> slab_inputs: array<vec4<f16>, TILE_ROWS * SLAB_STRIDE>;
 var<workgroup> slab_weights: array<vec4<f16>, TILE_FEATURES * SLAB_STRIDE>;
 var<workgroup> row_factors: array<f32, TILE_ROWS>;
-// One fragment of each subgroup, on its way to the output.
+// One fragment of each subgroup, on its way to the output. Or the tile's biases, if whole fragments are stored.
 var<workgroup> results: array<f32, SUBGROUPS * FRAGMENT * FRAGMENT>;
+// Some row has a factor, the tile passes an edge, or there are spare subgroups. It is as wide as the others' alignment.
+var<workgroup> is_irregular: array<u32, 4>;
 
 // One thread's share of a slab, held in registers while the slab before it is multiplied.
 struct Staged {
@@ -93,11 +97,15 @@ fn corner_of(index: u32) -> vec2<u32> {
     return vec2(index % PATCHES_DOWN * PATCH_ROWS, index / PATCHES_DOWN * PATCH_FEATURES);
 }
 
+// Likewise a fragment's within its patch.
+fn fragment_place(fragment: u32) -> vec2<u32> {
+    return FRAGMENT * vec2(fragment / FRAGMENTS_ACROSS, fragment % FRAGMENTS_ACROSS);
+}
+
 // The row and feature of a pair of `results`, when those have this fragment of each patch.
 fn pair_place(pair: u32, fragment: u32) -> vec2<u32> {
     let element = 2u * (pair % FRAGMENT_PAIRS);
-    let within = FRAGMENT * vec2(fragment / FRAGMENTS_ACROSS, fragment % FRAGMENTS_ACROSS);
-    return corner_of(pair / FRAGMENT_PAIRS) + within + vec2(element / FRAGMENT, element % FRAGMENT);
+    return corner_of(pair / FRAGMENT_PAIRS) + fragment_place(fragment) + vec2(element / FRAGMENT, element % FRAGMENT);
 }
 
 alias Addends = array<vec2<f32>, FINISHED_PAIRS>;
@@ -133,6 +141,7 @@ fn main(
     @builtin(workgroup_id) workgroup: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup_id: u32,
+    @builtin(num_subgroups) subgroups: u32,
 ) {
     let share = rows_of(workgroup.x, TILE_ROWS);
     // A workgroup without rows can't just return: the validator wouldn't see that all of its threads do.
@@ -147,8 +156,22 @@ fn main(
     if has_rows {
         staged = fetch(share, first_feature, 0u, thread);
     }
+    if MAY_STORE_WHOLE {
+        let is_whole = is_result(share, TILE_ROWS - 1u, first_feature + TILE_FEATURES - 1u);
+        is_irregular[0] = u32(!is_whole || subgroups != SUBGROUPS);
+        workgroupBarrier();
+        for (var pair = thread; pair < TILE_FEATURES / 2u; pair += THREADS) {
+            let both = biases(min(FIRST_FEATURE + first_feature + 2u * pair, FEATURES - 1u));
+            results[2u * pair] = both.x;
+            results[2u * pair + 1u] = both.y;
+        }
+    }
     for (var row = thread; has_rows && row < TILE_ROWS; row += THREADS) {
-        row_factors[row] = bitcast<f32>(narrowed[first_chunk(share, row) + VALUE_CHUNKS].x) / HALVES_BOOST;
+        let factor = bitcast<f32>(narrowed[first_chunk(share, row) + VALUE_CHUNKS].x);
+        row_factors[row] = factor / HALVES_BOOST;
+        if MAY_STORE_WHOLE && factor != 1.0 {
+            is_irregular[0] = 1u;
+        }
     }
     var sums: array<SumFragment, FRAGMENTS>;
     for (var block = 0u; has_rows && block < BLOCKS; block += SLAB_BLOCKS) {
@@ -173,6 +196,29 @@ fn main(
             }
         }
         workgroupBarrier();
+    }
+
+    let is_regular = workgroupUniformLoad(&is_irregular[0]) == 0u;
+    if is_regular & MAY_STORE_WHOLE {
+        let start = result_index(share, corner.x, first_feature + corner.y);
+        var held: SumFragment;
+        if ACCUMULATE {
+            held = coopLoadT<SumFragment>(&output[start], OUTPUT_STRIDE);
+        }
+        for (var turn = 0u; turn < FRAGMENTS; turn++) {
+            let place = fragment_place(turn);
+            let addends = held + coopLoadT<SumFragment>(&results[corner.y + place.y], 0u);
+            if ACCUMULATE {
+                let next = fragment_place(min(turn + 1u, FRAGMENTS - 1u));
+                held = coopLoadT<SumFragment>(&output[start + next.x * OUTPUT_STRIDE + next.y], OUTPUT_STRIDE);
+            }
+            let sum = sums[0] * (1.0f / HALVES_BOOST) + addends;
+            coopStoreT(sum, &output[start + place.x * OUTPUT_STRIDE + place.y], OUTPUT_STRIDE);
+            for (var i = 1u; i < FRAGMENTS; i++) {
+                sums[i - 1u] = sums[i];
+            }
+        }
+        return;
     }
 
     // The sums stay in registers only if they are indexed by constants, so they move up to the first place in turn.

@@ -1,4 +1,5 @@
-// Rounds a product's input to f16, with its gain. Each row is first scaled by a power of two so that none overflows.
+// Rounds a product's input to f16, after its norm. A row that is too large or too small for that is first scaled by a
+// power of two, and its products must be scaled back.
 //
 // Constants: those of lib/input.wgsl, lib/narrowed.wgsl and lib/reduce.wgsl.
 // Grid: (rows).
@@ -11,7 +12,7 @@ const TURNS = (VALUE_CHUNKS + THREADS - 1u) / THREADS;
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     var quads: array<vec4<f32>, 2u * TURNS>;
     var squares = 0.0;
-    var peaks = vec4(1e-30);
+    var peaks = vec4(0.0);
     for (var i = 0u; i < 2u * TURNS; i++) {
         let chunk = i / 2u * THREADS + thread;
         let quad = 2u * min(chunk, VALUE_CHUNKS - 1u) + i % 2u;
@@ -21,19 +22,21 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         peaks = max(peaks, abs(quads[i]));
     }
     let all = workgroup_sum_and_peak(thread, squares, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
-    // The peak comes to lie between 2^14 and 2^15.
-    let unit = bitcast<f32>(bitcast<u32>(all.y) & 0x7F800000u) / 16384.0;
+    let peak = max(all.y * norm_factor(all.x), 1e-30);
+    // Scaled, the peak comes to lie between 2^14 and 2^15.
+    let fits = peak < 32768.0 && peak > 1.0 / 64.0;
+    let unit = select(bitcast<f32>(bitcast<u32>(peak) & 0x7F800000u) / 16384.0, 1.0, fits);
 
     let first = workgroup.x * ROW_CHUNKS;
     for (var turn = 0u; turn < TURNS; turn++) {
-        let low = quads[2u * turn] / unit;
-        let high = quads[2u * turn + 1u] / unit;
+        let low = quads[2u * turn] * norm_factor(all.x) / unit;
+        let high = quads[2u * turn + 1u] * norm_factor(all.x) / unit;
         if turn * THREADS + thread < VALUE_CHUNKS {
             narrowed[first + turn * THREADS + thread] =
                 vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
         }
     }
     if thread == 0u {
-        narrowed[first + VALUE_CHUNKS] = vec4(bitcast<u32>(unit * norm_factor(all.x)));
+        narrowed[first + VALUE_CHUNKS] = vec4(bitcast<u32>(unit));
     }
 }

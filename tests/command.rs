@@ -2,6 +2,8 @@
 
 #[path = "support/launch.rs"]
 mod launch;
+#[path = "support/skip.rs"]
+mod skip;
 
 use serde_json::Value;
 
@@ -82,6 +84,19 @@ fn parity_passes_the_right_model_and_fails_a_wrong_one() {
     assert!(code == 1 && stdout.contains("worst layer") && stdout.contains("FAIL"), "{stdout}");
     let (code, _, stderr) = il(&["parity", "--model", LLAMA, "--gold", gold]);
     assert!(code == 1 && stderr.contains("is it of this model?"), "{stderr}");
+}
+
+#[test]
+fn parity_passes_each_mixer_on_each_back_end() {
+    let has_gpu = skip::unless_available(inlay::adapters().first().ok_or("there is no GPU adapter")).is_some();
+    let devices = [["--backend=cpu", "--cpu-kernels=reference"], ["--backend=cpu", "--cpu-kernels=auto"]];
+    for device in devices.into_iter().chain(has_gpu.then_some(["--backend=gpu", "--gpu-kernels=auto"])) {
+        for folder in ["bloom", "mamba2", "deepseek_v3"].map(|name| format!("tests/data/decoders/{name}")) {
+            let gold = format!("{folder}/gold.json");
+            let report = il_json(&["parity", "--model", &folder, "--gold", &gold, device[0], device[1]]);
+            assert!(report["passed"] == true, "{folder} with {device:?}: {report}");
+        }
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //
 // Constants: those of routes.wgsl; FIRST_EXPERT and PIECE_EXPERTS, those that the bound piece holds; OWN_INPUTS;
 // GROUPED, whether `plan` is what group.wgsl wrote. Otherwise it is the routes, and a workgroup takes one choice.
+// Unless ROUTED there is no plan: each token takes all the experts in order.
 
 const SKIPS_ROWS = true;
 
@@ -9,12 +10,15 @@ const SKIPS_ROWS = true;
 
 fn rows_of(workgroup: u32, height: u32) -> Share {
     var rows = Rows(workgroup, 1u);
-    var expert: u32;
-    if GROUPED {
+    var expert = workgroup % CHOICES;
+    if GROUPED && !ROUTED {
+        let first = min(workgroup / CHOICES * height, batch.token_rows);
+        rows = Rows(expert * batch.token_rows + first, min(height, batch.token_rows - first));
+    } else if GROUPED {
         let tile = tile_entry(workgroup);
         rows = Rows(plan[tile + 1u], plan[tile + 2u]);
         expert = plan[tile];
-    } else {
+    } else if ROUTED {
         expert = u32(bitcast<f32>(plan[choice_entry(workgroup)]));
     }
     // Experts before this piece wrap round, and fail the same test as those after it.
@@ -27,6 +31,9 @@ fn input_row(row: u32) -> u32 {
 }
 
 fn output_row(row: u32) -> u32 {
+    if GROUPED && !ROUTED {
+        return row % batch.token_rows * CHOICES + row / batch.token_rows;
+    }
     if GROUPED {
         return plan[row];
     }

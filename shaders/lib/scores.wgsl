@@ -1,6 +1,6 @@
 // Which keys a query sees, and what is added to their scores.
 //
-// Constants: SCALE; CAUSAL; WINDOW; HAS_BIAS and BIAS_REACH.
+// Constants: SCALE; CAUSAL; WINDOW; HAS_SLOPES, for ALiBi; HAS_TABLE and BIAS_REACH.
 
 // The score of a key that is not seen.
 const HIDDEN = -1e30;
@@ -15,7 +15,10 @@ fn visible(first: Row, query: u32) -> vec2<u32> {
 }
 
 fn distance_bias(head: u32, query: u32, key: u32) -> f32 {
-    if HAS_BIAS {
+    if HAS_SLOPES {
+        return bias[head] * f32(i32(key) - i32(query));
+    }
+    if HAS_TABLE {
         return bias[head * (2u * BIAS_REACH + 1u) + min(max(key + BIAS_REACH, query) - query, 2u * BIAS_REACH)];
     }
     return 0.0;

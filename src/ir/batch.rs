@@ -243,7 +243,8 @@ impl Batch {
                     assert!(self.segments.iter().all(|segment| segment.end() + pair_offset <= graph[table].rows));
                 }
                 Op::Attention { attention, .. } => used[graph[attention.cache].store] = true,
-                Op::Convolve { .. } | Op::DeltaRule { .. } => used[Store::State] = true,
+                Op::LatentAttention { attention, .. } => used[graph[attention.cache].store] = true,
+                Op::Convolve { .. } | Op::DeltaRule { .. } | Op::SelectiveScan { .. } => used[Store::State] = true,
                 Op::Norm { .. }
                 | Op::Reorder { .. }
                 | Op::Linear { .. }

@@ -1,8 +1,9 @@
 //! Writing a program op by op. The assertions here are what lets back ends trust every size.
 
 use super::{
-    Attention, Convolution, ConvolutionForm, DeltaRule, Epilogue, Experts, Graph, Linear, MatrixId, Norm, NormKind, Op,
-    Program, ProgramId, Projection, Routing, Rows, Shape, State, StateId, Store, ValueId,
+    Attention, Convolution, ConvolutionForm, DeltaRule, Epilogue, Experts, Graph, Grouping, LatentAttention, Linear,
+    MatrixId, Norm, NormKind, Op, Program, ProgramId, Projection, Routing, Rows, ScoreBias, SelectiveScan, Shape,
+    State, StateId, Store, ValueId,
 };
 
 pub struct ProgramBuilder<'a> {
@@ -100,7 +101,10 @@ impl<'a> ProgramBuilder<'a> {
         epilogue: Epilogue,
         experts: Experts,
     ) -> ValueId {
-        assert_eq!(self.graph[experts.routes], per_token(experts.routing.routes_width()));
+        assert!(match experts.routes {
+            Some(routes) => self.graph[routes] == per_token(experts.routing.routes_width()),
+            None => experts.routing.choices == experts.routing.experts,
+        });
         assert_eq!(self.graph[input].rows, Rows::Tokens);
         let projection = Projection { matrix, bias: None };
         self.push_linear(input, Linear { experts: Some(experts), ..Linear::new(norm, projection, epilogue) })
@@ -115,11 +119,29 @@ impl<'a> ProgramBuilder<'a> {
             let turns = rope.frequencies.len();
             (1..=cache.head_dim / 2).contains(&turns) && [0, turns].contains(&rope.long_frequencies.len())
         }));
-        assert!(attention.bias.is_none_or(|bias| graph[bias.table].len() == attention.heads * (2 * bias.reach + 1)));
+        assert!(attention.bias.is_none_or(|bias| match bias {
+            ScoreBias::Table { entries, reach } => graph[entries].len() == attention.heads * (2 * reach + 1),
+            ScoreBias::Slopes(slopes) => graph[slopes].len() == attention.heads,
+        }));
         if let Some(norm) = attention.head_norm {
             self.check_rms_norm(2 * cache.head_dim, norm);
         }
         self.push(per_token(attention.heads * cache.head_dim), |output| Op::Attention { attention, qkv, output })
+    }
+
+    pub fn latent_attention(
+        &mut self,
+        [queries, turned, entries]: [ValueId; 3],
+        attention: LatentAttention,
+    ) -> ValueId {
+        let (graph, LatentAttention { heads, latent_dim, turned_dim, .. }) = (&*self.graph, attention);
+        let widths = [heads * latent_dim, heads * turned_dim, attention.entry_dim()];
+        assert_eq!([queries, turned, entries].map(|value| graph[value]), widths.map(per_token));
+        assert_eq!(graph[attention.cache], LatentAttention::cache_for(attention.entry_dim()));
+        let rope = &graph[attention.rope];
+        assert!(2 * rope.frequencies.len() == turned_dim && [0, turned_dim / 2].contains(&rope.long_frequencies.len()));
+        self.check_rms_norm(latent_dim, attention.norm);
+        self.push(per_token(widths[0]), |output| Op::LatentAttention { attention, queries, turned, entries, output })
     }
 
     pub fn convolve(&mut self, input: ValueId, convolution: Convolution) -> ValueId {
@@ -141,14 +163,30 @@ impl<'a> ProgramBuilder<'a> {
         self.push(per_token(rule.output_width()), |output| Op::DeltaRule { rule, qkv, gates, output })
     }
 
+    pub fn selective_scan(&mut self, input: ValueId, gates: ValueId, scan: SelectiveScan) -> ValueId {
+        assert_eq!(self.graph[input], per_token(scan.input_width()));
+        assert!(self.graph[gates].rows == Rows::Tokens && self.graph[gates].width >= scan.gates_width());
+        assert!(scan.heads.is_multiple_of(scan.groups));
+        assert_eq!(self.graph[scan.parameters].len(), 3 * scan.heads);
+        self.check_rms_norm(scan.output_width(), scan.norm);
+        self.check_state(scan.state, [scan.heads, scan.state_dim, scan.head_dim]);
+        self.push(per_token(scan.output_width()), |output| Op::SelectiveScan { scan, input, gates, output })
+    }
+
     pub fn route(&mut self, logits: ValueId, routing: Routing) -> ValueId {
         assert_eq!(self.graph[logits], per_token(routing.logits_width()));
         assert!((1..=routing.experts).contains(&routing.choices));
+        if let Some(Grouping { biases, groups, kept_groups, .. }) = routing.grouping {
+            assert!(self.graph[biases].len() == routing.experts && routing.experts.is_multiple_of(groups));
+            assert!(kept_groups <= groups && groups <= Grouping::MAX_GROUPS.min(routing.experts / 2));
+            assert!(routing.choices <= routing.experts / groups * kept_groups);
+        }
         self.push(per_token(routing.routes_width()), |routes| Op::Route { routing, logits, routes })
     }
 
     pub fn combine(&mut self, residual: ValueId, experts: Experts, chosen: ValueId, shared: Option<ValueId>) {
         let (Experts { routing, routes, .. }, shape) = (experts, self.graph[residual]);
+        let routes = routes.expect("the experts were chosen");
         assert_eq!(self.graph[routes], per_token(routing.routes_width()));
         assert!(shape.rows == Rows::Tokens && self.graph[chosen] == per_token(routing.choices * shape.width));
         assert_eq!(shared.map(|shared| self.graph[shared]), routing.has_shared.then_some(shape));

@@ -42,10 +42,23 @@ impl Op {
                     products: (2 * pairs * attention.heads * cache.head_dim) as f64,
                 }
             }
+            Self::LatentAttention { attention, .. } => {
+                let keys: usize = batch.segments.iter().map(|segment| segment.end()).sum();
+                let pairs: usize = batch.segments.iter().flat_map(|each| each.position + 1..=each.end()).sum();
+                Cost {
+                    bytes: (2 * keys * graph.kv.head_bytes(graph[attention.cache].head_dim)) as f64,
+                    products: (pairs * attention.heads * (attention.entry_dim() + attention.latent_dim)) as f64,
+                }
+            }
             Self::DeltaRule { rule, .. } => {
                 // A state is read and written. Each token decays it, updates it, and takes two products with it.
                 let state = (rule.key_dim * rule.output_width()) as f64;
                 Cost { bytes: 2.0 * 4.0 * state * batch.segments.len() as f64, products: 4.0 * state * rows }
+            }
+            Self::SelectiveScan { scan, .. } => {
+                // Likewise, with one product.
+                let state = (scan.state_dim * scan.output_width()) as f64;
+                Cost { bytes: 2.0 * 4.0 * state * batch.segments.len() as f64, products: 3.0 * state * rows }
             }
             _ => Cost::default(),
         }

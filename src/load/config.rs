@@ -1,7 +1,9 @@
 //! A model's JSON file, with errors that name the file and the key.
 
+use std::borrow::Cow;
 use std::path::Path;
 
+use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -21,7 +23,7 @@ pub struct Config {
 impl Config {
     pub(super) fn parse(text: &str, path: &Path) -> Result<Self> {
         let origin = path.display().to_string();
-        let json = serde_json::from_str(text)
+        let json = serde_json::from_str(&with_finite_numbers(text))
             .map_err(|cause| error!(BadModel, "{origin} is not valid JSON ({cause}): mend it or download it again"))?;
         Ok(Self { origin, json })
     }
@@ -65,6 +67,11 @@ impl Config {
 
     pub fn has(&self, key: &str) -> bool {
         self.json.get(key).is_some_and(|value| !value.is_null())
+    }
+
+    /// The first of a key's names that it has, or else the last.
+    pub fn spelling<'a>(&self, names: &[&'a str]) -> &'a str {
+        names.iter().find(|name| self.has(name)).unwrap_or(&names[names.len() - 1])
     }
 
     /// Adds the keys that are absent, as a config class does. A null stays null.
@@ -113,5 +120,31 @@ impl Config {
     pub fn unsupported(&self, key: &str, supported: &str) -> Error {
         let value: String = self.json.get(key).unwrap_or(&Value::Null).to_string().chars().take(200).collect();
         error!(Unsupported, "`{key}` = {value} in {} is not supported; inlay supports {supported}", self.origin)
+    }
+}
+
+/// JSON has no infinity. transformers 4 writes the bare word, and 5 an object. Both become a number beyond any f32.
+fn with_finite_numbers(text: &str) -> Cow<'_, str> {
+    if !text.contains("Infinity") {
+        return text.into();
+    }
+    // Other strings are matched only to be stepped over.
+    let pattern = Regex::new(r#"(\{\s*"__float__"\s*:\s*"-?Infinity"\s*\}|-?Infinity)|"(?:[^"\\]|\\.)*""#);
+    pattern.expect("the pattern is valid").replace_all(text, |found: &Captures<'_>| match found.get(1) {
+        Some(infinity) => if infinity.as_str().contains('-') { "-1e300" } else { "1e300" }.to_owned(),
+        None => found[0].to_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn infinity_is_read_in_both_spellings_and_stays_a_word_in_strings() {
+        let text = r#"{"a": [-Infinity, Infinity, { "__float__": "Infinity" }], "b": "to \" Infinity"}"#;
+        let config = Config::parse(text, Path::new("config.json")).unwrap();
+        assert_eq!(config.require::<[f32; 3]>("a").unwrap(), [f32::NEG_INFINITY, f32::INFINITY, f32::INFINITY]);
+        assert_eq!(config.require::<String>("b").unwrap(), "to \" Infinity");
     }
 }

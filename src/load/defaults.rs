@@ -101,3 +101,29 @@ pub fn lfm2_inner_width(config: &Config, intermediate: usize) -> Result<usize> {
     }
     Ok(width)
 }
+
+/// ALiBi sets no limit, so the context is the length that BLOOM was trained on.
+pub fn bloom() -> Value {
+    json!({
+        "vocab_size": 250_880, "hidden_size": 64, "n_layer": 2, "n_head": 8, "seq_length": 2048,
+        "tie_word_embeddings": true,
+    })
+}
+
+/// A state takes any number of tokens. The context only bounds a session's list of them.
+pub fn mamba2() -> Value {
+    json!({
+        "vocab_size": 32_768, "hidden_size": 4096, "num_hidden_layers": 64, "num_heads": 128, "head_dim": 64,
+        "state_size": 128, "n_groups": 8, "conv_kernel": 4, "use_conv_bias": true, "max_position_embeddings": 1 << 20,
+    })
+}
+
+pub fn deepseek_v3() -> Value {
+    json!({
+        "vocab_size": 129_280, "hidden_size": 7168, "num_hidden_layers": 61, "intermediate_size": 18_432,
+        "num_attention_heads": 128, "max_position_embeddings": 4096, "q_lora_rank": 1536, "kv_lora_rank": 512,
+        "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "rope_interleave": true,
+        "moe_intermediate_size": 2048, "n_routed_experts": 256, "num_experts_per_tok": 8, "n_shared_experts": 1,
+        "n_group": 8, "topk_group": 4, "routed_scaling_factor": 2.5, "norm_topk_prob": true, "first_k_dense_replace": 3,
+    })
+}

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::tensor::{Encoding, Leaf};
-use super::{Holding, Stored, Tensor, View};
+use super::{Blob, Holding, Stored, Tensor, View};
 use crate::backend::{Pool, RowSource};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::quant::{FileType, Format};
 
 const TILE_ROWS: usize = 8;
@@ -105,10 +105,10 @@ impl RowReader {
                 _ if self.whole.iter().any(|(other, _)| Arc::ptr_eq(other, leaf)) => continue,
                 Encoding::Computed(_) | Encoding::Absent => continue,
                 Encoding::Packed(parts, _) => parts.iter().map(|part| part.blob.read_all()).collect::<Result<_>>()?,
-                Encoding::Transposed(inner) => match inner.as_stored() {
-                    Some((stored, kind)) if !kind.format().is_quantized() => vec![stored.blob.read_all()?],
-                    _ => bail!(Unsupported, "the model has a quantised matrix that is stored transposed: use floats"),
-                },
+                Encoding::Transposed(inner) => vec![match stored_floats(inner) {
+                    Some((stored, _)) => stored.blob.read_all()?,
+                    None => Blob::from(inner.bytes_as_f32()?).read_all()?,
+                }],
             };
             self.whole.push((leaf.clone(), parts));
         }
@@ -165,16 +165,21 @@ impl<'a> Row<'a> {
             Encoding::Rows(_, kind) => kind.decode(self.bytes(*kind), values),
             Encoding::Packed(_, packing) => packing.decode(self.parts, self.row, values),
             Encoding::Transposed(inner) => {
-                let column = match self.leaf.holding.format {
+                let format = stored_floats(inner).map_or(Format::F32, |(_, format)| format);
+                let column = match format {
                     Format::F32 => column::<4>(&self.parts[0], inner.cols, self.row),
                     _ => column::<2>(&self.parts[0], inner.cols, self.row),
                 };
-                self.leaf.holding.format.decode(&column, values);
+                format.decode(&column, values);
             }
             Encoding::Computed(all) => values.copy_from_slice(&all[self.row * self.cols..][..self.cols]),
             Encoding::Absent => values.fill(0.0),
         }
     }
+}
+
+fn stored_floats(tensor: &Tensor) -> Option<(&Stored, Format)> {
+    tensor.as_stored().map(|(stored, kind)| (stored, kind.format())).filter(|(_, format)| !format.is_quantized())
 }
 
 fn column<const BYTES: usize>(bytes: &[u8], cols: usize, col: usize) -> Vec<u8> {

@@ -123,16 +123,20 @@ impl Tensor {
         Self { origin: Origin::Leaf(Arc::new(Leaf { holding, encoding: leaf.encoding.clone() })), ..self }
     }
 
-    /// Doing it twice costs nothing. Otherwise only stored floats can be read this way.
+    /// Doing it twice costs nothing. Unless it is stored floats, it is held whole as f32 while it is read.
     pub fn transposed(self) -> Self {
         match &self.origin {
-            Origin::Named(name, inner) => Self::clone(inner).transposed().named(name),
-            Origin::Leaf(leaf) => match &leaf.encoding {
-                Encoding::Transposed(inner) => inner.clone(),
-                _ => Self::leaf(self.cols, self.rows, leaf.holding.format, Encoding::Transposed(self.clone())),
-            },
-            _ => Self::leaf(self.cols, self.rows, Format::F32, Encoding::Transposed(self)),
+            Origin::Named(name, inner) => return Self::clone(inner).transposed().named(name),
+            Origin::Leaf(leaf) => {
+                if let Encoding::Transposed(inner) = &leaf.encoding {
+                    return inner.clone();
+                }
+            }
+            _ => {}
         }
+        // Blocks run along rows, so they must be rounded again.
+        let format = Some(self.holding(false).format).filter(|format| !format.is_quantized()).unwrap_or(Format::Q8_0);
+        Self::leaf(self.cols, self.rows, format, Encoding::Transposed(self))
     }
 
     /// The first half of its columns, and the second.
@@ -178,8 +182,17 @@ impl Tensor {
 
     /// All elements, for a small tensor.
     pub fn values(&self) -> Result<Vec<f32>> {
-        let mut values = reserved(self.rows.saturating_mul(self.cols))?;
-        values.resize(self.rows * self.cols, 0.0);
+        self.read_as_f32(1)
+    }
+
+    pub(super) fn bytes_as_f32(&self) -> Result<Vec<u8>> {
+        self.read_as_f32(size_of::<f32>())
+    }
+
+    /// Each element fills `parts` of the result's.
+    fn read_as_f32<T: bytemuck::Pod>(&self, parts: usize) -> Result<Vec<T>> {
+        let mut values = reserved(self.rows.saturating_mul(self.cols).saturating_mul(parts))?;
+        values.resize(self.rows * self.cols * parts, T::zeroed());
         let (bytes, mut reader) = (bytemuck::cast_slice_mut(&mut values), RowReader::default());
         reader.read(self, 0..self.rows, Format::F32.into(), None, bytes)?;
         self.for_each_stored(&mut |stored| stored.blob.drop_pages());

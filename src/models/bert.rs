@@ -5,7 +5,7 @@ use super::programs::{Body, Head, Stage};
 use super::scope::{Module, Scope};
 use super::{activation, head_dim, labels};
 use crate::error::Result;
-use crate::ir::{Activation, Attention, Cache, DistanceBias, Epilogue, Store};
+use crate::ir::{Activation, Attention, Cache, Epilogue, ScoreBias, Store};
 use crate::load::{Config, Tensor};
 use crate::options::Pooling;
 
@@ -126,7 +126,7 @@ fn position_table(variant: Variant, config: &Config, scope: &Scope<'_>, takes_pa
 }
 
 /// MPNet has a bucket for each distance up to 8, then wider and wider ones up to 128, in each direction.
-fn distance_bias(config: &Config, root: &Scope<'_>, net: &mut Net<'_>) -> Result<DistanceBias> {
+fn distance_bias(config: &Config, root: &Scope<'_>, net: &mut Net<'_>) -> Result<ScoreBias> {
     const REACH: usize = 128;
     const BUCKETS: usize = 32;
     if config.size_or("relative_attention_num_buckets", BUCKETS)? != BUCKETS {
@@ -141,5 +141,6 @@ fn distance_bias(config: &Config, root: &Scope<'_>, net: &mut Net<'_>) -> Result
         near + if entry > REACH { BUCKETS / 2 } else { 0 }
     };
     let entries = (0..heads).flat_map(|head| (0..=2 * REACH).map(move |entry| bucket(entry) * heads + head));
-    Ok(DistanceBias { table: net.graph().add(entries.map(|index| weights[index]).collect::<Vec<_>>()), reach: REACH })
+    let entries = net.graph().add(entries.map(|index| weights[index]).collect::<Vec<_>>());
+    Ok(ScoreBias::Table { entries, reach: REACH })
 }

@@ -53,7 +53,8 @@ pub enum Mixer {
     Full,
     /// Attention to tokens fewer than this many places away.
     Sliding(usize),
-    Recurrent(fn(&Decoder, &Scope<'_>, &mut Net<'_>, Normed) -> Result<Branch>),
+    /// One that the family writes itself.
+    Own(fn(&Decoder, &Scope<'_>, &mut Net<'_>, Normed) -> Result<Branch>),
 }
 
 /// The residual, and the norm through which a branch reads it.
@@ -167,12 +168,7 @@ impl Decoder {
             return Err(self.config.unsupported("is_causal", "it only where every layer has full attention"));
         }
         let root = scope.root(DECODER_ROOTS, &format!("{}.weight", names.final_norm));
-        // A tied matrix is saved once, under either name.
-        let table = match self.is_tied && !root.has("embed_tokens.weight") && scope.has("lm_head.weight") {
-            true => scope.table("lm_head", vocab, self.hidden)?,
-            false => root.table("embed_tokens", vocab, self.hidden)?,
-        };
-        let embeddings = net.vocabulary(table);
+        let embeddings = net.vocabulary(scope.embeddings(&root, "embed_tokens", vocab, self.hidden, self.is_tied)?);
         let x = net.program.embed(embeddings, self.embedding_scale);
 
         let positions = self.config.size("max_position_embeddings")?.max(self.rotary.reach);
@@ -187,7 +183,7 @@ impl Decoder {
                     let store = if window.is_some() && self.is_causal { Store::Window } else { Store::Full };
                     self.attention(&layer, net, input, rotary, window, store)
                 }
-                Mixer::Recurrent(mix) => mix(self, &layer, net, input),
+                Mixer::Own(mix) => mix(self, &layer, net, input),
             })?;
             net.end_layer(x);
         }

@@ -20,7 +20,7 @@ const NAMES: Names = Names {
 
 pub fn describe(config: &Config) -> Result<Decoder> {
     let config = config.with_defaults(defaults::lfm2());
-    let (attending, conv) = (config.get::<Vec<usize>>("full_attn_idxs")?, Mixer::Recurrent(short_convolution));
+    let (attending, conv) = (config.get::<Vec<usize>>("full_attn_idxs")?, Mixer::Own(short_convolution));
     let rule = |index| if attending.as_ref().is_none_or(|layers| layers.contains(&index)) { Mixer::Full } else { conv };
     let decoder = Decoder::new(&config)?;
     Ok(Decoder {

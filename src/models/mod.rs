@@ -1,12 +1,15 @@
 //! The families of models. Each turns a config and a checkpoint into a graph; `docs/models.md` says how to add one.
 
 mod bert;
+mod bloom;
 mod decoder;
+mod deepseek_v3;
 mod experts;
 mod gemma3;
 mod gpt2;
 mod lfm2;
 mod llama;
+mod mamba2;
 mod modernbert;
 mod net;
 mod prediction_head;
@@ -43,12 +46,16 @@ enum Family {
 /// By `model_type`.
 const FAMILIES: &[(&str, Family)] = &[
     ("bert", Family::Other(bert::bert)),
+    ("bloom", Family::Other(bloom::build)),
+    ("deepseek_v3", Family::Decoder(deepseek_v3::describe)),
     ("ernie4_5", Family::Decoder(llama::ernie4_5)),
     ("gemma3", Family::Decoder(gemma3::multimodal)),
     ("gemma3_text", Family::Decoder(gemma3::text)),
     ("gpt2", Family::Other(gpt2::build)),
+    ("kimi_k2", Family::Decoder(deepseek_v3::describe)),
     ("lfm2", Family::Decoder(lfm2::describe)),
     ("llama", Family::Decoder(llama::llama)),
+    ("mamba2", Family::Other(mamba2::build)),
     ("mistral", Family::Decoder(llama::mistral)),
     ("modernbert", Family::Other(modernbert::build)),
     ("mpnet", Family::Other(bert::mpnet)),

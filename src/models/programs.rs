@@ -88,7 +88,7 @@ pub fn finish(net: &mut Net<'_>, body: Body, scope: &Scope<'_>, embedder: &Embed
     let (table, layers) = (net.graph()[embeddings], net.program.ops().to_vec());
     let max_text = embedder.max_tokens.unwrap_or(positions).min(positions);
     let max_text = if is_causal { max_text } else { max_text.min(MAX_WHOLE_TEXT) };
-    let rows = if is_causal { STEP_ROWS } else { STEP_ROWS.max(max_text) };
+    let rows = if is_causal { net.graph().max_rows } else { STEP_ROWS.max(max_text) };
     net.graph().max_rows = rows;
 
     let final_norm = body.final_norm.map(|norm| net.declare_norm(norm));

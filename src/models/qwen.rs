@@ -1,7 +1,7 @@
 //! Qwen2 and 2.5, and Qwen3 with and without experts.
 
 use super::decoder::{Decoder, Mixer, Names, mixers, sliding};
-use super::experts::Mixture;
+use super::experts::{Mixture, Shared};
 use crate::error::Result;
 use crate::load::{Config, defaults};
 
@@ -32,7 +32,7 @@ pub fn qwen3(config: &Config) -> Result<Decoder> {
 
 pub fn qwen3_moe(config: &Config) -> Result<Decoder> {
     let config = with_defaults(&config.with_defaults(defaults::qwen3_moe()));
-    let mut mixture = Mixture::read(&config, config.flag("norm_topk_prob")?, None)?;
+    let mut mixture = Mixture::read(&config, config.flag("norm_topk_prob")?, Shared::None)?;
     let (step, dense) =
         (config.size_or("decoder_sparse_step", 1)?, config.get::<Vec<usize>>("mlp_only_layers")?.unwrap_or_default());
     for (index, is_sparse) in mixture.is_sparse.iter_mut().enumerate() {

@@ -5,7 +5,7 @@
 use serde_json::json;
 
 use super::decoder::{Branch, Decoder, Mixer, Names, Normed, mixers};
-use super::experts::Mixture;
+use super::experts::{Mixture, Shared};
 use super::net::Net;
 use super::rope::{self, Habits};
 use super::scope::{Module, Scope};
@@ -15,7 +15,7 @@ use crate::load::{Config, defaults};
 
 pub fn dense(config: &Config) -> Result<Decoder> {
     let config = config.with_defaults(defaults::qwen3_5());
-    let (interval, linear) = (config.size_or("full_attention_interval", 4)?, Mixer::Recurrent(delta_net));
+    let (interval, linear) = (config.size_or("full_attention_interval", 4)?, Mixer::Own(delta_net));
     let rule = |index: usize| if (index + 1).is_multiple_of(interval) { Mixer::Full } else { linear };
     let habits = Habits { is_partial: true, ..Habits::default() };
     let decoder = Decoder::with_rotary(&config, |config, head_dim| rope::read(config, head_dim, habits))?;
@@ -36,7 +36,7 @@ pub fn dense(config: &Config) -> Result<Decoder> {
 pub fn sparse(config: &Config) -> Result<Decoder> {
     // No layer has a plain feed-forward, so its width is of no account.
     let config = config.with_defaults(defaults::qwen3_5_moe()).with_defaults(json!({"intermediate_size": 1}));
-    let mixture = Mixture::read(&config, true, Some(config.size("shared_expert_intermediate_size")?))?;
+    let mixture = Mixture::read(&config, true, Shared::Gated(config.size("shared_expert_intermediate_size")?))?;
     Ok(Decoder { mixture: Some(mixture), ..dense(&config)? })
 }
 

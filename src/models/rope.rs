@@ -18,6 +18,8 @@ pub struct Rotary {
     pub reach: usize,
     /// The length from which its long frequencies apply.
     pub long_from: Option<usize>,
+    /// What YaRN makes of `mscale_all_dim`. A family may grow whole queries and keys by it.
+    pub score_growth: f32,
 }
 
 /// What a family's attention does with a config's RoPE keys.
@@ -73,16 +75,26 @@ fn from_section(
     }
     let base = section.as_ref().map(|section| section.positive("rope_theta")).transpose()?.flatten().unwrap_or(base);
     let waves: Vec<f32> = (0..dim / 2).map(|pair| base.powf((2 * pair) as f32 / dim as f32)).collect();
-    let mut rotary =
-        Rotary { rope: Rope::new(waves.iter().map(|wave| wave.recip()).collect()), reach: 0, long_from: None };
+    let mut rotary = Rotary {
+        rope: Rope::new(waves.iter().map(|wave| wave.recip()).collect()),
+        reach: 0,
+        long_from: None,
+        score_growth: 1.0,
+    };
     let Some(parameters) = section else { return Ok(rotary) };
 
     let positions = config.size("max_position_embeddings")?;
     let trained = if config.has(TRAINED) { config.size(TRAINED)? } else { parameters.size_or(TRAINED, positions)? };
     let required = |key| parameters.positive(key)?.ok_or_else(|| parameters.invalid(key, "is missing"));
     let stretch = || Ok(parameters.positive("factor")?.unwrap_or(positions as f32 / trained as f32));
-    let (rope, type_key) = (&mut rotary.rope, if parameters.has("rope_type") { "rope_type" } else { "type" });
-    match parameters.get::<String>(type_key)?.as_deref() {
+    let (rope, type_key) = (&mut rotary.rope, parameters.spelling(&["rope_type", "type"]));
+    let kind = parameters.get::<String>(type_key)?;
+    if let Some(weight) =
+        parameters.get("mscale_all_dim")?.filter(|_| kind.as_deref().is_some_and(|kind| kind != "default"))
+    {
+        rotary.score_growth = growth(stretch()?, weight) as f32;
+    }
+    match kind.as_deref() {
         None | Some("default") => {}
         Some("linear") => {
             let factor = required("factor")?;
@@ -140,11 +152,14 @@ fn yarn(rope: &mut Rope, parameters: &Config, base: f32, factor: f32, trained: u
         *frequency = *frequency / factor * stretched + *frequency * (1.0 - stretched);
     }
 
-    let growth = |weight: f64| 0.1 * weight * f64::from(factor.max(1.0)).ln() + 1.0;
     let usual = match (nonzero("mscale")?, nonzero("mscale_all_dim")?) {
-        (Some(turned), Some(all)) => growth(turned) / growth(all),
-        _ => growth(1.0),
+        (Some(turned), Some(all)) => growth(factor, turned) / growth(factor, all),
+        _ => growth(factor, 1.0),
     };
     rope.magnitude = parameters.positive("attention_factor")?.unwrap_or(usual as f32);
     Ok(())
+}
+
+fn growth(factor: f32, weight: f64) -> f64 {
+    0.1 * weight * f64::from(factor.max(1.0)).ln() + 1.0
 }

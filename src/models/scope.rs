@@ -70,6 +70,14 @@ impl<'a> Scope<'a> {
         self.at(name).tensor("weight", &[rows, cols])
     }
 
+    /// The table `name` of `root`. One that is tied to this scope's head is saved once, under either name.
+    pub fn embeddings(&self, root: &Self, name: &str, rows: usize, cols: usize, is_tied: bool) -> Result<Tensor> {
+        match is_tied && !root.at(name).has("weight") && self.has("lm_head.weight") {
+            true => self.table("lm_head", rows, cols),
+            false => root.table(name, rows, cols),
+        }
+    }
+
     pub fn linear(&self, name: &str, rows: usize, cols: usize, has_bias: bool) -> Result<Module> {
         let weights = self.table(name, rows, cols)?;
         let bias = has_bias.then(|| self.at(name).values("bias", &[rows])).transpose()?;

@@ -49,6 +49,11 @@ pub fn tiny_llama(runtime: &Runtime) -> Model {
 /// One decoder for each kind of state: attention, sliding windows beside attention, and recurrent layers beside it.
 pub const KINDS: [&str; 3] = ["decoders/qwen2", "decoders/gemma3", "decoders/qwen3_5"];
 
+/// Those, and one for each other mixer: ALiBi, a selective scan with no attention at all, and latent attention.
+pub fn every_kind() -> impl Iterator<Item = &'static str> {
+    KINDS.into_iter().chain(["decoders/bloom", "decoders/mamba2", "decoders/deepseek_v3"])
+}
+
 pub fn load(runtime: &Runtime, fixture: &str) -> Model {
     runtime.load(data(fixture), &exact()).unwrap()
 }

@@ -22,7 +22,8 @@ fn step_until(runtime: &Runtime, is_done: impl Fn() -> bool) {
 }
 
 fn long(runtime: &Runtime, name: &str) -> Model {
-    Scratch::of(name).set("config.json", json!({"max_position_embeddings": 9000})).load(runtime).unwrap()
+    let lengths = json!({"max_position_embeddings": 9000, "seq_length": 9000});
+    Scratch::of(name).set("config.json", lengths).load(runtime).unwrap()
 }
 
 fn start(model: &Model, tokens: &[Token], priority: i64) -> (Session, Job) {
@@ -92,7 +93,7 @@ fn a_paused_runtime_does_nothing_but_takes_and_cancels_jobs() {
 #[test]
 fn sessions_that_start_together_share_their_prompt() {
     let (runtime, prompt) = (manual(), some_tokens(1000, 0));
-    for name in KINDS {
+    for name in every_kind() {
         let model = long(&runtime, name);
         let tokens = |seed: usize| [&prompt[..], &some_tokens(20, seed + 1)].concat();
         let one = (session(&model, &tokens(0)), model.cache_bytes()).1;
@@ -189,7 +190,7 @@ fn snapshots_keep_their_pages_and_say_so_when_they_are_in_the_way() {
 
 #[test]
 fn the_plan_covers_what_a_session_takes() {
-    for name in KINDS.into_iter().chain(["decoders/mistral"]) {
+    for name in every_kind().chain(["decoders/mistral"]) {
         let runtime = manual();
         let (model, talker) = (load(&runtime, name), PlanOptions::default().model(exact()).threads(1));
         let plan = inlay::plan(data(name), &talker).unwrap();
@@ -221,7 +222,7 @@ fn activations_do_not_grow_with_the_context() {
 #[test]
 fn warming_up_changes_no_session_and_guards_stay_whole() {
     let runtime = cpu();
-    for name in KINDS.into_iter().chain(["decoders/qwen3_5-moe"]) {
+    for name in every_kind().chain(["decoders/qwen3_5-moe"]) {
         let model = runtime.load(data(name), &exact().guards(true)).unwrap();
         let (talker, before) = (session(&model, &some_tokens(400, 0)), model.cache_bytes());
         model.warm_up(&Default::default()).unwrap();

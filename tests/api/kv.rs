@@ -104,7 +104,7 @@ fn chunks_threads_and_forks_change_no_bit() {
 #[test]
 fn a_round_trip_changes_no_bit() {
     let runtime = manual();
-    for (fixture, kv) in KINDS.into_iter().flat_map(|fixture| QUANTIZED.map(|kv| (fixture, kv))) {
+    for (fixture, kv) in every_kind().flat_map(|fixture| QUANTIZED.map(|kv| (fixture, kv))) {
         let model = with_kv(&runtime, fixture, kv);
         for len in [1, 32, 41, 120] {
             let original = session(&model, &some_tokens(len, 0));

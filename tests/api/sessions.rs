@@ -106,15 +106,14 @@ fn assert_random_use_stays_right(runtime: &Runtime, model: &Model, rounds: usize
 #[test]
 fn random_use_stays_right_on_cpu() {
     let runtime = manual();
-    for name in KINDS.into_iter().chain(["decoders/mistral", "decoders/lfm2", "decoders/phi3", "decoders/qwen3_5-moe"])
-    {
+    for name in every_kind().chain(["decoders/mistral", "decoders/lfm2", "decoders/phi3", "decoders/qwen3_5-moe"]) {
         assert_random_use_stays_right(&runtime, &load(&runtime, name), 400);
     }
 }
 
 #[test]
 fn random_use_stays_right_while_sessions_are_evicted() {
-    for name in KINDS {
+    for name in every_kind() {
         let plan = inlay::plan(data(name), &PlanOptions::default().model(exact()).threads(1)).unwrap().cpu;
         let limit = plan.weight_bytes + plan.activation_bytes + 2 * plan.session_bytes;
         let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
@@ -126,7 +125,7 @@ fn random_use_stays_right_while_sessions_are_evicted() {
 #[test]
 fn random_use_stays_right_on_gpu() {
     let Some(runtime) = gpu() else { return };
-    for name in KINDS {
+    for name in every_kind() {
         assert_random_use_stays_right(&runtime, &load(&runtime, name), 50);
     }
 }
@@ -134,7 +133,7 @@ fn random_use_stays_right_on_gpu() {
 #[test]
 fn rewinding_to_each_length_gives_the_logits_of_that_prefix() {
     let (runtime, tokens) = (manual(), some_tokens(330, 6));
-    for name in KINDS.into_iter().chain(["decoders/mistral", "decoders/lfm2"]) {
+    for name in every_kind().chain(["decoders/mistral", "decoders/lfm2"]) {
         let model = load(&runtime, name);
         let (whole, vocab) = (session(&model, &[]), model.info().vocab_size);
         whole.decode(&tokens, &DecodeOptions::default().outputs(Outputs::All)).unwrap();

@@ -61,7 +61,8 @@ fn picks_logits_and_snapshots_are_those_of_whole_rows() {
 fn sessions_that_share_a_step_get_their_own_rows() {
     let options = RuntimeOptions::default().backend(Backend::Gpu).drive(Drive::Manual);
     let Some(runtime) = crate::support::unless_available(Runtime::new(&options)) else { return };
-    let (model, on_cpu) = (with_many_tokens(&runtime), with_many_tokens(&cpu()));
+    let host = cpu();
+    let [model, on_cpu] = [&runtime, &host].map(with_many_tokens);
     // The second time, one of them wants its row whole, and so all get theirs so.
     for outputs in [Outputs::Last, Outputs::All] {
         let sessions = [(); 3].map(|()| session(&model, &[]));

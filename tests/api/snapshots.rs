@@ -31,7 +31,7 @@ fn logits_after_more(session: &Session) -> Vec<f32> {
 #[test]
 fn a_round_trip_changes_no_bit_at_any_length() {
     let runtime = manual();
-    for name in KINDS.into_iter().chain(["decoders/mistral", "decoders/lfm2", "decoders/phi3"]) {
+    for name in every_kind().chain(["decoders/mistral", "decoders/lfm2", "decoders/phi3"]) {
         let (model, target) = (load(&runtime, name), load(&runtime, name));
         // The windows are 40 long. The same session takes long, short and long again.
         let copy = session(&target, &[]);
@@ -59,7 +59,7 @@ fn the_bytes_hold_nothing_of_other_sessions() {
 #[test]
 fn a_snapshot_moves_between_back_ends_and_settings() {
     let runtimes: Vec<_> = [Some(manual()), Some(cpu()), gpu()].into_iter().flatten().collect();
-    for name in KINDS {
+    for name in every_kind() {
         let mut models: Vec<_> = runtimes.iter().map(|runtime| (load(runtime, name), 1e-4)).collect();
         models.push((runtimes[0].load(data(name), &exact().kv(Kv::F16).weights(Weights::F32)).unwrap(), 1e-2));
         let expected = logits_after_more(&session(&models[0].0, &some_tokens(150, 0)));

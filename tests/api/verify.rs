@@ -49,7 +49,7 @@ fn common_tokens(sampling: SampleOptions, model: &Model) -> SampleOptions {
 #[test]
 fn a_tree_is_followed_as_far_as_sampling_would_go() {
     let runtime = cpu();
-    for model in KINDS.map(|name| runtime.load(crate::support::data(name), &Default::default()).unwrap()) {
+    for model in every_kind().map(|name| runtime.load(crate::support::data(name), &Default::default()).unwrap()) {
         for sampling in [SampleOptions::default().temperature(0), SampleOptions::default().seed(4).repeat_penalty(1.2)]
         {
             assert_random_trees_are_followed(&model, &some_tokens(29, 1), &common_tokens(sampling, &model), 330);
@@ -60,7 +60,7 @@ fn a_tree_is_followed_as_far_as_sampling_would_go() {
 #[test]
 fn so_it_is_on_the_gpu() {
     let Some(runtime) = gpu() else { return };
-    for model in KINDS.map(|name| load(&runtime, name)) {
+    for model in every_kind().map(|name| load(&runtime, name)) {
         let sampling = common_tokens(SampleOptions::default().temperature(0), &model);
         assert_random_trees_are_followed(&model, &some_tokens(29, 1), &sampling, 40);
     }

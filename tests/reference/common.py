@@ -51,20 +51,20 @@ def fresh_folder(name: str) -> Path:
     return folder
 
 
-def _render(value: Any, indent: str) -> str:
+def _render(value: Any, indent: str, allow_nan: bool) -> str:
     inner = indent + "  "
     if isinstance(value, dict) and value:
-        rows = [f"{inner}{json.dumps(k)}: {_render(v, inner)}" for k, v in value.items()]
+        rows = [f"{inner}{json.dumps(k)}: {_render(v, inner, allow_nan)}" for k, v in value.items()]
         return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
     if isinstance(value, list) and any(isinstance(v, dict) for v in value):
-        rows = [inner + _render(v, inner) for v in value]
+        rows = [inner + _render(v, inner, allow_nan) for v in value]
         return "[\n" + ",\n".join(rows) + f"\n{indent}]"
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return json.dumps(value, ensure_ascii=False, allow_nan=allow_nan)
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: Any, *, allow_nan: bool = False) -> None:
     """Writes indented JSON, with each list of numbers on one line."""
-    path.write_text(_render(value, "") + "\n", encoding="utf-8", newline="\n")
+    path.write_text(_render(value, "", allow_nan) + "\n", encoding="utf-8", newline="\n")
 
 
 def write_f32(path: Path, values: torch.Tensor) -> None:

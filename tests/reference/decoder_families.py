@@ -1,5 +1,6 @@
 """The tiny decoders: each one's config.json, and mistakes that its gold must expose."""
 
+import math
 from typing import Any, NamedTuple
 
 from seeded_weights import Scales
@@ -431,6 +432,189 @@ ERNIE4_5 = Family(
     [{"model_type": "llama"}, {"rope_theta": 1e4}],
 )
 
+BLOOM = Family(
+    "bloom",
+    _config(
+        "BloomForCausalLM",
+        "bloom",
+        vocab_size=131,
+        n_embed=48,
+        n_layer=2,
+        num_attention_heads=6,
+        n_inner=None,
+        apply_residual_connection_post_layernorm=False,
+        layer_norm_epsilon=1e-5,
+        offset_alibi=100,
+        pretraining_tp=1,
+        slow_but_exact=False,
+        unk_token_id=0,
+        bos_token_id=1,
+        eos_token_id=2,
+        pad_token_id=3,
+    ),
+    [{"apply_residual_connection_post_layernorm": True}, {"num_attention_heads": 4}],
+    Scales(embedding=0.25, query_key=2.5),
+)
+
+
+def _mamba2(vocab: int, hidden: int, heads: int, state: int, groups: int) -> Json:
+    return {
+        "vocab_size": vocab,
+        "hidden_size": hidden,
+        "num_hidden_layers": 2,
+        "expand": 2,
+        "num_heads": heads,
+        "head_dim": 2 * hidden // heads,
+        "state_size": state,
+        "n_groups": groups,
+        "conv_kernel": 4,
+        "use_conv_bias": True,
+        "chunk_size": 64,
+        "hidden_act": "silu",
+        "layer_norm_epsilon": 1e-5,
+        "residual_in_fp32": True,
+        # These two only initialise dt_bias.
+        "time_step_min": 0.001,
+        "time_step_max": 0.1,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+        "pad_token_id": 0,
+    }
+
+
+MAMBA2 = Family(
+    "mamba2",
+    _config(
+        "Mamba2ForCausalLM",
+        "mamba2",
+        **_mamba2(vocab=131, hidden=64, heads=8, state=12, groups=2),
+        use_bias=True,
+        time_step_limit=[0.2, 0.6],
+        # Mamba-Codestral says so too, and yet gates first: transformers ignores this key.
+        norm_before_gate=True,
+        tie_word_embeddings=False,
+        dtype="bfloat16",
+    ),
+    [
+        {"time_step_limit": [0.0, 0.6]},
+        {"time_step_limit": [0.2, math.inf]},
+        {"use_bias": False},
+        {"use_conv_bias": False},
+    ],
+)
+
+MAMBA2_TIED = Family(
+    "mamba2-tied",
+    _config(
+        "Mamba2ForCausalLM",
+        "mamba2",
+        **_mamba2(vocab=144, hidden=32, heads=2, state=32, groups=1),
+        use_bias=False,
+        time_step_limit=[0.0, math.inf],
+        rms_norm=True,
+        tie_word_embeddings=True,
+        torch_dtype="bfloat16",
+    ),
+    [{"time_step_limit": [0.001, 0.1]}, {"time_step_limit": [0.0, 1.0]}, {"use_conv_bias": False}],
+)
+
+DEEPSEEK_V3 = Family(
+    "deepseek_v3",
+    _config(
+        "DeepseekV3ForCausalLM",
+        "deepseek_v3",
+        **_sizes(vocab=131, hidden=32, ffn=64, layers=2, heads=3, kv=3),
+        q_lora_rank=64,
+        kv_lora_rank=32,
+        qk_nope_head_dim=24,
+        qk_rope_head_dim=16,
+        v_head_dim=32,
+        attention_bias=False,
+        first_k_dense_replace=1,
+        moe_layer_freq=1,
+        moe_intermediate_size=32,
+        n_routed_experts=12,
+        n_shared_experts=2,
+        num_experts_per_tok=3,
+        n_group=4,
+        topk_group=2,
+        norm_topk_prob=True,
+        routed_scaling_factor=2.5,
+        scoring_func="sigmoid",
+        topk_method="noaux_tc",
+        num_nextn_predict_layers=0,
+        rms_norm_eps=1e-6,
+        rope_theta=1000,
+        rope_scaling={
+            "type": "yarn",
+            "factor": 4,
+            "original_max_position_embeddings": 128,
+            "beta_fast": 32,
+            "beta_slow": 1,
+            # Unequal, so that cos and sin are scaled as well as the softmax.
+            "mscale": 1.3,
+            "mscale_all_dim": 0.7,
+        },
+        tie_word_embeddings=False,
+        torch_dtype="bfloat16",
+    ),
+    [
+        {"rope_interleave": False},
+        {"rope_scaling": None},
+        {"rope_scaling": {"attention_factor": 1.0}},
+        {"rope_scaling": {"mscale": None}},
+        # The same cos and sin, under a plain softmax scale.
+        {"rope_scaling": {"mscale_all_dim": None, "attention_factor": 1.0758}},
+        {"rope_scaling": {"beta_slow": 2}},
+        {"n_group": 1, "topk_group": 1},
+        {"topk_group": 1},
+        {"topk_group": 3},
+        {"num_experts_per_tok": 2},
+        {"num_experts_per_tok": 4},
+        {"norm_topk_prob": False},
+        {"routed_scaling_factor": 1.0},
+    ],
+)
+
+DEEPSEEK_V3_PLAIN = Family(
+    "deepseek_v3-plain",
+    _config(
+        "DeepseekV3ForCausalLM",
+        "deepseek_v3",
+        **_sizes(vocab=137, hidden=32, ffn=64, layers=2, heads=2, kv=2),
+        q_lora_rank=None,
+        kv_lora_rank=64,
+        qk_nope_head_dim=16,
+        qk_rope_head_dim=8,
+        v_head_dim=16,
+        # transformers saves these two. The first is only the rotated part of a head.
+        head_dim=8,
+        qk_head_dim=24,
+        first_k_dense_replace=0,
+        moe_intermediate_size=32,
+        n_routed_experts=4,
+        n_shared_experts=1,
+        num_experts_per_tok=2,
+        n_group=1,
+        topk_group=1,
+        norm_topk_prob=False,
+        routed_scaling_factor=1.5,
+        rms_norm_eps=1e-5,
+        rope_interleave=False,
+        rope_parameters={"rope_type": "default", "rope_theta": 5e4},
+        tie_word_embeddings=False,
+        dtype="bfloat16",
+    ),
+    [
+        {"rope_interleave": True},
+        {"rope_parameters": {"rope_theta": 1e4}},
+        {"num_experts_per_tok": 1},
+        {"num_experts_per_tok": 3},
+        {"norm_topk_prob": True},
+        {"routed_scaling_factor": 1.0},
+    ],
+)
+
 FAMILIES = [
     QWEN2,
     QWEN2_WINDOWED,
@@ -448,4 +632,9 @@ FAMILIES = [
     LFM2,
     GPT2,
     ERNIE4_5,
+    BLOOM,
+    MAMBA2,
+    MAMBA2_TIED,
+    DEEPSEEK_V3,
+    DEEPSEEK_V3_PLAIN,
 ]

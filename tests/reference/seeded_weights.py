@@ -12,8 +12,12 @@ CHUNK = 1 << 18
 # These multiply by 1 + weight.
 OFFSET_NORMS = {"Gemma3RMSNorm", "Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}
 HEAD_NORMS = {"q_norm", "k_norm", "q_layernorm", "k_layernorm"}
-FINAL_NORMS = ("model.norm", "ln_f")
-QUERIES_AND_KEYS = {"q_proj", "k_proj", "query", "key", "q", "k", "qkv_proj", "Wqkv", "c_attn"}
+FINAL_NORMS = ("model.norm", "ln_f", "norm_f")
+QUERIES_AND_KEYS = {
+    *("q_proj", "k_proj", "query", "key", "q", "k", "q_b_proj", "kv_a_proj_with_mqa"),
+    *("qkv_proj", "Wqkv", "c_attn", "query_key_value"),
+}
+ROUTER_BIAS = "e_score_correction_bias"
 
 
 class Scales(NamedTuple):
@@ -35,12 +39,20 @@ def _distribution(model: Any, name: str, shape: torch.Size, scales: Scales) -> t
         return -1.5, 1.0
     if leaf == "dt_bias":
         return -1.0, 1.0
+    if leaf == "D":
+        return 1.0, 0.5
+    if leaf == ROUTER_BIAS:
+        # Makes the biased scores negative, so that masking a group with zeros would select it.
+        return -1.0, 0.2
     if leaf == "bias":
         return 0.0, 0.1
     if "Norm" in kind:
         gain = scales.query_key if role in HEAD_NORMS else 1.0
         if path.endswith(FINAL_NORMS):
             gain = scales.final_norm
+        if role == "word_embeddings_layernorm":
+            # In BLOOM this norm sets the size of the first layer's input.
+            gain = scales.embedding
         return gain - (kind in OFFSET_NORMS), 0.25 * gain
     if role == "relative_attention_bias":
         return 0.0, 2.0
@@ -63,9 +75,15 @@ def _sample(bits: np.random.PCG64, count: int, mean: float, std: float) -> torch
     return values
 
 
+def learned_tensors(model: Any) -> dict[str, torch.Tensor]:
+    """Returns the parameters, and the routers' biases, which transformers holds as buffers."""
+    biases = {name: bias for name, bias in model.named_buffers() if name.endswith(ROUTER_BIAS)}
+    return dict(model.named_parameters()) | biases
+
+
 def seeded_tensors(model: Any, seed: int, scales: Scales) -> Iterator[tuple[str, torch.Tensor]]:
     """Yields a value for every parameter, sorted by name. `model` may be on the meta device."""
-    for name, parameter in sorted(model.named_parameters()):
+    for name, parameter in sorted(learned_tensors(model).items()):
         # NumPy guarantees that this generator's raw stream never changes.
         bits = np.random.PCG64([seed, zlib.crc32(name.encode())])
         mean, std = _distribution(model, name, parameter.shape, scales)
@@ -74,5 +92,6 @@ def seeded_tensors(model: Any, seed: int, scales: Scales) -> Iterator[tuple[str,
 
 @torch.no_grad()
 def reseed(model: Any, seed: int, scales: Scales) -> None:
+    tensors = learned_tensors(model)
     for name, values in seeded_tensors(model, seed, scales):
-        model.get_parameter(name).copy_(values)
+        tensors[name].copy_(values)

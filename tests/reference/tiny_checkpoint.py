@@ -39,7 +39,8 @@ def save_checkpoint(folder: Path, settings: Json, seed: int, scales: Scales) -> 
     with TemporaryDirectory() as saved:
         model.to(torch.bfloat16).save_pretrained(saved, save_original_format=not fused)
         tensors = load_file(Path(saved) / "model.safetensors")
-        # GPT-2's file on the hub lacks this prefix.
+        # GPT-2's and BLOOM's files on the hub lack this prefix.
         renamed = {name.removeprefix("transformer."): tensor for name, tensor in tensors.items()}
         save_file(renamed, folder / "model.safetensors", {"format": "pt"})
-    write_json(folder / "config.json", settings)
+    # transformers 4 writes Mamba-2's unlimited time step as a bare Infinity.
+    write_json(folder / "config.json", settings, allow_nan=True)

@@ -21,6 +21,7 @@ from decoder_gold import (
     save_gold,
     weaknesses,
 )
+from seeded_weights import learned_tensors
 from tiny_checkpoint import merged, parse_config, save_checkpoint
 
 PROMPT_TOKENS = 150
@@ -38,7 +39,7 @@ def _load_changed(folder: Path, family: Family, changes: Json) -> Any:
 def _flattened(model: Any) -> Iterator[str]:
     """Replaces each kind of text parameter by its mean in turn, until the next is asked for."""
     kinds = defaultdict(list)
-    for name, parameter in model.named_parameters():
+    for name, parameter in learned_tensors(model).items():
         if not re.search("vision_tower|multi_modal_projector", name):
             kinds[re.sub(r"\.\d+\.", ".*.", name)].append(parameter.detach())
     for kind, parameters in kinds.items():

@@ -14,7 +14,7 @@ use super::product::{Inputs, Sums};
 use super::stages::{Paused, Stages, even_part};
 use super::strips::STRIP;
 use crate::error::Result;
-use crate::ir::{Attention, Batch, Graph, Op, PAGE_TOKENS, Segment, Store};
+use crate::ir::{Attention, Batch, Graph, Op, PAGE_TOKENS, RopeId, Segment, Store};
 use crate::memory::{Arena, Shared};
 use crate::options::Kv;
 
@@ -94,6 +94,17 @@ impl AttentionScratch {
                     (turns[index], turns[half + index]) = (cosine, sine);
                 }
             }
+        }
+    }
+
+    /// Turns the first elements of a head of `row`.
+    #[inline(always)]
+    pub fn apply(&self, graph: &Graph, rope: RopeId, row: usize, head: &mut [f32]) {
+        let half = graph[rope].frequencies.len();
+        let (cosines, sines) = self.turns[rope.index()][row * 2 * half..][..2 * half].split_at(half);
+        let (xs, ys) = head[..2 * half].split_at_mut(half);
+        for ((x, y), (cosine, sine)) in xs.iter_mut().zip(ys).zip(cosines.iter().zip(sines)) {
+            (*x, *y) = (*x * cosine - *y * sine, *y * cosine + *x * sine);
         }
     }
 
@@ -280,12 +291,8 @@ impl<S: Simd> AttentionOp<'_, S> {
             rms_normalize(self.simd, output, gain, norm.epsilon);
             output.iter_mut().for_each(|element| *element *= scale);
         }
-        let Some(rope) = self.attention.rope else { return };
-        let half = self.graph[rope].frequencies.len();
-        let (cosines, sines) = self.scratch.turns[rope.index()][row * 2 * half..][..2 * half].split_at(half);
-        let (xs, ys) = output[..2 * half].split_at_mut(half);
-        for ((x, y), (cosine, sine)) in xs.iter_mut().zip(ys).zip(cosines.iter().zip(sines)) {
-            (*x, *y) = (*x * cosine - *y * sine, *y * cosine + *x * sine);
+        if let Some(rope) = self.attention.rope {
+            self.scratch.apply(self.graph, rope, row, output);
         }
     }
 
@@ -399,9 +406,7 @@ impl<S: Simd> AttentionOp<'_, S> {
                 let (first_key, query) = (start + index / queries * PAGE_TOKENS, index % queries);
                 let position = segment.position_of(tile.rows.start + query / geometry.group);
                 let head = tile.kv_head * geometry.group + query % geometry.group;
-                for (key, score) in (first_key..).zip(scores) {
-                    *score = self.graph[bias.table][bias.index(head, position, key)];
-                }
+                bias.write(self.graph, head, position, first_key, scores);
             }
         }
         let inputs = Inputs { data: space.queries, stride: geometry.strips * STRIP };

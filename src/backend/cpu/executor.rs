@@ -6,9 +6,10 @@ use std::time::Instant;
 use super::attention::{AttentionOp, AttentionScratch};
 use super::blocks::IntegerKernels;
 use super::isa::Simd;
+use super::latent_attention::{self, LatentAttentionOp};
 use super::linear::{LinearOp, LinearScratch, TILE_ROWS};
 use super::pages::{Layout, Pages};
-use super::recurrent::{self, ConvolveOp, DeltaRuleOp};
+use super::recurrent::{self, ConvolveOp, DeltaRuleOp, SelectiveScanOp};
 use super::slots::Slots;
 use super::stages::{Cursor, Paused, Stages};
 use super::strips::Strips;
@@ -34,11 +35,13 @@ pub fn footprint(graph: &Graph, threads: usize) -> Footprint {
     }
 }
 
-/// Room for the delta rule's prepared rows, or for a row of an accumulating norm on each thread.
+/// Room for a recurrent op's prepared rows, for latent attention, or for a row of an accumulating norm on each thread.
 fn rows_len(graph: &Graph, threads: usize) -> usize {
     let widths =
         graph.ops().map(|op| if let Op::Norm { accumulate: true, input, .. } = op { graph[*input].width } else { 0 });
-    recurrent::scratch_len(graph).max(threads * widths.max().unwrap_or(0))
+    recurrent::scratch_len(graph)
+        .max(latent_attention::scratch_len(graph, threads))
+        .max(threads * widths.max().unwrap_or(0))
 }
 
 pub struct CpuExecutor<S> {
@@ -244,7 +247,7 @@ impl<S: Simd> CpuExecutor<S> {
                 output.iter_mut().zip(&graph[order]).for_each(|(value, &col)| *value = input[col as usize]);
             }),
             Op::Route { routing, logits, .. } => {
-                for_each_row!(|row, routes, _| experts::route(simd, routing, row_of(logits, row), routes))
+                for_each_row!(|row, routes, _| experts::route(simd, graph, routing, row_of(logits, row), routes))
             }
             Op::Combine { routing, routes, chosen, shared, .. } => for_each_row!(|row, residual, _| {
                 let shared = shared.map_or(&[][..], |shared| row_of(shared, row));
@@ -258,7 +261,7 @@ impl<S: Simd> CpuExecutor<S> {
             }),
             Op::Linear { linear, input, .. } => {
                 if let Some(experts) = linear.experts.filter(|_| stages.is_at_start()) {
-                    self.linear.group(experts.routing, &read(experts.routes)[..rows * experts.routing.routes_width()]);
+                    self.linear.group(experts.routing, rows, experts.routes.map(read));
                 }
                 let (scratch, kind, input) = (&self.linear, graph[input].rows, read(input));
                 let (integers, output_stride) = (&*self.integers, width / linear.choices());
@@ -280,6 +283,28 @@ impl<S: Simd> CpuExecutor<S> {
                     output,
                 };
                 op.run(&mut stages)
+            }
+            Op::LatentAttention { attention, queries, turned, entries, .. } => {
+                let ([queries, turned, entries], turns) = ([queries, turned, entries].map(read), &self.attention);
+                LatentAttentionOp {
+                    simd,
+                    graph,
+                    pages,
+                    turns,
+                    scratch,
+                    attention,
+                    batch,
+                    queries,
+                    turned,
+                    entries,
+                    output,
+                }
+                .run(&mut stages)
+            }
+            Op::SelectiveScan { scan, input, gates, .. } => {
+                let (input, gates, gates_width) = (read(input), read(gates), graph[gates].width);
+                SelectiveScanOp { simd, graph, pages, scratch, scan, batch, input, gates, gates_width, output }
+                    .run(&mut stages)
             }
             Op::Convolve { convolution, input, .. } => {
                 let (input, input_width) = (read(input), graph[input].width);

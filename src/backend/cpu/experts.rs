@@ -4,27 +4,21 @@ use std::ops::Range;
 
 use super::isa::{LANES, Simd};
 use super::math::{exp, load_some, store_some};
-use crate::ir::Routing;
+use crate::ir::{Graph, Grouping, Routing};
 
 #[inline(always)]
-pub fn route<S: Simd>(simd: S, routing: Routing, logits: &[f32], routes: &mut [f32]) {
+pub fn route<S: Simd>(simd: S, graph: &Graph, routing: Routing, logits: &[f32], routes: &mut [f32]) {
     let (logits, shared) = logits.split_at(routing.experts);
     let (chosen, weights) = routes.split_at_mut(routing.choices);
-    // An insertion sort of the best few. `weights` holds their logits meanwhile.
-    for (expert, &logit) in logits.iter().enumerate() {
-        let mut place = expert.min(routing.choices);
-        while place > 0 && logit > weights[place - 1] {
-            if place < routing.choices {
-                (chosen[place], weights[place]) = (chosen[place - 1], weights[place - 1]);
-            }
-            place -= 1;
-        }
-        if place < routing.choices {
-            (chosen[place], weights[place]) = (expert as f32, logit);
-        }
+    let (weights, shared_weight) = weights.split_at_mut(routing.choices);
+    for (weight, &logit) in shared_weight.iter_mut().zip(shared) {
+        *weight = sigmoid(logit);
+    }
+    if let Some(grouping) = routing.grouping {
+        return route_in_groups(grouping, &graph[grouping.biases], routing.normalize, logits, chosen, weights);
     }
 
-    let (weights, shared_weight) = weights.split_at_mut(routing.choices);
+    choose(logits.iter().copied().enumerate(), chosen, weights);
     let peak = simd.splat(weights[0]);
     let mut total = 0.0;
     for logits in if routing.normalize { &*weights } else { logits }.chunks(LANES) {
@@ -34,9 +28,56 @@ pub fn route<S: Simd>(simd: S, routing: Routing, logits: &[f32], routes: &mut [f
         let shares = exp(simd, simd.sub(load_some(simd, weights), peak));
         store_some(simd.to_array(simd.div(shares, simd.splat(total))), weights);
     }
-    for (weight, logit) in shared_weight.iter_mut().zip(shared) {
-        *weight = (1.0 + (-logit).exp()).recip();
+}
+
+fn route_in_groups(
+    Grouping { groups, kept_groups, scale, .. }: Grouping,
+    biases: &[f32],
+    normalize: bool,
+    logits: &[f32],
+    chosen: &mut [f32],
+    weights: &mut [f32],
+) {
+    let size = logits.len() / groups;
+    let ratings =
+        |group: usize| (group * size..).take(size).map(|index| (index, sigmoid(logits[index]) + biases[index]));
+    let best_two = |group: usize| {
+        let mut best = [0.0; 2];
+        choose(ratings(group), &mut [0.0; 2], &mut best);
+        (group, best[0] + best[1])
+    };
+    let [kept, sums] = &mut [[0.0; Grouping::MAX_GROUPS]; 2];
+    choose((0..groups).map(best_two), &mut kept[..kept_groups], sums);
+    choose(
+        (0..groups).filter(|&group| kept[..kept_groups].contains(&(group as f32))).flat_map(ratings),
+        chosen,
+        weights,
+    );
+
+    weights.iter_mut().zip(chosen).for_each(|(weight, expert)| *weight = sigmoid(logits[*expert as usize]));
+    let total = if normalize { weights.iter().sum::<f32>() + Grouping::LEAST_TOTAL } else { 1.0 };
+    weights.iter_mut().for_each(|weight| *weight = *weight / total * scale);
+}
+
+/// An insertion sort of as many of the best as `chosen` has room for. The first of equals wins.
+#[inline(always)]
+fn choose(candidates: impl Iterator<Item = (usize, f32)>, chosen: &mut [f32], values: &mut [f32]) {
+    for (seen, (index, value)) in candidates.enumerate() {
+        let mut place = seen.min(chosen.len());
+        while place > 0 && value > values[place - 1] {
+            if place < chosen.len() {
+                (chosen[place], values[place]) = (chosen[place - 1], values[place - 1]);
+            }
+            place -= 1;
+        }
+        if place < chosen.len() {
+            (chosen[place], values[place]) = (index as f32, value);
+        }
     }
+}
+
+fn sigmoid(x: f32) -> f32 {
+    (1.0 + (-x).exp()).recip()
 }
 
 /// `shared` is empty if there is no shared expert.
@@ -69,11 +110,14 @@ impl Groups {
     }
 
     /// A counting sort. No run is longer than `most`.
-    pub fn sort(&mut self, routing: Routing, routes: &[f32], most: usize) {
-        let experts = || routes.chunks(routing.routes_width()).flat_map(|routes| &routes[..routing.choices]);
+    pub fn sort(&mut self, routing: Routing, rows: usize, routes: Option<&[f32]>, most: usize) {
+        let expert = move |row: usize, choice: usize| {
+            routes.map_or(choice, |routes| routes[row * routing.routes_width() + choice] as usize)
+        };
+        let experts = || (0..rows).flat_map(|row| (0..routing.choices).map(move |choice| expert(row, choice)));
         self.ends.clear();
         self.ends.resize(routing.experts, 0);
-        experts().for_each(|&expert| self.ends[expert as usize] += 1);
+        experts().for_each(|expert| self.ends[expert] += 1);
 
         self.runs.clear();
         let mut start = 0;
@@ -83,9 +127,9 @@ impl Groups {
             start = end;
         }
         self.order.resize(start, 0);
-        for (choice, &expert) in (0..).zip(experts()) {
-            self.order[self.ends[expert as usize]] = choice;
-            self.ends[expert as usize] += 1;
+        for (choice, expert) in (0..).zip(experts()) {
+            self.order[self.ends[expert]] = choice;
+            self.ends[expert] += 1;
         }
     }
 }

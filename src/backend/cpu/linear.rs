@@ -89,8 +89,8 @@ impl LinearScratch {
     }
 
     /// Call before an op with experts.
-    pub fn group(&mut self, routing: Routing, routes: &[f32]) {
-        self.groups.sort(routing, routes, TILE_ROWS);
+    pub fn group(&mut self, routing: Routing, rows: usize, routes: Option<&[f32]>) {
+        self.groups.sort(routing, rows, routes, TILE_ROWS);
     }
 }
 

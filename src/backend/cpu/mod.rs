@@ -5,6 +5,7 @@ mod blocks;
 mod executor;
 mod experts;
 mod isa;
+mod latent_attention;
 mod limits;
 mod linear;
 mod low_rank;

@@ -19,14 +19,14 @@ use crate::ir::{
 use crate::options::Kv;
 use crate::quant::{Format, Layout};
 
-const HEAD_DIM: usize = 16;
+const HEAD_DIM: usize = 48;
 
-/// On a device of one core, these take the largest tile.
-const MANY_ROWS: usize = 100;
+/// On a device of one core, these take the largest tile: whole, and cut by an edge.
+const MANY_ROWS: usize = 132;
 const PAGES: usize = MANY_ROWS.div_ceil(PAGE_TOKENS);
 
 /// It makes one query, key and value. The layout has offsets, and so uses all of a kernel.
-const MATRIX: Matrix = Matrix::new(3 * HEAD_DIM, 288, Format::Blocks(Layout::Q4_1));
+const MATRIX: Matrix = Matrix::new(3 * HEAD_DIM, 96, Format::Blocks(Layout::Q4_1));
 
 /// Of the largest result: some times what rounding the inputs to int8 can do.
 const TOLERANCE: f32 = 0.03;

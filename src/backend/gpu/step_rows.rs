@@ -23,8 +23,8 @@ pub fn step_rows(graph: &Graph) -> usize {
         }
     }
     let widest = graph.values.iter().map(|shape| shape.width).max().unwrap_or(1);
-    let rows = if is_encoder { (STEP_PRODUCTS / products).min(MOST_FLOATS / widest) } else { 0 };
-    1 << rows.clamp(*ROWS.start(), *ROWS.end()).ilog2()
+    let rows = (STEP_PRODUCTS / products).min(MOST_FLOATS / widest).clamp(*ROWS.start(), *ROWS.end());
+    if is_encoder { 1 << rows.ilog2() } else { graph.max_rows }
 }
 
 /// The same graph with room for them.

@@ -1,18 +1,27 @@
 //! Timing each op on the device, for a profile.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages;
 
 use super::context::Context;
+use super::pipelines::Compilation;
 use super::readback::Staging;
+use super::shader::{Shader, shader, wgsl};
 use crate::backend::{Limits, Profile, Progress, Slice};
 use crate::error::{Result, ensure};
 use crate::ir::{Batch, Graph};
 
 /// More than any GPU's caches hold, where a buffer can be that large.
-const COPIED_BYTES: usize = 256 << 20;
-const COPIES: usize = 8;
+const READ_BYTES: usize = 512 << 20;
+const READINGS: usize = 32;
+
+/// Those of a workgroup of `stream.wgsl`: 256 threads that each load 8 times 16.
+const WORKGROUP_BYTES: usize = 32 << 10;
+
+/// A GPU takes a fifth of a second to reach its full clock.
+const MEASURING_TIME: Duration = Duration::from_millis(300);
 
 /// An op's time includes the wait before it, and that of its timestamp.
 pub struct Timer {
@@ -23,8 +32,8 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// Of the device's limits it measures only that of memory, by copying.
-    pub fn new(context: &Context, graph: &Graph) -> Result<Self> {
+    /// Of the device's limits it measures only that of memory.
+    pub fn new(context: &Arc<Context>, graph: &Graph) -> Result<Self> {
         let count = 1 + graph.programs.iter().map(|program| program.ops.len()).max().unwrap_or(0).max(1);
         ensure!(
             context.device.features().contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES)
@@ -37,17 +46,7 @@ impl Timer {
         let (queries, mut staging) = (context.device.create_query_set(&descriptor), Staging::new(context, 8 * count));
         let resolved = context.buffer("timestamps", 8 * count, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
 
-        let bytes = COPIED_BYTES.min(context.binding_bytes);
-        let (from, to, mut least) = (context.storage("profile", bytes)?, context.storage("profile", bytes)?, f64::MAX);
-        for _ in 0..3 {
-            let (mut encoder, start) = (context.device.create_command_encoder(&Default::default()), Instant::now());
-            (0..COPIES).for_each(|_| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, None));
-            encoder.copy_buffer_to_buffer(&to, 0, &staging.buffer, 0, 8);
-            staging.submit(context, [encoder.finish()], 8);
-            wait(context, &staging)?;
-            least = least.min(start.elapsed().as_secs_f64());
-        }
-        let (bytes, unknown) = ((2 * COPIES * bytes) as f64 / least, f64::INFINITY);
+        let (bytes, unknown) = (reading_rate(context, &mut staging)?, f64::INFINITY);
         let limits = Limits { bytes, float_products: unknown, byte_products: unknown, nibble_products: unknown };
         Ok(Self { profile: Profile::new(limits), queries, resolved, staging })
     }
@@ -74,6 +73,33 @@ impl Timer {
         }
         Ok(())
     }
+}
+
+pub fn stream_shader() -> Shader {
+    shader!("stream").size("THREADS", 256).size("LOADS", WORKGROUP_BYTES / 256 / 16)
+}
+
+/// In bytes a second.
+fn reading_rate(context: &Arc<Context>, staging: &mut Staging) -> Result<f64> {
+    let (bytes, pipeline) = (READ_BYTES.min(context.binding_bytes), context.pipelines.get(&stream_shader(), false));
+    Compilation::finish(context, [&pipeline].into_iter(), 0)?;
+    let (input, output) = (context.storage("profile", bytes)?, context.storage("profile", 0)?);
+    let group = context.bind_group([&input, &output, &input, &input, &input, &input, &input], false);
+    let (began, mut least) = (Instant::now(), f64::MAX);
+    while began.elapsed() < MEASURING_TIME || least == f64::MAX {
+        let mut encoder = context.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(pipeline.compiled().expect("it was just compiled"));
+        pass.set_bind_group(0, &group, &[]);
+        (0..READINGS).for_each(|_| pass.dispatch_workgroups((bytes / WORKGROUP_BYTES) as u32, 1, 1));
+        drop(pass);
+        encoder.copy_buffer_to_buffer(&output, 0, &staging.buffer, 0, 8);
+        let (commands, start) = (encoder.finish(), Instant::now());
+        staging.submit(context, [commands], 8);
+        wait(context, staging)?;
+        least = least.min(start.elapsed().as_secs_f64());
+    }
+    Ok((READINGS * bytes) as f64 / least)
 }
 
 fn wait(context: &Context, staging: &Staging) -> Result<()> {

@@ -1,10 +1,18 @@
-//! The attention op.
+//! The attention ops.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::math::{Row, dot, rms_norm, sigmoid, softmax};
 use super::stores::Stores;
-use crate::ir::{Attention, Batch, Graph, PAGE_TOKENS, Part, Segment};
+use crate::ir::{Attention, Batch, Graph, LatentAttention, PAGE_TOKENS, Part, Rope, ScoreBias, Segment, Store};
+
+fn turn(head: &mut [f32], rope: &Rope, batch: &Batch, row: usize) {
+    let half = rope.frequencies.len();
+    for (i, [cosine, sine]) in batch.turns(rope, row).enumerate() {
+        let (x, y) = (head[i], head[i + half]);
+        (head[i], head[i + half]) = (x * cosine - y * sine, y * cosine + x * sine);
+    }
+}
 
 pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Batch, stores: &mut Stores) -> Vec<Row> {
     let (cache, part) = (graph[attention.cache], Part::Cache(attention.cache));
@@ -22,12 +30,7 @@ pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Ba
                 let gain = &graph[norm.gain][if index < heads { 0 } else { dim }..];
                 head.copy_from_slice(&rms_norm(head, gain, norm.epsilon));
             }
-            let Some(rope) = attention.rope.map(|rope| &graph[rope]) else { continue };
-            let half = rope.frequencies.len();
-            for (i, [cosine, sine]) in batch.turns(rope, row).enumerate() {
-                let (x, y) = (head[i], head[i + half]);
-                (head[i], head[i + half]) = (x * cosine - y * sine, y * cosine + x * sine);
-            }
+            attention.rope.inspect(|&rope| turn(head, &graph[rope], batch, row));
         }
     }
     for segment in &batch.segments {
@@ -56,8 +59,13 @@ pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Ba
         let (segment, query, kv_head) =
             (batch.segment_of(row), &qkv[row][head * dim..][..dim], head / (heads / kv_heads));
         let score = |position: usize| {
-            let bias =
-                attention.bias.map(|bias| graph[bias.table][bias.index(head, segment.position_of(row), position)]);
+            let distance = position as isize - segment.position_of(row) as isize;
+            let bias = attention.bias.map(|bias| match bias {
+                ScoreBias::Table { entries, reach } => {
+                    graph[entries][head * (2 * reach + 1) + reach.saturating_add_signed(distance).min(2 * reach)]
+                }
+                ScoreBias::Slopes(slopes) => graph[slopes][head] * distance as f32,
+            });
             dot(query, cached(position, kv_head)) * f64::from(attention.scale) + f64::from(bias.unwrap_or(0.0))
         };
         let scores: Vec<f64> = attention.visible(segment, row).map(score).collect();
@@ -79,6 +87,56 @@ pub fn attend(graph: &Graph, attention: Attention, mut qkv: Vec<Row>, batch: &Ba
         let seen = read_back(segment);
         let attend_row = |row: usize| (0..heads).flat_map(|head| attend_head(row, head, &seen)).collect();
         outputs.extend(segment.rows.clone().map(attend_row));
+    }
+    outputs
+}
+
+pub fn attend_to_latents(
+    graph: &Graph,
+    attention: LatentAttention,
+    [queries, turned, entries]: [&[Row]; 3],
+    batch: &Batch,
+    stores: &mut Stores,
+) -> Vec<Row> {
+    let LatentAttention { cache, latent_dim, turned_dim, norm, .. } = attention;
+    let (part, half) = (Part::Cache(cache), graph[cache].head_dim);
+    let half_bytes = graph.kv.head_bytes(half);
+    let joined = |latent: &[f32], rest: &[f32], row: usize| {
+        let mut whole = [latent, rest].concat();
+        turn(&mut whole[latent_dim..], &graph[attention.rope], batch, row);
+        whole.resize(2 * half, 0.0);
+        whole
+    };
+    let place = |segment: &Segment, position: usize| {
+        (batch.page_table(segment, Store::Full)[position / PAGE_TOKENS], position % PAGE_TOKENS * 2 * half_bytes)
+    };
+
+    let mut outputs = Vec::new();
+    for segment in &batch.segments {
+        for position in segment.written() {
+            let (row, (page, offset)) = (batch.row_at(segment, position), place(segment, position));
+            let (latent, key) = entries[row].split_at(latent_dim);
+            let entry = joined(&rms_norm(latent, &graph[norm.gain], norm.epsilon), key, row);
+            let stored = cast_slice_mut(stores.page_mut(part, page))[offset..].chunks_mut(half_bytes);
+            entry.chunks(half).zip(stored).for_each(|(half, stored)| graph.kv.encode(half, stored));
+        }
+        let mut cached = vec![vec![0.0; 2 * half]; segment.end()];
+        for (position, entry) in cached.iter_mut().enumerate() {
+            let (page, offset) = place(segment, position);
+            let stored = cast_slice(stores.page(part, page))[offset..].chunks(half_bytes);
+            entry.chunks_mut(half).zip(stored).for_each(|(half, stored)| graph.kv.decode(stored, half));
+        }
+        for row in segment.rows.clone() {
+            let (seen, mut output) = (&cached[..=segment.position_of(row)], Row::new());
+            for (latent, rest) in queries[row].chunks(latent_dim).zip(turned[row].chunks(turned_dim)) {
+                let query = joined(latent, rest, row);
+                let scores = Vec::from_iter(seen.iter().map(|entry| dot(&query, entry) * f64::from(attention.scale)));
+                let weights = softmax(&scores);
+                let terms = |col: usize| seen.iter().zip(&weights).map(move |(entry, by)| f64::from(entry[col]) * by);
+                output.extend((0..latent_dim).map(|col| terms(col).sum::<f64>() as f32));
+            }
+            outputs.push(output);
+        }
     }
     outputs
 }

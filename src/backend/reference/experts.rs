@@ -1,20 +1,37 @@
 //! Choosing experts for one token, and mixing their results.
 
 use super::math::{Row, sigmoid, softmax};
-use crate::ir::Routing;
+use crate::ir::{Graph, Grouping, Routing};
 
-pub fn route(routing: Routing, logits: &[f32]) -> Row {
+pub fn route(graph: &Graph, routing: Routing, logits: &[f32]) -> Row {
     let logits: Vec<f64> = logits.iter().map(|&logit| f64::from(logit)).collect();
     let (logits, shared) = logits.split_at(routing.experts);
-    let mut chosen: Vec<usize> = (0..routing.experts).collect();
-    // The sort is stable, so the first of equals wins.
-    chosen.sort_by(|&left, &right| logits[right].total_cmp(&logits[left]));
-    chosen.truncate(routing.choices);
-
-    let shares = softmax(logits);
-    let total = if routing.normalize { chosen.iter().map(|&expert| shares[expert]).sum() } else { 1.0 };
-    let weights = chosen.iter().map(|&expert| shares[expert] / total).chain(shared.iter().map(|&logit| sigmoid(logit)));
+    let (chosen, shares, least_total, scale) = match routing.grouping {
+        None => (best(logits, routing.choices), softmax(logits), 0.0, 1.0),
+        Some(Grouping { biases, groups, kept_groups, scale }) => {
+            let shares = Vec::from_iter(logits.iter().map(|&logit| sigmoid(logit)));
+            let mut ratings = Vec::from_iter(shares.iter().zip(&graph[biases]).map(|(a, &b)| a + f64::from(b)));
+            let size = routing.experts / groups;
+            let best_two = |group: &[f64]| best(group, 2).into_iter().map(|expert| group[expert]).sum();
+            let kept = best(&Vec::from_iter(ratings.chunks(size).map(best_two)), kept_groups);
+            for (_, dropped) in ratings.chunks_mut(size).enumerate().filter(|(group, _)| !kept.contains(group)) {
+                dropped.fill(f64::NEG_INFINITY);
+            }
+            (best(&ratings, routing.choices), shares, f64::from(Grouping::LEAST_TOTAL), f64::from(scale))
+        }
+    };
+    let total = chosen.iter().map(|&expert| shares[expert]).sum::<f64>() + least_total;
+    let weights = chosen.iter().map(|&expert| scale * shares[expert] / if routing.normalize { total } else { 1.0 });
+    let weights = weights.chain(shared.iter().map(|&logit| sigmoid(logit)));
     chosen.iter().map(|&expert| expert as f32).chain(weights.map(|weight| weight as f32)).collect()
+}
+
+/// The indices of the largest. The first of equals wins.
+fn best(values: &[f64], count: usize) -> Vec<usize> {
+    let mut indices = Vec::from_iter(0..values.len());
+    indices.sort_by(|&left, &right| values[right].total_cmp(&values[left]));
+    indices.truncate(count);
+    indices
 }
 
 /// `shared` is empty if there is no shared expert.

@@ -29,6 +29,10 @@ pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
+pub fn softplus(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
 pub fn activate(function: Activation, x: f64) -> f64 {
     match function {
         Activation::Silu => x * sigmoid(x),

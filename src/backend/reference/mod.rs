@@ -156,11 +156,12 @@ impl ReferenceExecutor {
             }
             Op::Linear { linear: linear @ Linear { experts: Some(experts), .. }, input, .. } => {
                 let cols = graph[linear.projection.matrix].cols;
-                let for_token = |(row, routes): (&Row, &Row)| {
-                    let choices = routes[..experts.routing.choices].iter().zip(row.chunks(cols).cycle());
-                    choices.flat_map(|(&expert, input)| self.linear(linear, expert as usize, input, None)).collect()
+                let for_token = |(index, row): (usize, &Row)| {
+                    let expert = |choice| experts.routes.map_or(choice, |routes| value(routes)[index][choice] as usize);
+                    let choices = (0..experts.routing.choices).map(expert).zip(row.chunks(cols).cycle());
+                    choices.flat_map(|(expert, input)| self.linear(linear, expert, input, None)).collect()
                 };
-                value(input).iter().zip(value(experts.routes)).map(for_token).collect()
+                value(input).iter().enumerate().map(for_token).collect()
             }
             Op::Linear { linear, input, .. } => {
                 let product = |(index, row): (usize, &Row)| {
@@ -186,13 +187,22 @@ impl ReferenceExecutor {
             Op::Attention { attention, qkv, .. } => {
                 attention::attend(graph, attention, value(qkv).to_vec(), batch, &mut self.stores)
             }
+            Op::LatentAttention { attention, queries, turned, entries, .. } => {
+                let inputs = [queries, turned, entries].map(value);
+                attention::attend_to_latents(graph, attention, inputs, batch, &mut self.stores)
+            }
+            Op::SelectiveScan { scan, input, gates, .. } => {
+                recurrent::selective_scan(graph, scan, [value(input), value(gates)], batch, &mut self.stores)
+            }
             Op::Convolve { convolution, input, .. } => {
                 recurrent::convolve(graph, convolution, value(input), batch, &mut self.stores)
             }
             Op::DeltaRule { rule, qkv, gates, .. } => {
                 recurrent::delta_rule(graph, rule, [value(qkv), value(gates)], batch, &mut self.stores)
             }
-            Op::Route { routing, logits, .. } => value(logits).iter().map(|row| experts::route(routing, row)).collect(),
+            Op::Route { routing, logits, .. } => {
+                value(logits).iter().map(|row| experts::route(graph, routing, row)).collect()
+            }
             Op::Combine { routing, routes, chosen, shared, .. } => {
                 let mix = |row: usize| {
                     let shared = shared.map_or(&[][..], |shared| &value(shared)[row]);

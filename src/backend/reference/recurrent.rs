@@ -1,8 +1,8 @@
 //! The ops that carry a state from token to token.
 
-use super::math::{Row, activate, dot, norm, sigmoid};
+use super::math::{Row, activate, dot, norm, rms_norm, sigmoid, softplus};
 use super::stores::Stores;
-use crate::ir::{Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Part, StateId};
+use crate::ir::{Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Part, SelectiveScan, StateId};
 
 /// Calls `step(row, state)` for each row in order, with the state of that row's sequence.
 fn scan(batch: &Batch, stores: &mut Stores, id: StateId, step: impl Fn(usize, &mut [f32]) -> Row) -> Vec<Row> {
@@ -72,7 +72,7 @@ pub fn delta_rule(
             let values = &qkv[2 * key_heads * key_dim + head * value_dim..][..value_dim];
             let strength = sigmoid(f64::from(scalars[head]));
             let time = f64::from(scalars[value_heads + head]) + f64::from(offsets[head]);
-            let decay = (f64::from(rates[head]) * (time.max(0.0) + (-time.abs()).exp().ln_1p())).exp();
+            let decay = (f64::from(rates[head]) * softplus(time)).exp();
 
             let mut recalled = Row::new();
             for (col, &value) in values.iter().enumerate() {
@@ -89,5 +89,37 @@ pub fn delta_rule(
             output.extend(gated.map(|(value, &gate)| value * activate(Activation::Silu, f64::from(gate)) as f32));
         }
         output
+    })
+}
+
+pub fn selective_scan(
+    graph: &Graph,
+    op: SelectiveScan,
+    [input, gates]: [&[Row]; 2],
+    batch: &Batch,
+    stores: &mut Stores,
+) -> Vec<Row> {
+    let SelectiveScan { heads, groups, head_dim, state_dim, norm, .. } = op;
+    let ([least, most], width) = (op.time_limits.map(f64::from), op.output_width());
+    scan(batch, stores, op.state, |row, state| {
+        let (gates, times) = gates[row][gates[row].len() - op.gates_width()..].split_at(width);
+        let mut gated = Row::new();
+        for (head, state) in state.chunks_mut(state_dim * head_dim).enumerate() {
+            let [rate, offset, skip] = [0, 1, 2].map(|index| f64::from(graph[op.parameters][index * heads + head]));
+            let time = softplus(f64::from(times[head]) + offset).max(least).min(most);
+            let [b, c] = [0, groups].map(|first| &input[row][width + (first + head * groups / heads) * state_dim..]);
+            for col in 0..head_dim {
+                let x = f64::from(input[row][head * head_dim + col]);
+                let mut sum = skip * x;
+                for (i, element) in state[col..].iter_mut().step_by(head_dim).enumerate() {
+                    let new = f64::from(*element) * (rate * time).exp() + f64::from(b[i]) * time * x;
+                    (*element, sum) = (new as f32, sum + new * f64::from(c[i]));
+                }
+                gated.push((sum * activate(Activation::Silu, f64::from(gates[head * head_dim + col]))) as f32);
+            }
+        }
+        let run = width / groups;
+        let parts = gated.chunks(run).zip(graph[norm.gain].chunks(run));
+        parts.flat_map(|(part, gain)| rms_norm(part, gain, norm.epsilon)).collect()
     })
 }

@@ -20,6 +20,9 @@ on_each_device! {
     quantized_attention: 40, 4, PORTABLE;
     convolution: 100, 6, PORTABLE;
     delta_rule: 60, 4, PORTABLE;
+    selective_scan: 60, 4, BOTH_KERNELS;
+    latent_attention: 24, 4, PORTABLE;
+    quantized_latent_attention: 12, 3, PORTABLE;
 }
 
 fn lengths() -> impl Strategy<Value = Vec<usize>> {
@@ -145,35 +148,39 @@ fn attention_follows_a_growing_peak() {
     model.assert_matches_reference(&[cpus(1), small_gpus(BOTH_KERNELS)].concat(), &[batch], F16_TOLERANCE);
 }
 
+fn quantized_attention(devices: &[Arc<dyn Device>], cases: u32) {
+    for_attention_cases(cases, &[Kv::Q8, Kv::Q4], true, |model, batches, store| {
+        assert_matches_in_codes(model, devices, batches, store);
+    });
+}
+
 /// A difference in an input's last bit can round a code the other way, which moves a result far more than a bug might.
 /// So the stored codes are compared first, and results are held to the tolerance of the scales' f16 unless one moved.
 /// After each step the two exchange their pages, so that a moved code loosens no later step.
-fn quantized_attention(devices: &[Arc<dyn Device>], cases: u32) {
-    for_attention_cases(cases, &[Kv::Q8, Kv::Q4], true, |model, batches, store| {
-        let (graph, pages) = (&model.graph, Vec::from_iter(0..batches[3].pages_needed()[store] as PageId));
-        // A code's step is 2 / 2^bits of its block's largest element. It moves a value by less than that share, and a
-        // score by about as much, so 4 / 2^bits allows for two at once.
-        let moved_tolerance = F16_TOLERANCE + 4.0 / (1 << graph.kv.bits()) as f32;
-        for device in devices {
-            let mut executors = [&Reference, &**device].map(|device| model.load(device));
-            executors.iter_mut().for_each(|executor| executor.resize(store, pages.len()).unwrap());
-            for (index, batch) in batches.iter().enumerate() {
-                executors.iter_mut().for_each(|executor| step(&mut **executor, batch, Duration::from_millis(1)));
-                let [expected, actual] =
-                    executors.each_mut().map(|executor| plain_pages(graph, &mut **executor, store, &pages));
-                let moved: usize =
-                    expected.iter().zip(&actual).map(|(one, other)| moved_codes(graph.kv, &one.2, &other.2)).sum();
-                // Inputs agree within 10⁻⁶ of a block's largest, which is at most 128 steps. A narrow head's block
-                // repeats itself up to 16 times.
-                let Cache { kv_heads, head_dim, .. } = graph.caches[0];
-                let written = batch.tokens.len() * 2 * kv_heads * head_dim.next_multiple_of(Kv::BLOCK);
-                assert!(moved <= 16 + written / 4000, "{}: {moved} of {written} codes differ", device.name());
-                assert_same_results(graph, &executors, batch, if moved == 0 { F16_TOLERANCE } else { moved_tolerance });
-                let (taker, given) = if index % 2 == 0 { (0, actual) } else { (1, expected) };
-                given.iter().for_each(|(part, page, plain)| executors[taker].write_page(*part, *page, plain).unwrap());
-            }
+fn assert_matches_in_codes(model: &RandomModel, devices: &[Arc<dyn Device>], batches: &[Batch], store: Store) {
+    let (graph, pages) = (&model.graph, Vec::from_iter(0..batches[3].pages_needed()[store] as PageId));
+    // A code's step is 2 / 2^bits of its block's largest element. It moves a value by less than that share, and a
+    // score by about as much, so 4 / 2^bits allows for two at once.
+    let moved_tolerance = F16_TOLERANCE + 4.0 / (1 << graph.kv.bits()) as f32;
+    for device in devices {
+        let mut executors = [&Reference, &**device].map(|device| model.load(device));
+        executors.iter_mut().for_each(|executor| executor.resize(store, pages.len()).unwrap());
+        for (index, batch) in batches.iter().enumerate() {
+            executors.iter_mut().for_each(|executor| step(&mut **executor, batch, Duration::from_millis(1)));
+            let [expected, actual] =
+                executors.each_mut().map(|executor| plain_pages(graph, &mut **executor, store, &pages));
+            let moved: usize =
+                expected.iter().zip(&actual).map(|(one, other)| moved_codes(graph.kv, &one.2, &other.2)).sum();
+            // Inputs agree within 10⁻⁶ of a block's largest, which is at most 128 steps. A narrow head's block
+            // repeats itself up to 16 times.
+            let Cache { kv_heads, head_dim, .. } = graph.caches[0];
+            let written = batch.tokens.len() * 2 * kv_heads * head_dim.next_multiple_of(Kv::BLOCK);
+            assert!(moved <= 16 + written / 4000, "{}: {moved} of {written} codes differ", device.name());
+            assert_same_results(graph, &executors, batch, if moved == 0 { F16_TOLERANCE } else { moved_tolerance });
+            let (taker, given) = if index % 2 == 0 { (0, actual) } else { (1, expected) };
+            given.iter().for_each(|(part, page, plain)| executors[taker].write_page(*part, *page, plain).unwrap());
         }
-    });
+    }
 }
 
 /// Counts the codes that differ. None may differ by more than a step, and no scale by more than that explains.
@@ -215,14 +222,18 @@ fn for_attention_shapes(
         let rope =
             (!frequencies.is_empty()).then(|| model.graph.add(Rope { frequencies, long_frequencies, magnitude: 1.1 }));
         let store = if window.is_some() && causal { Store::Window } else { Store::Full };
-        let cache = Cache { kv_heads, head_dim, store };
+        let (cache, slopes) = (Cache { kv_heads, head_dim, store }, model.floats(heads, 0.05));
+        let slopes = model.graph.add(slopes);
         let attention = Attention {
             rope,
             causal,
             window,
             head_norm: normed.then(|| model.norm(2 * head_dim, false)),
             gated,
-            bias: biased.then(|| DistanceBias { table: model.vector(heads * 41), reach: 20 }),
+            bias: biased.then(|| match seed % 2 {
+                0 => ScoreBias::Table { entries: model.vector(heads * 41), reach: 20 },
+                _ => ScoreBias::Slopes(slopes),
+            }),
             ..Attention::new(model.graph.add(cache), heads, 1.5 / (head_dim as f32).sqrt())
         };
         let width = attention.input_heads(cache) * head_dim;
@@ -306,4 +317,115 @@ fn delta_rule(devices: &[Arc<dyn Device>], cases: u32) {
         let batches = four_steps(&mut model, program, rule.qkv_width(), &lengths, attach_state);
         assert_matches(&model, devices, &batches, Store::State, F32_TOLERANCE);
     });
+}
+
+/// A program of the op alone, and the width of its input.
+pub fn scan_program(model: &mut RandomModel, sizes: [usize; 4]) -> (ProgramId, usize) {
+    let scan = random_scan(model, sizes);
+    let table = model.table(1, scan.input_width(), Format::F32);
+    let to_gates = model.table(scan.gates_width() + 3, scan.input_width(), Format::F32);
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let input = program.embed(table, 1.0);
+    let gates = program.linear(input, None, Projection { matrix: to_gates, bias: None }, Epilogue::Store);
+    let output = program.selective_scan(input, gates, scan);
+    let result = program.pool(output);
+    (program.finish("test", &[result], ROWS), scan.input_width())
+}
+
+pub fn random_scan(model: &mut RandomModel, sizes: [usize; 4]) -> SelectiveScan {
+    let [groups, group_heads, head_dim, state_dim] = sizes;
+    let heads = groups * group_heads;
+    let rates = model.floats(heads, 1.0).into_iter().map(|root| -root * root);
+    let parameters: Vec<f32> = rates.chain(model.floats(2 * heads, 2.0)).collect();
+    SelectiveScan {
+        state: model.graph.add(State { heads, rows: state_dim, cols: head_dim }),
+        heads,
+        groups,
+        head_dim,
+        state_dim,
+        parameters: model.graph.add(parameters),
+        time_limits: [0.05, 3.0],
+        norm: model.norm(heads * head_dim, false),
+    }
+}
+
+fn selective_scan(devices: &[Arc<dyn Device>], cases: u32) {
+    let strategy = (any::<u64>(), (1..3usize, 1..4usize, awkward(70), awkward(256)), lengths());
+    for_cases(cases, strategy, |(seed, sizes, lengths)| {
+        let mut model = RandomModel::new(seed, Kv::F32, true);
+        let (program, width) = scan_program(&mut model, sizes.into());
+        let mut batches = four_steps(&mut model, program, width, &lengths, attach_state);
+        // As in a real model, b times c is near 1 whatever their length. The norm would magnify the rounding of more.
+        for row in batches.iter_mut().flat_map(|batch| batch.embedded.chunks_mut(width)) {
+            row[sizes.0 * sizes.1 * sizes.2..].iter_mut().for_each(|value| *value /= (sizes.3 as f32).sqrt());
+        }
+        assert_matches(&model, devices, &batches, Store::State, F32_TOLERANCE);
+    });
+}
+
+/// The sizes are the heads, the latent vector's elements, and the RoPE's frequencies.
+pub fn random_latent(model: &mut RandomModel, [heads, latent_dim, turns]: [usize; 3]) -> LatentAttention {
+    let (frequencies, entry_dim) = (model.floats(turns, 1.0), latent_dim + 2 * turns);
+    model.graph.add(Rope::new(vec![0.3; 5]));
+    LatentAttention {
+        cache: model.graph.add(LatentAttention::cache_for(entry_dim)),
+        heads,
+        latent_dim,
+        rope: model.graph.add(Rope { magnitude: 1.1, ..Rope::new(frequencies) }),
+        turned_dim: 2 * turns,
+        norm: model.norm(latent_dim, false),
+        scale: 1.5 / (entry_dim as f32).sqrt(),
+    }
+}
+
+/// Its rows have 8 elements.
+pub fn latent_program(model: &mut RandomModel, sizes: [usize; 3]) -> ProgramId {
+    let (attention, table) = (random_latent(model, sizes), model.table(1, 8, Format::F32));
+    let widths =
+        [attention.heads * attention.latent_dim, attention.heads * attention.turned_dim, attention.entry_dim()];
+    let projections = widths.map(|rows| Projection { matrix: model.table(rows, 8, Format::F32), bias: None });
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let rows = program.embed(table, 1.0);
+    let inputs = projections.map(|projection| program.linear(rows, None, projection, Epilogue::Store));
+    let attended = program.latent_attention(inputs, attention);
+    let result = program.pool(attended);
+    program.finish("test", &[result], ROWS)
+}
+
+fn for_latent_cases(cases: u32, kvs: &'static [Kv], check: impl Fn(&RandomModel, &[Batch])) {
+    let sizes = prop_oneof![4 => (awkward(19), awkward(100), awkward(20)), 1 => (1..3usize, Just(512), Just(32))];
+    for_cases(cases, (any::<u64>(), sizes, select(kvs), lengths()), |(seed, sizes, kv, lengths)| {
+        let mut model = RandomModel::new(seed, kv, true);
+        let program = latent_program(&mut model, sizes.into());
+        let mut batches = four_steps(&mut model, program, 8, &lengths, |batch, sequence, _| {
+            let pages = 0..batch.segments.last().unwrap().end().div_ceil(PAGE_TOKENS) as u32;
+            batch.set_pages(Store::Full, pages.map(|page| 20 - 2 * page - sequence));
+        });
+        batches.iter_mut().flat_map(|batch| &mut batch.embedded).for_each(|value| *value /= 2.0);
+        check(&model, &batches);
+    });
+}
+
+fn latent_attention(devices: &[Arc<dyn Device>], cases: u32) {
+    for_latent_cases(cases, &[Kv::F32, Kv::F16], |model, batches| {
+        let tolerance = if model.graph.kv == Kv::F16 { F16_TOLERANCE } else { F32_TOLERANCE };
+        assert_matches(model, devices, batches, Store::Full, tolerance);
+    });
+}
+
+fn quantized_latent_attention(devices: &[Arc<dyn Device>], cases: u32) {
+    for_latent_cases(cases, &[Kv::Q8, Kv::Q4], |model, batches| {
+        assert_matches_in_codes(model, devices, batches, Store::Full);
+    });
+}
+
+/// A GPU splits a lone row's pages between workgroups, and the CPU's walkers take several tiles each.
+#[test]
+fn latent_attention_at_depth() {
+    let mut model = RandomModel::new(0, Kv::F32, true);
+    let program = latent_program(&mut model, [5, 24, 4]);
+    let batches = four_steps(&mut model, program, 8, &[700, 3], |batch, sequence, _| {
+        batch.set_pages(Store::Full, (0..22).map(|page| 2 * page + sequence));
+    });
+    model.assert_matches_reference(&[cpus(3), small_gpus(PORTABLE)].concat(), &batches, F32_TOLERANCE);
 }

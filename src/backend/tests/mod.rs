@@ -2,6 +2,6 @@
 
 mod adapters;
 pub mod harness;
-mod mixers;
+pub mod mixers;
 mod ops;
 pub mod steps;

@@ -8,7 +8,7 @@ use proptest::sample::select;
 use super::harness::*;
 use crate::backend::Device;
 use crate::ir::{
-    Activation, Batch, EMBEDDED, Epilogue, Experts, Linear, Matrix, Norm, ProgramBuilder, Projection, Routing,
+    Activation, Batch, EMBEDDED, Epilogue, Experts, Grouping, Linear, Matrix, Norm, ProgramBuilder, Projection, Routing,
 };
 use crate::options::{GpuKernels, Kv};
 use crate::quant::{Format, Layout};
@@ -19,7 +19,9 @@ on_each_device! {
     linear: 400, 16, BOTH_KERNELS;
     layouts: 8, 1, BOTH_KERNELS;
     routing: 200, 8, PORTABLE;
+    grouped_routing: 100, 6, PORTABLE;
     experts: 100, 5, BOTH_KERNELS;
+    a_matrix_for_each_part: 50, 3, BOTH_KERNELS;
 }
 
 fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
@@ -75,6 +77,24 @@ fn linear_when_wide() {
     if let Some(gpu) = gpu(GpuKernels::Auto) {
         linear_shaped(&[Arc::new(gpu)], 3, shape());
     }
+}
+
+/// A GPU stores the whole tiles of these in another way than those at the edges.
+#[test]
+fn linear_in_whole_tiles() {
+    let Some(gpu) = gpu(GpuKernels::Auto) else { return };
+    let mut model = RandomModel::new(0, Kv::F32, false);
+    let (table, norm) = (model.table(1, 64, Format::F32), model.norm(64, false));
+    let [first, second] = [Format::Q8_0, Format::F16]
+        .map(|format| Projection { matrix: model.table(3300, 64, format), bias: Some(model.vector(3300)) });
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let input = program.embed(table, 1.0);
+    let sums = program.linear(input, Some(norm), first, Epilogue::Store);
+    program.add_linear(sums, input, second);
+    let result = program.pool(sums);
+    let program = program.finish("test", &[result], ROWS);
+    let batch = given_rows(&mut model, program, 400, 64);
+    model.assert_matches_reference(&[Arc::new(gpu)], &[batch], F32_TOLERANCE);
 }
 
 /// Gemma's and Qwen's activations pass what an f16 holds, and others may be far below it.
@@ -198,24 +218,55 @@ fn layouts(devices: &[Arc<dyn Device>], cases: u32) {
 
 fn routings(most: usize) -> impl Strategy<Value = Routing> {
     (awkward(most), 1..10usize, any::<bool>(), any::<bool>()).prop_map(|(experts, choices, normalize, has_shared)| {
-        Routing { experts: experts + 1, choices: choices.min(experts + 1), normalize, has_shared }
+        Routing { experts: experts + 1, choices: choices.min(experts + 1), normalize, has_shared, grouping: None }
     })
 }
 
 fn routing(devices: &[Arc<dyn Device>], cases: u32) {
     for_cases(cases, (any::<u64>(), routings(300), awkward(40)), |(seed, routing, rows)| {
-        let mut model = RandomModel::new(seed, Kv::F32, true);
-        let table = model.table(1, routing.logits_width(), Format::F32);
+        assert_routes_match(RandomModel::new(seed, Kv::F32, true), devices, routing, rows);
+    });
+}
+
+fn grouped_routing(devices: &[Arc<dyn Device>], cases: u32) {
+    let strategy = (any::<u64>(), 1..10usize, 2..34usize, any::<bool>(), awkward(40));
+    for_cases(cases, strategy, |(seed, groups, size, normalize, rows)| {
+        let (mut model, experts) = (RandomModel::new(seed, Kv::F32, true), groups * size);
+        let kept_groups = 1 + model.below(groups);
+        let (choices, biases) = (1 + model.below((kept_groups * size).min(12)), model.vector(experts));
+        let grouping = Some(Grouping { biases, groups, kept_groups, scale: 2.5 });
+        assert_routes_match(model, devices, Routing { experts, choices, normalize, has_shared: false, grouping }, rows);
+    });
+}
+
+fn assert_routes_match(mut model: RandomModel, devices: &[Arc<dyn Device>], routing: Routing, rows: usize) {
+    let table = model.table(1, routing.logits_width(), Format::F32);
+    let mut program = ProgramBuilder::new(&mut model.graph);
+    let logits = program.embed(table, 1.0);
+    let routes = program.route(logits, routing);
+    let result = program.pool(routes);
+    let program = program.finish("test", &[result], ROWS);
+    // Coarse logits have many ties.
+    let mut batch = given_rows(&mut model, program, rows, routing.logits_width());
+    batch.embedded.iter_mut().for_each(|logit| *logit = (*logit * 8.0).floor() / 2.0);
+    // The largest element is an expert's index, which must not hide an error in a weight.
+    model.assert_matches_reference(devices, &[batch], F32_TOLERANCE / routing.experts as f32);
+}
+
+fn a_matrix_for_each_part(devices: &[Arc<dyn Device>], cases: u32) {
+    let strategy = (any::<u64>(), select(&FORMATS[..]), 1..9usize, awkward(70), awkward(70), 33..100usize);
+    for_cases(cases, strategy, |(seed, format, parts, features, cols, many)| {
+        let mut model = RandomModel::new(seed, Kv::F32, false);
+        let table = model.table(1, parts * cols, Format::F32);
+        let matrix = model.matrix(Matrix { experts: parts, ..Matrix::new(features, cols, format) });
         let mut program = ProgramBuilder::new(&mut model.graph);
-        let logits = program.embed(table, 1.0);
-        let routes = program.route(logits, routing);
-        let result = program.pool(routes);
+        let input = program.embed(table, 1.0);
+        let products = program.expert_linear(input, None, matrix, Epilogue::Store, Experts::one_for_each(parts));
+        let result = program.pool(products);
         let program = program.finish("test", &[result], ROWS);
-        // Coarse logits have many ties.
-        let mut batch = given_rows(&mut model, program, rows, routing.logits_width());
-        batch.embedded.iter_mut().for_each(|logit| *logit = (*logit * 8.0).floor() / 2.0);
-        // The largest element is an expert's index, which must not hide an error in a weight.
-        model.assert_matches_reference(devices, &[batch], F32_TOLERANCE / routing.experts as f32);
+        let batches = [many, 1, 64, 7].map(|rows| given_rows(&mut model, program, rows, parts * cols));
+        let tolerance = if format.is_quantized() { INT8_TOLERANCE } else { F32_TOLERANCE };
+        model.assert_matches_reference(devices, &batches, tolerance);
     });
 }
 
@@ -231,7 +282,7 @@ fn experts(devices: &[Arc<dyn Device>], cases: u32) {
 
         let mut program = ProgramBuilder::new(&mut model.graph);
         let x = program.embed(table, 1.0);
-        let experts = Experts { routing, routes: program.route(x, routing), own_inputs: false };
+        let experts = Experts { routing, routes: Some(program.route(x, routing)), own_inputs: false };
         let gated = program.expert_linear(x, Some(norm), gate_up, Epilogue::Gate(Activation::Silu), experts);
         let chosen = program.expert_linear(gated, None, down, Epilogue::Store, Experts { own_inputs: true, ..experts });
         let shared = routing.has_shared.then(|| program.norm(x, norm));

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::harness::{FORMATS, ROWS, RandomModel, cpus, for_cases, step};
-use super::mixers::random_rule;
+use super::mixers::{random_latent, random_rule, random_scan};
 use crate::ir::*;
 use crate::options::Kv;
 use crate::quant::Format;
@@ -19,8 +19,11 @@ const KV_TYPES: [Kv; 4] = [Kv::F16, Kv::F32, Kv::Q8, Kv::Q4];
 /// A layer of each kind.
 pub fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
     let (width, heads, kv_heads, head_dim, inner) = (72, 6, 2, 24, 100);
-    let (rule, routing) =
-        (random_rule(model, 1, 2, 20, 24), Routing { experts: 5, choices: 2, normalize: true, has_shared: false });
+    let (rule, routing) = (
+        random_rule(model, 1, 2, 20, 24),
+        Routing { experts: 5, choices: 2, normalize: true, has_shared: false, grouping: None },
+    );
+    let (scan, latent) = (random_scan(model, [1, 2, 24, 21]), random_latent(model, [2, 24, 3]));
     let mut matrix =
         |rows, cols, gated, experts| model.matrix(Matrix { gated, experts, ..Matrix::new(rows, cols, format) });
     let (table, experts_in, experts_out) =
@@ -32,6 +35,8 @@ pub fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
         (projection(2 * inner, width, true), projection(width, inner, false), projection(5, width, false));
     let (delta_in, delta_out) =
         (projection(rule.qkv_width() + rule.gates_width(), width, false), projection(width, 48, false));
+    let scan_in = [scan.input_width(), scan.gates_width()].map(|rows| projection(rows, width, false));
+    let latent_in = [48, 12, latent.entry_dim()].map(|rows| projection(rows, width, false));
     let (norm, frequencies, channels) =
         (Some(model.norm(width, false)), model.floats(head_dim / 2, 1.0), rule.qkv_width());
     let (rope, weights) = (Some(model.graph.add(Rope::new(frequencies))), model.vector(5 * channels));
@@ -52,9 +57,15 @@ pub fn decoder(model: &mut RandomModel, format: Format) -> ProgramId {
         program.convolve(projected, Convolution { state, channels, taps: 4, weights, form: ConvolutionForm::Silu });
     let mixed = program.delta_rule(convolved, projected, rule);
     program.add_linear(x, mixed, delta_out);
+    let [input, gates] = scan_in.map(|projection| program.linear(x, norm, projection, Epilogue::Store));
+    let mixed = program.selective_scan(input, gates, scan);
+    program.add_linear(x, mixed, delta_out);
+    let inputs = latent_in.map(|projection| program.linear(x, norm, projection, Epilogue::Store));
+    let mixed = program.latent_attention(inputs, latent);
+    program.add_linear(x, mixed, delta_out);
 
     let logits = program.linear(x, norm, router, Epilogue::Store);
-    let experts = Experts { routing, routes: program.route(logits, routing), own_inputs: false };
+    let experts = Experts { routing, routes: Some(program.route(logits, routing)), own_inputs: false };
     let gated = program.expert_linear(x, norm, experts_in, Epilogue::Gate(Activation::Silu), experts);
     let chosen =
         program.expert_linear(gated, None, experts_out, Epilogue::Store, Experts { own_inputs: true, ..experts });

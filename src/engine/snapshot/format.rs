@@ -111,6 +111,9 @@ impl Identity {
                 let (window, rope) = (window.unwrap_or(0) as i64, rope.map_or(-1, |rope| rope.index() as i64));
                 self.attention.push([window as f32, rope as f32, scale]);
             }
+            Op::LatentAttention { attention, .. } => {
+                self.attention.push([0.0, attention.rope.index() as f32, attention.scale]);
+            }
             Op::Norm { norm, .. } => self.norm_epsilon = norm.epsilon,
             Op::Linear {
                 linear: Linear { epilogue: Epilogue::Activate(function) | Epilogue::Gate(function), .. },

@@ -55,7 +55,7 @@ impl<T> IndexMut<Store> for PerStore<T> {
 }
 
 /// Keys and values of one attention layer.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Cache {
     pub kv_heads: usize,
     pub head_dim: usize,

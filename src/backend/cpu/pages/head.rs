@@ -17,6 +17,9 @@ use crate::options::Kv;
 
 const _: () = assert!(PAGE_TOKENS == STRIP);
 
+/// 32 elements of a page's tokens: a line for each element of the keys, or for each token's value.
+pub type Tile = [Sums; STRIP];
+
 /// A type of float that keys and values are stored as.
 trait CacheElement: Element {
     fn narrow<S: Simd>(simd: S, values: S::Floats) -> [Self; LANES];
@@ -93,6 +96,42 @@ impl Head<&[u8]> {
                 Kv::Q4 => add_codes::<S, NibbleLanes>(simd, tile, lines, inputs, sums, ahead),
             }
         }
+    }
+
+    /// One tile of the keys or of the values, as floats. Those of a quantised cache are still mixed.
+    #[inline(always)]
+    pub fn read_tile<S: Simd>(self, simd: S, of_values: bool, index: usize, tile: &mut Tile) {
+        let bytes = &if of_values { self.values } else { self.keys }[index * tile_bytes(self.kv)..];
+        match (self.kv, of_values) {
+            (Kv::F32, _) => read_floats::<S, f32>(simd, bytes, tile),
+            (Kv::F16, _) => read_floats::<S, f16>(simd, bytes, tile),
+            (Kv::Q8, _) => read_codes::<S, Bytes>(simd, bytes, of_values, tile),
+            (Kv::Q4, false) => read_codes::<S, NibbleLines>(simd, bytes, of_values, tile),
+            (Kv::Q4, true) => read_codes::<S, NibbleLanes>(simd, bytes, of_values, tile),
+        }
+    }
+}
+
+#[inline(always)]
+fn read_floats<S: Simd, T: Element>(simd: S, bytes: &[u8], tile: &mut Tile) {
+    let (stored, halves) = (cast_slice::<_, [T; LANES]>(bytes), tile.as_flattened_mut().as_chunks_mut().0);
+    for (half, stored) in halves.iter_mut().zip(stored) {
+        *half = simd.to_array(T::load(simd, stored));
+    }
+    // Keys aren't padded.
+    halves[stored.len().min(2 * STRIP)..].fill([0.0; LANES]);
+}
+
+#[inline(always)]
+fn read_codes<S: Simd, C: Codes>(simd: S, bytes: &[u8], tokens_are_lines: bool, tile: &mut Tile) {
+    let scales: &[[f16; LANES]] = cast_slice(&bytes[scale_offset(C::KV, 0)..tile_bytes(C::KV)]);
+    let scales = [simd.to_array(simd.load_f16(&scales[0])), simd.to_array(simd.load_f16(&scales[1]))];
+    let zero = simd.splat(if C::KV == Kv::Q4 { Kv::NIBBLE_ZERO.into() } else { 0.0 });
+    for (index, half) in tile.as_flattened_mut().as_chunks_mut().0.iter_mut().enumerate() {
+        let (part, line) = (index / 2 / LANES, index / 2 % LANES);
+        let scales = if tokens_are_lines { simd.splat(scales[part][line]) } else { simd.load(&scales[index % 2]) };
+        let codes = simd.sub(C::load(simd, bytes.as_chunks().0, part, line, index % 2), zero);
+        *half = simd.to_array(simd.mul(codes, scales));
     }
 }
 

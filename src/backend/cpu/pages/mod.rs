@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+pub use head::Tile;
 use head::{Head, scale_offset, side_bytes, tile_bytes};
 
 use super::isa::LANES;

@@ -6,7 +6,7 @@ use crate::backend::gpu::features::{Features, Fragments};
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
 use crate::backend::gpu::step::{AttentionMode, MAX_SPLITS};
 use crate::error::{Result, ensure};
-use crate::ir::{Attention, Cache, Graph, PAGE_TOKENS, Part, Rows, Store, ValueId};
+use crate::ir::{Attention, Cache, Graph, PAGE_TOKENS, Part, RopeId, Rows, ScoreBias, Store, ValueId};
 use crate::options::Kv;
 
 /// Larger heads don't fit the workgroup memory that every adapter has.
@@ -32,12 +32,18 @@ const ROW_THREADS: usize = 256;
 const NO_WINDOW: usize = 1 << 30;
 
 /// A cached head is padded to a multiple of this many elements.
-fn block_len(kv: Kv) -> usize {
+pub fn block_len(kv: Kv) -> usize {
     if kv.is_quantized() { Kv::BLOCK } else { 4 }
 }
 
 impl Shader {
-    fn cache(self, kv: Kv) -> Self {
+    pub(super) fn turning(self, graph: &Graph, rope: Option<RopeId>) -> Self {
+        let earlier = &graph.ropes[..rope.map_or(0, |rope| rope.index())];
+        self.size("TURNS", rope.map_or(0, |rope| graph[rope].frequencies.len()))
+            .size("TURNS_BEFORE", earlier.iter().map(|rope| rope.frequencies.len()).sum())
+    }
+
+    pub(super) fn cache(self, kv: Kv) -> Self {
         let shader = self.with(wgsl!("lib/cache")).size("BLOCK_QUADS", block_len(kv) / 4);
         match kv {
             Kv::F16 => shader.with(wgsl!("lib/cache_floats")).with(wgsl!("lib/cache_f16")),
@@ -79,7 +85,6 @@ pub fn lower(
         Unsupported,
         "the GPU runs heads of up to {MAX_HEAD_DIM} elements, not {dim}: use the CPU"
     );
-    let earlier_ropes = &graph.ropes[..attention.rope.map_or(0, |rope| rope.index())];
     let with_heads = |shader: Shader| {
         shader
             .with(wgsl!("lib/heads"))
@@ -87,8 +92,7 @@ pub fn lower(
             .size("HEADS", heads)
             .size("KV_HEADS", kv_heads)
             .size("DIM", dim)
-            .size("TURNS", attention.rope.map_or(0, |rope| graph[rope].frequencies.len()))
-            .size("TURNS_BEFORE", earlier_ropes.iter().map(|rope| rope.frequencies.len()).sum())
+            .turning(graph, attention.rope)
             .define("HEAD_NORM", attention.head_norm.is_some())
             .float("EPSILON", attention.head_norm.map_or(0.0, |norm| norm.epsilon))
             .define("GATED", attention.gated)
@@ -97,16 +101,10 @@ pub fn lower(
     let (qkv, output, pages) =
         (Resource::Value(qkv), Resource::Value(output), Resource::Store(Part::Cache(attention.cache)));
     let (gain, bias) =
-        (vector(attention.head_norm.map(|norm| norm.gain)), vector(attention.bias.map(|bias| bias.table)));
+        (vector(attention.head_norm.map(|norm| norm.gain)), vector(attention.bias.map(ScoreBias::vector)));
     let (each_row, each_head) = (Extent::Rows(Rows::Tokens, 1), Extent::Fixed(heads));
 
     let quads = dim.next_multiple_of(block_len(graph.kv)) / 4;
-    let (write, write_rows, when) = match graph.kv.is_quantized() {
-        true => (shader!("cache_write_blocks").with(wgsl!("lib/cache_mix")), 1, When::Always),
-        false => (shader!("cache_write"), 8, When::RowsAreNotLone),
-    };
-    let write_grid =
-        [Extent::Fixed((kv_heads * quads).div_ceil(64 / write_rows)), Extent::Rows(Rows::Tokens, write_rows)];
     let scoring = |shader: Shader| {
         with_heads(shader)
             .cache(graph.kv)
@@ -114,8 +112,9 @@ pub fn lower(
             .float("SCALE", attention.scale)
             .define("CAUSAL", attention.causal)
             .size("WINDOW", attention.window.unwrap_or(NO_WINDOW).min(NO_WINDOW))
-            .define("HAS_BIAS", attention.bias.is_some())
-            .size("BIAS_REACH", attention.bias.map_or(0, |bias| bias.reach))
+            .define("HAS_SLOPES", matches!(attention.bias, Some(ScoreBias::Slopes(_))))
+            .define("HAS_TABLE", matches!(attention.bias, Some(ScoreBias::Table { .. })))
+            .size("BIAS_REACH", if let Some(ScoreBias::Table { reach, .. }) = attention.bias { reach } else { 0 })
     };
     let resources = |target: Resource| [target, qkv, gain, Resource::Unused, bias, pages];
     let plain = |shader: Shader| {
@@ -147,17 +146,40 @@ pub fn lower(
             .costing(Work::PerPosition((4 + tile_heads) * dim, attention.window))
     };
     Ok(vec![
-        Dispatch::new(with_heads(write).cache(graph.kv), &[pages, qkv, gain], &write_grid).when(when),
+        cache_write(graph, cache, with_heads, [pages, qkv, gain]).when(if graph.kv.is_quantized() {
+            When::Always
+        } else {
+            When::RowsAreNotLone
+        }),
         Dispatch::new(tiled, &resources(output), &[each_head, Extent::AttentionTiles, Extent::Fixed(value_parts)])
             .when(When::Attention(AttentionMode::Tiled))
             .costing(Work::PerPosition(tile_work * dim, attention.window)),
         by_row(AttentionMode::Single, 1, output),
         by_row(AttentionMode::Split, sharing, Resource::Interim),
-        Dispatch::new(
-            with_heads(shader!("attention_merge")).size("MAX_SPLITS", MAX_SPLITS),
-            &[output, qkv, gain, Resource::Interim],
-            &[each_row, each_head, Extent::Fixed(dim.div_ceil(64))],
-        )
-        .when(When::Attention(AttentionMode::Split)),
+        merge(with_heads, [heads, dim], [output, qkv, gain]),
     ])
+}
+
+/// `with_heads` gives the shader its `head_quad`.
+pub fn cache_write(
+    graph: &Graph,
+    cache: Cache,
+    with_heads: impl Fn(Shader) -> Shader,
+    resources: [Resource; 3],
+) -> Dispatch {
+    let (shader, rows) = match graph.kv.is_quantized() {
+        true => (shader!("cache_write_blocks").with(wgsl!("lib/cache_mix")), 1),
+        false => (shader!("cache_write"), 8),
+    };
+    let quads = cache.kv_heads * cache.head_dim.next_multiple_of(block_len(graph.kv)) / 4;
+    let grid = [Extent::Fixed(quads.div_ceil(64 / rows)), Extent::Rows(Rows::Tokens, rows)];
+    Dispatch::new(with_heads(shader).cache(graph.kv), &resources, &grid)
+}
+
+/// Likewise its `output_gate`.
+pub fn merge(with_heads: impl Fn(Shader) -> Shader, [heads, dim]: [usize; 2], resources: [Resource; 3]) -> Dispatch {
+    let shader = with_heads(shader!("attention_merge")).size("MAX_SPLITS", MAX_SPLITS).size("OUTPUT_DIM", dim);
+    let grid = [Extent::Rows(Rows::Tokens, 1), Extent::Fixed(heads), Extent::Fixed(dim.div_ceil(64))];
+    Dispatch::new(shader, &[&resources[..], &[Resource::Interim]].concat(), &grid)
+        .when(When::Attention(AttentionMode::Split))
 }

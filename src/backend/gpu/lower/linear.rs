@@ -63,10 +63,9 @@ pub fn lower_product(
     let (id, fragments) = (linear.projection.matrix, product.fragments());
     let few = if fragments.is_some() && linear.experts.is_none() { BATCH } else { FEW_ROWS };
     let (many, mut dispatches) = (When::Rows(rows, few + 1..=usize::MAX), Vec::new());
-    if let Some(experts) = linear.experts {
-        let shader = routed(shader!("group"), experts.routing).size("TILE_ROWS", EXPERT_TILE_ROWS);
-        dispatches
-            .push(Dispatch::new(shader, &[Resource::Scratch, Resource::Value(experts.routes)], &[]).when(many.clone()));
+    if let Some(Experts { routing, routes: Some(routes), .. }) = linear.experts {
+        let shader = routed(shader!("group"), routing).size("TILE_ROWS", EXPERT_TILE_ROWS);
+        dispatches.push(Dispatch::new(shader, &[Resource::Scratch, Resource::Value(routes)], &[]).when(many.clone()));
     }
     if fragments.is_some() {
         let own_inputs = linear.experts.filter(|experts| experts.own_inputs);
@@ -146,8 +145,9 @@ impl Product {
                 .size("FIRST_EXPERT", piece.start / stride)
                 .size("PIECE_EXPERTS", piece.len() / stride)
                 .define("OWN_INPUTS", experts.own_inputs)
+                .define("ROUTED", experts.routes.is_some())
                 .define("GROUPED", is_grouped),
-            resources: resources(if is_grouped { Resource::Scratch } else { Resource::Value(experts.routes) }),
+            resources: resources(experts.routes.filter(|_| !is_grouped).map_or(Resource::Scratch, Resource::Value)),
         };
         let grouped = match self.fragments() {
             Some(fragments) => {
@@ -186,8 +186,10 @@ impl Product {
     ) -> Dispatch {
         let halves =
             if self.matrix.format.is_quantized() { wgsl!("lib/halves_blocks") } else { wgsl!("lib/halves_floats") };
-        let shader =
-            tile.define(shader!("matmul_fragments")).fragments(fragments).with(halves).with(wgsl!("lib/narrowed"));
+        let is_plain = matches!((self.epilogue, each), (Epilogue::Store | Epilogue::Accumulate, Extent::Rows(..)))
+            && [self.stride, self.first_output].iter().all(|floats| floats.is_multiple_of(4));
+        let shader = tile.define(shader!("matmul_fragments")).fragments(fragments).define("IS_PLAIN", is_plain);
+        let shader = shader.with(halves).with(wgsl!("lib/narrowed"));
         let grid = [each, Extent::Fixed(operands.features.len().div_ceil(tile.features))];
         self.dispatch(shader, operands, Resource::Interim, grid, tile.features * tile.rows.div_ceil(ROWS_PER_READ[1]))
     }

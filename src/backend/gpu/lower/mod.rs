@@ -2,6 +2,7 @@
 
 pub mod adapted;
 mod attention;
+mod latent_attention;
 mod linear;
 mod recurrent;
 mod tiling;
@@ -15,7 +16,7 @@ use super::shortlist;
 use super::step::MAX_PARTIALS;
 use super::tiles::{PieceLimit, piece_rows};
 use crate::error::{Result, ensure};
-use crate::ir::{Graph, NormKind, Op, Program, Routing, VectorId};
+use crate::ir::{Graph, Grouping, NormKind, Op, Program, Routing, VectorId};
 
 /// More don't fit the workgroup memory, or the grid, that every adapter has.
 const MAX_EXPERTS: usize = 1024;
@@ -35,6 +36,7 @@ pub fn scratch_words(graph: &Graph) -> usize {
 pub fn interim_bytes(graph: &Graph, has_fragments: bool) -> usize {
     let bytes = |program: &Program, op: &Op| match *op {
         Op::Attention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
+        Op::LatentAttention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (attention.latent_dim + 2),
         Op::Linear { linear, input, .. } if has_fragments && !graph.exact => {
             let each = linear.experts.filter(|experts| experts.own_inputs).map_or(1, |_| linear.choices());
             each * graph.most(graph[input].rows, program) * linear::narrowed_bytes(graph[linear.projection.matrix])
@@ -99,11 +101,15 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
                 routing.experts
             );
             let shader = routed(shader!("route"), routing).reducing(routing.experts).with(wgsl!("lib/activations"));
-            vec![Dispatch::new(
-                shader.define("NORMALIZE", routing.normalize),
-                &[output, Resource::Value(logits)],
-                &[each_row],
-            )]
+            let (grouping, shader) = (routing.grouping, shader.define("NORMALIZE", routing.normalize));
+            let shader = shader
+                .define("IN_GROUPS", grouping.is_some())
+                .size("GROUPS", grouping.map_or(1, |grouping| grouping.groups))
+                .size("KEPT_GROUPS", grouping.map_or(1, |grouping| grouping.kept_groups))
+                .float("SCALE", grouping.map_or(1.0, |grouping| grouping.scale))
+                .float("LEAST_TOTAL", Grouping::LEAST_TOTAL);
+            let resources = [output, Resource::Value(logits), vector(grouping.map(|grouping| grouping.biases))];
+            vec![Dispatch::new(shader, &resources, &[each_row])]
         }
         Op::Combine { routing, routes, chosen, shared, .. } => {
             let shader = routed(shader!("combine"), routing).size("COLS", shape.width);
@@ -120,6 +126,12 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
             linear::lower_product(product, linear, (rows, graph.most(rows, program)), &pieces)
         }
         Op::Attention { attention, qkv, output } => attention::lower(graph, &device, attention, qkv, output)?,
+        Op::LatentAttention { attention, queries, turned, entries, output } => {
+            latent_attention::lower(graph, attention, [queries, turned, entries], output)?
+        }
+        Op::SelectiveScan { scan, input, gates, output } => {
+            recurrent::selective_scan(graph, &device, scan, [input, gates], output)?
+        }
         Op::Convolve { convolution, input, output } => recurrent::convolve(graph, convolution, input, output),
         Op::DeltaRule { rule, qkv, gates, output } => recurrent::delta_rule(graph, rule, [qkv, gates], output)?,
     })

@@ -83,12 +83,12 @@ impl FragmentTile {
             // A software adapter's compiler takes minutes over large tiles.
             device.kind != AdapterKind::Software
                 && subgroups * fragments.largest_subgroup <= device.threads
-                && slabs + 4 * (tile.rows + subgroups * fragments.side.pow(2)) <= device.workgroup_bytes
+                && slabs + 4 * (tile.rows + subgroups * fragments.side.pow(2)) + 16 <= device.workgroup_bytes
                 && if is_exact { tile.rows == rows } else { tile.rows <= rows }
         };
         let mut fitting = Self::ALL.into_iter().filter(fits);
         let is_busy = |tile: &Self| rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= device.cores;
-        let least = tile([if is_exact { rows } else { 16 }, 16], [16, 16], 1, 2);
+        let least = tile([if is_exact { rows } else { 16 }, 16], [16, 16], 1, if rows > 64 { 1 } else { 2 });
         fitting.clone().find(is_busy).or(fitting.next_back()).unwrap_or(least)
     }
 

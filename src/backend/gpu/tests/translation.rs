@@ -11,7 +11,9 @@ use crate::backend::gpu::lower::{adapted, lower};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::shortlist;
 use crate::backend::gpu::tiles::PieceLimit;
+use crate::backend::gpu::timer::stream_shader;
 use crate::backend::tests::harness::{ROWS, RandomModel};
+use crate::backend::tests::mixers::{latent_program, scan_program};
 use crate::backend::tests::steps::decoder;
 use crate::ir::*;
 use crate::options::Kv;
@@ -57,7 +59,7 @@ fn encoder(kv: Kv, head_dim: usize) -> Graph {
     let attention = Attention {
         head_norm: Some(model.norm(2 * head_dim, false)),
         gated: true,
-        bias: Some(DistanceBias { table: model.vector(32 * 3), reach: 1 }),
+        bias: Some(ScoreBias::Table { entries: model.vector(32 * 3), reach: 1 }),
         causal: false,
         ..Attention::new(model.graph.add(cache), 32, 1.0)
     };
@@ -85,8 +87,14 @@ fn graphs() -> Vec<Graph> {
     }
     let mut model = RandomModel::new(0, Kv::F16, false);
     decoder(&mut model, Format::Q8_0);
+    scan_program(&mut model, [2, 1, 64, 256]);
+    let latents = [Kv::F32, Kv::Q4].map(|kv| {
+        let mut model = RandomModel::new(0, kv, false);
+        latent_program(&mut model, [16, 576, 32]);
+        model.graph
+    });
     let encoders = [(Kv::F16, 64), (Kv::F16, 256), (Kv::F32, 2), (Kv::Q8, 128), (Kv::Q4, 256)];
-    [products, model.graph].into_iter().chain(encoders.map(|(kv, dim)| encoder(kv, dim))).collect()
+    [products, model.graph].into_iter().chain(latents).chain(encoders.map(|(kv, dim)| encoder(kv, dim))).collect()
 }
 
 fn shaders(graph: &Graph, device: Features) -> Vec<Shader> {
@@ -155,7 +163,7 @@ fn translate(shader: &Shader, device: Features) {
 fn every_shader_translates_and_keeps_to_its_adapters_limits() {
     let (graphs, mut seen) = (graphs(), HashSet::new());
     for device in adapters() {
-        let new = graphs.iter().flat_map(|graph| shaders(graph, device));
+        let new = graphs.iter().flat_map(|graph| shaders(graph, device)).chain([stream_shader()]);
         // A shader that an earlier adapter had may still be too large for this one.
         new.filter(|shader| seen.insert((shader.clone(), device.workgroup_bytes)))
             .for_each(|shader| translate(&shader, device));

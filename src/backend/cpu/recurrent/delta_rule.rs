@@ -1,144 +1,20 @@
-//! The ops that carry a state from token to token. They read one page of state, and write another.
-//!
-//! A token takes the same arithmetic wherever its step begins, so chunking changes no bit.
+//! Gated DeltaNet.
 
 use std::ops::Range;
 
-use super::isa::{LANES, Simd};
-use super::math::{activate, load_some, rms_normalize, store_some, sum_of_products};
-use super::pages::{Lanes, Pages};
-use super::stages::{Paused, Stages, even_part};
-use crate::ir::{Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Op, Segment};
+use super::{finish, softplus};
+use crate::backend::cpu::isa::{LANES, Simd};
+use crate::backend::cpu::math::{load_some, store_some, sum_of_products};
+use crate::backend::cpu::pages::{Lanes, Pages};
+use crate::backend::cpu::stages::{Paused, Stages};
+use crate::ir::{Batch, DeltaRule, Graph, Segment};
 use crate::memory::{Arena, Shared};
-
-/// A tile's weights and recent inputs stay in the first cache, and a lone row still has work for several threads.
-const CONVOLVED_BANDS: usize = 32;
-const CONVOLVED_ROWS: usize = 32;
-
-pub struct ConvolveOp<'a, S> {
-    pub simd: S,
-    pub graph: &'a Graph,
-    pub pages: &'a Pages,
-    pub convolution: Convolution,
-    pub batch: &'a Batch,
-    pub input: &'a [f32],
-    pub input_width: usize,
-    pub output: Shared<'a, f32>,
-}
-
-impl<S: Simd> ConvolveOp<'_, S> {
-    pub fn run(&self, stages: &mut Stages<'_>) -> Result<(), Paused> {
-        let (rows, bands) = (self.batch.tokens.len(), self.convolution.channels.div_ceil(LANES));
-        let parts = bands.div_ceil(CONVOLVED_BANDS);
-        stages.run(rows.div_ceil(CONVOLVED_ROWS) * parts, |tile, _| {
-            let first_row = tile / parts * CONVOLVED_ROWS;
-            self.simd.enter(
-                #[inline(always)]
-                || {
-                    for row in first_row..rows.min(first_row + CONVOLVED_ROWS) {
-                        self.convolve(row, even_part(bands, parts, tile % parts));
-                    }
-                },
-            );
-        })
-    }
-
-    /// Calls `visit` with each of `bands`, counted from the first, of the input from `age` tokens before `row`.
-    #[inline(always)]
-    fn for_past(
-        &self,
-        segment: &Segment,
-        (row, age): (usize, usize),
-        bands: &Range<usize>,
-        mut visit: impl FnMut(usize, S::Floats),
-    ) {
-        let Convolution { state, channels, taps, form, .. } = self.convolution;
-        let (simd, offset) = (self.simd, row - segment.rows.start);
-        if age > offset {
-            let kept = segment.state().from.map(|from| self.pages.bands(state, from, bands.clone()));
-            for band in 0..bands.len() {
-                let place = band * (taps - 1) + taps - 1 + offset - age;
-                visit(band, simd.load(kept.map_or(&[0.0; LANES], |kept| &kept[place])));
-            }
-            return;
-        }
-        let (input, cols) = (&self.input[(row - age) * self.input_width..], self.cols(bands));
-        for (band, values) in input[cols.clone()].chunks(LANES).enumerate() {
-            let mut values = load_some(simd, values);
-            if form == ConvolutionForm::Gated {
-                values = simd.mul(values, load_some(simd, &input[2 * channels..][cols.start + band * LANES..cols.end]));
-            }
-            visit(band, values);
-        }
-    }
-
-    #[inline(always)]
-    fn cols(&self, bands: &Range<usize>) -> Range<usize> {
-        bands.start * LANES..self.convolution.channels.min(bands.end * LANES)
-    }
-
-    #[inline(always)]
-    fn convolve(&self, row: usize, bands: Range<usize>) {
-        let Convolution { state, channels, taps, weights, form } = self.convolution;
-        let (simd, segment, cols) = (self.simd, self.batch.segment_of(row), self.cols(&bands));
-        let weights_of = |tap: usize| &self.graph[weights][tap * channels..][cols.clone()];
-        let mut sums = [simd.splat(0.0); CONVOLVED_BANDS];
-        for (sum, biases) in sums.iter_mut().zip(weights_of(taps).chunks(LANES)) {
-            *sum = load_some(simd, biases);
-        }
-        for tap in 0..taps {
-            let weights = weights_of(tap);
-            self.for_past(
-                segment,
-                (row, taps - 1 - tap),
-                &bands,
-                #[inline(always)]
-                |band, past| sums[band] = simd.mul_add(load_some(simd, &weights[band * LANES..]), past, sums[band]),
-            );
-        }
-
-        // SAFETY: these bands of this row belong to one tile.
-        let output = unsafe { self.output.part(row * channels + cols.start, cols.len()) };
-        for (band, output) in output.chunks_mut(LANES).enumerate() {
-            // The next row is too far on for the CPU to guess.
-            let input = row * self.input_width + cols.start + band * LANES;
-            simd.prefetch(self.input.as_ptr().wrapping_add(input + self.input_width).cast());
-            simd.prefetch(output.as_ptr().wrapping_add(channels).cast());
-            let result = match form {
-                ConvolutionForm::Silu => activate(simd, Activation::Silu, sums[band]),
-                ConvolutionForm::Gated => {
-                    simd.mul(sums[band], load_some(simd, &self.input[input + channels..][..output.len()]))
-                }
-            };
-            store_some(simd.to_array(result), output);
-        }
-
-        if row + 1 == segment.rows.end {
-            // SAFETY: only the tile with these bands of the segment's last row touches those of its new state.
-            let kept = unsafe { self.pages.bands_mut(state, segment.state().to, bands.clone()) };
-            for age in 0..taps - 1 {
-                self.for_past(
-                    segment,
-                    (row, age),
-                    &bands,
-                    #[inline(always)]
-                    |band, past| kept[(band + 1) * (taps - 1) - 1 - age] = simd.to_array(past),
-                );
-            }
-        }
-    }
-}
 
 /// What a row's prepared form holds: each key head's unit query and key, each one's product of the two, and each value
 /// head's decay and write strength.
-fn prepared_len(rule: &DeltaRule) -> usize {
+pub fn prepared_len(rule: &DeltaRule) -> usize {
     // An odd number of cache lines, so that a head's rows don't compete for the same cache sets.
     ((rule.key_heads * (2 * rule.key_dim + 1) + 2 * rule.value_heads).div_ceil(LANES) | 1) * LANES
-}
-
-pub fn scratch_len(graph: &Graph) -> usize {
-    let lens = graph.ops().map(|op| if let Op::DeltaRule { rule, .. } = op { prepared_len(rule) } else { 0 });
-    graph.max_rows * lens.max().unwrap_or(0)
 }
 
 /// One token as one value head sees it.
@@ -190,12 +66,8 @@ impl<S: Simd> DeltaRuleOp<'_, S> {
             );
         })?;
 
-        stages.run_rows(rows, |rows, _| {
-            self.simd.enter(
-                #[inline(always)]
-                || self.gate(rows),
-            );
-        })
+        let gates = (self.gates, self.gates_width);
+        finish(self.simd, self.graph, self.rule.ending(), gates, (self.output, self.rule.output_width()), rows, stages)
     }
 
     #[inline(always)]
@@ -226,7 +98,7 @@ impl<S: Simd> DeltaRuleOp<'_, S> {
             let (strengths, times) = self.gates_of(row)[self.rule.output_width()..].split_at(value_heads);
             for head in 0..value_heads {
                 let time = times[head] + offsets[head];
-                scalars[key_heads + 2 * head] = (rates[head] * (time.max(0.0) + (-time.abs()).exp().ln_1p())).exp();
+                scalars[key_heads + 2 * head] = (rates[head] * softplus(time)).exp();
                 scalars[key_heads + 2 * head + 1] = (1.0 + (-strengths[head]).exp()).recip();
             }
         }
@@ -280,22 +152,6 @@ impl<S: Simd> DeltaRuleOp<'_, S> {
             let next = self.prepared((row + 1).min(segment.rows.end - 1), head);
             products = update(simd, state, token, change, next);
             token = next;
-        }
-    }
-
-    #[inline(always)]
-    fn gate(&self, rows: Range<usize>) {
-        let (simd, norm, width) = (self.simd, self.rule.norm, self.rule.output_width());
-        for row in rows {
-            // SAFETY: each row belongs to one tile.
-            let output = unsafe { self.output.part(row * width, width) };
-            for head in output.chunks_mut(self.rule.value_dim) {
-                rms_normalize(simd, head, &self.graph[norm.gain], norm.epsilon);
-            }
-            for (output, gates) in output.chunks_mut(LANES).zip(self.gates_of(row)[..width].chunks(LANES)) {
-                let gates = activate(simd, Activation::Silu, load_some(simd, gates));
-                store_some(simd.to_array(simd.mul(load_some(simd, output), gates)), output);
-            }
         }
     }
 }

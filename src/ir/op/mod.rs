@@ -1,8 +1,14 @@
 //! The ops. They are coarse and already fused; the reference back end is their specification.
 
-use std::ops::Range;
+mod attention;
+mod experts;
+mod recurrent;
 
-use super::{Cache, CacheId, MatrixId, RopeId, Segment, StateId, ValueId, VectorId};
+pub use attention::{Attention, LatentAttention, ScoreBias};
+pub use experts::{Experts, Grouping, Routing};
+pub use recurrent::{Convolution, ConvolutionForm, DeltaRule, GatedNorm, SelectiveScan};
+
+use super::{MatrixId, ValueId, VectorId};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Op {
@@ -46,6 +52,14 @@ pub enum Op {
         qkv: ValueId,
         output: ValueId,
     },
+    /// Each head's query is its part of `queries` and then its part of `turned`.
+    LatentAttention {
+        attention: LatentAttention,
+        queries: ValueId,
+        turned: ValueId,
+        entries: ValueId,
+        output: ValueId,
+    },
     Convolve {
         convolution: Convolution,
         input: ValueId,
@@ -56,6 +70,13 @@ pub enum Op {
     DeltaRule {
         rule: DeltaRule,
         qkv: ValueId,
+        gates: ValueId,
+        output: ValueId,
+    },
+    /// `input` holds the heads, then each group's b, then each one's c. `gates` ends with the gates and the time steps.
+    SelectiveScan {
+        scan: SelectiveScan,
+        input: ValueId,
         gates: ValueId,
         output: ValueId,
     },
@@ -115,15 +136,6 @@ pub struct Linear {
     pub first_output: usize,
 }
 
-/// Makes a linear op run once for each of a token's choices, with that expert's rows. The results lie side by side.
-#[derive(Debug, Clone, Copy)]
-pub struct Experts {
-    pub routing: Routing,
-    pub routes: ValueId,
-    /// Each choice has an input of its own, side by side too. Otherwise they all take the token's row.
-    pub own_inputs: bool,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Epilogue {
     Store,
@@ -148,85 +160,6 @@ pub enum Activation {
     },
 }
 
-/// Turns queries and keys, writes keys and values to the cache, and attends over what the cache holds.
-#[derive(Debug, Clone, Copy)]
-pub struct Attention {
-    pub cache: CacheId,
-    /// Query heads: a multiple of the cache's heads.
-    pub heads: usize,
-    pub rope: Option<RopeId>,
-    /// Multiplies the scores.
-    pub scale: f32,
-    /// A token sees those up to itself. Otherwise it sees its whole segment.
-    pub causal: bool,
-    /// It sees only tokens that are fewer than this many places away.
-    pub window: Option<usize>,
-    /// An RMS norm of each query and key, before it is turned. The gain is the queries' and then the keys'.
-    pub head_norm: Option<Norm>,
-    /// Each output element is multiplied by the sigmoid of its gate.
-    pub gated: bool,
-    pub bias: Option<DistanceBias>,
-}
-
-/// Added to the scores: `[head][key position − query position + reach]`. Farther keys get the nearest entry.
-#[derive(Debug, Clone, Copy)]
-pub struct DistanceBias {
-    pub table: VectorId,
-    pub reach: usize,
-}
-
-/// A causal convolution of each channel with itself. Its state is the last `taps − 1` inputs, oldest first.
-#[derive(Debug, Clone, Copy)]
-pub struct Convolution {
-    pub state: StateId,
-    pub channels: usize,
-    pub taps: usize,
-    /// `[tap][channel]` with the oldest tap first, and then each channel's bias.
-    pub weights: VectorId,
-    pub form: ConvolutionForm,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ConvolutionForm {
-    /// silu(convolve(x)), for an input that starts with x.
-    Silu,
-    /// c × convolve(b × x), for an input of b, c and x.
-    Gated,
-}
-
-/// Gated DeltaNet. For each value head, with unit q and k and a state S of `[key_dim, value_dim]`:
-///
-/// ```text
-/// S ← S × exp(rate × softplus(time step + offset))
-/// S ← S + k (sigmoid(write strength) × (v − Sᵀk))ᵀ
-/// output = norm(Sᵀq / √key_dim) × silu(gate)
-/// ```
-#[derive(Debug, Clone, Copy)]
-pub struct DeltaRule {
-    pub state: StateId,
-    /// Neighbouring value heads share one.
-    pub key_heads: usize,
-    pub value_heads: usize,
-    pub key_dim: usize,
-    pub value_dim: usize,
-    /// Each value head's rate, and then each one's offset.
-    pub decay: VectorId,
-    /// An RMS norm of each head.
-    pub norm: Norm,
-}
-
-/// A token's routes are its chosen experts' indices, best first, then their weights, then the shared expert's weight.
-///
-/// Weights are the softmax of the experts' logits. The shared expert's is the sigmoid of one more logit.
-#[derive(Debug, Clone, Copy)]
-pub struct Routing {
-    pub experts: usize,
-    pub choices: usize,
-    /// The chosen weights are scaled to add up to 1.
-    pub normalize: bool,
-    pub has_shared: bool,
-}
-
 impl Linear {
     pub fn new(norm: Option<Norm>, projection: Projection, epilogue: Epilogue) -> Self {
         Self { norm, projection, epilogue, experts: None, first_output: 0 }
@@ -235,58 +168,6 @@ impl Linear {
     /// The products for each row of the input.
     pub fn choices(&self) -> usize {
         self.experts.map_or(1, |experts| experts.routing.choices)
-    }
-}
-
-impl Attention {
-    /// Causal attention over the whole sequence, with nothing added.
-    pub fn new(cache: CacheId, heads: usize, scale: f32) -> Self {
-        Self { cache, heads, rope: None, scale, causal: true, window: None, head_norm: None, gated: false, bias: None }
-    }
-
-    /// The heads in a row of the input, gates included.
-    pub fn input_heads(&self, cache: Cache) -> usize {
-        self.heads * (1 + usize::from(self.gated)) + 2 * cache.kv_heads
-    }
-
-    /// The positions that `row` attends to.
-    pub fn visible(&self, segment: &Segment, row: usize) -> Range<usize> {
-        let (position, window) = (segment.position_of(row), self.window.unwrap_or(usize::MAX));
-        let end = if self.causal { position + 1 } else { segment.end().min(position.saturating_add(window)) };
-        (position + 1).saturating_sub(window)..end
-    }
-}
-
-impl DistanceBias {
-    pub fn index(self, head: usize, query: usize, key: usize) -> usize {
-        head * (2 * self.reach + 1) + (key + self.reach).saturating_sub(query).min(2 * self.reach)
-    }
-}
-
-impl DeltaRule {
-    /// Added to the squared length of a query or a key.
-    pub const LENGTH_EPSILON: f32 = 1e-6;
-
-    pub fn qkv_width(&self) -> usize {
-        2 * self.key_heads * self.key_dim + self.output_width()
-    }
-
-    pub fn gates_width(&self) -> usize {
-        self.output_width() + 2 * self.value_heads
-    }
-
-    pub fn output_width(&self) -> usize {
-        self.value_heads * self.value_dim
-    }
-}
-
-impl Routing {
-    pub fn logits_width(self) -> usize {
-        self.experts + usize::from(self.has_shared)
-    }
-
-    pub fn routes_width(self) -> usize {
-        2 * self.choices + usize::from(self.has_shared)
     }
 }
 
@@ -300,7 +181,9 @@ impl Op {
             Self::Linear { .. } => "linear",
             Self::Reorder { .. } => "reorder",
             Self::Attention { .. } => "attention",
+            Self::LatentAttention { .. } => "latent attention",
             Self::Convolve { .. } => "convolve",
+            Self::SelectiveScan { .. } => "selective scan",
             Self::DeltaRule { .. } => "delta rule",
             Self::Route { .. } => "route",
             Self::Combine { .. } => "combine",
@@ -318,8 +201,13 @@ impl Op {
             | Self::Convolve { input, .. }
             | Self::Route { logits: input, .. }
             | Self::Pool { input, .. } => [Some(input), None, None],
-            Self::Linear { linear, input, .. } => [Some(input), linear.experts.map(|experts| experts.routes), None],
-            Self::DeltaRule { qkv, gates, .. } => [Some(qkv), Some(gates), None],
+            Self::Linear { linear, input, .. } => {
+                [Some(input), linear.experts.and_then(|experts| experts.routes), None]
+            }
+            Self::LatentAttention { queries, turned, entries, .. } => [queries, turned, entries].map(Some),
+            Self::DeltaRule { qkv: input, gates, .. } | Self::SelectiveScan { input, gates, .. } => {
+                [Some(input), Some(gates), None]
+            }
             Self::Combine { routes, chosen, shared, .. } => [Some(routes), Some(chosen), shared],
         };
         inputs.into_iter().flatten()
@@ -334,7 +222,9 @@ impl Op {
             | Self::Linear { output, .. }
             | Self::Reorder { output, .. }
             | Self::Attention { output, .. }
+            | Self::LatentAttention { output, .. }
             | Self::Convolve { output, .. }
+            | Self::SelectiveScan { output, .. }
             | Self::DeltaRule { output, .. }
             | Self::Route { routes: output, .. }
             | Self::Combine { residual: output, .. }

@@ -1,0 +1,52 @@
+// Reading latent attention's entries. It stands in for heads.wgsl: the halves of an entry are one head's key and value.
+//
+// Constants: HEADS, LATENT_DIM, EPSILON; TURNS and TURNS_BEFORE, as in heads.wgsl.
+
+const KV_HEADS = 1u;
+const ENTRY_DIM = LATENT_DIM + 2u * TURNS;
+const DIM = (ENTRY_DIM + 1u) / 2u;
+const WINDOW_PAGES = false;
+
+@group(0) @binding(2) var<storage, read> entries: array<f32>;
+@group(0) @binding(3) var<storage, read> latent_gain: array<f32>;
+
+// The places in an entry of a quad of its first or second half. Padding has ENTRY_DIM.
+fn entry_places(half: u32, quad: u32) -> vec4<u32> {
+    let within = 4u * quad + vec4(0u, 1u, 2u, 3u);
+    return select(vec4(ENTRY_DIM), half * DIM + within, within < vec4(DIM));
+}
+
+// The one of the turned elements that a place's frequency turns first. The other is TURNS further on.
+fn frequency_of(place: u32) -> u32 {
+    return (max(place, LATENT_DIM) - LATENT_DIM) % TURNS;
+}
+
+// What an entry or a query has at a place, given what it would have there as a latent vector, and that frequency's pair.
+fn entry_element(row: u32, place: u32, latent: f32, pair: vec2<f32>) -> f32 {
+    let turn = batch.turns + 2u * (TURNS_BEFORE * batch.token_rows + row * TURNS + frequency_of(place));
+    let ordered = select(pair.yx, vec2(pair.x, -pair.y), place < LATENT_DIM + TURNS);
+    let turned = ordered.x * step_float(turn) + ordered.y * step_float(turn + 1u);
+    return select(select(0.0, turned, place < ENTRY_DIM), latent, place < LATENT_DIM);
+}
+
+fn head_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
+    let start = row * ENTRY_DIM;
+    var squares = 0.0;
+    for (var i = 0u; i < LATENT_DIM; i++) {
+        squares += entries[start + i] * entries[start + i];
+    }
+    let factor = inverseSqrt(squares / f32(LATENT_DIM) + EPSILON);
+    let places = entry_places(head - HEADS, quad);
+    var values: vec4<f32>;
+    for (var i = 0u; i < 4u; i++) {
+        let index = min(places[i], LATENT_DIM - 1u);
+        let first = start + LATENT_DIM + frequency_of(places[i]);
+        let latent = entries[start + index] * factor * latent_gain[index];
+        values[i] = entry_element(row, places[i], latent, vec2(entries[first], entries[first + TURNS]));
+    }
+    return values;
+}
+
+fn output_gate(row: u32, head: u32, index: u32) -> f32 {
+    return 1.0;
+}
