@@ -161,9 +161,9 @@ typedef struct {
      */
     il_backend backend;
     /**
-     * 0. It keeps the next field at the same offset on every platform.
+     * The samples in a second of il_speak's audio, or 0 if it doesn't speak.
      */
-    int32_t reserved;
+    int32_t sample_rate;
     /**
      * The size of its matrices in memory.
      */
@@ -246,7 +246,7 @@ typedef struct {
      */
     int32_t reused_tokens;
     /**
-     * The tokens that it generated.
+     * The tokens that it generated, or the frames that it spoke.
      */
     int32_t generated_tokens;
     /**
@@ -435,7 +435,7 @@ typedef struct {
 #define IL_FINISH_STOP 2
 
 /**
- * It reached `max_tokens`, or had nothing to generate: `reply` was 0, or it scored `choices`.
+ * It reached `max_tokens` or `max_frames`, or had nothing to generate: `reply` was 0, or it scored `choices`.
  */
 #define IL_FINISH_LENGTH 3
 
@@ -1409,6 +1409,22 @@ il_status il_job_token_counts(il_job job, int32_t *out, size_t cap, size_t *len,
 il_status il_job_offsets(il_job job, size_t *out, size_t cap, size_t *len, il_error *error);
 
 /**
+ * Starts a job that speaks a text. il_job_read_floats gives mono samples from -1 to 1 as they are made, at the
+ * model's `sample_rate`, and il_job_read_tokens the codes of their frames. The text never becomes a control token.
+ * Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED, and keeps the samples that it has made.
+ *
+ * Options: `speaker` or `speaker_embedding`, `language`, `instructions`, `whole_text`, `max_frames`, `chunk_frames`,
+ * `priority`; those of il_sample, `predictor_temperature`, `predictor_top_k` and `predictor_top_p`. docs/speech.md
+ * describes them.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: tokenises on this thread, and then returns.
+ * Errors: IL_ERR_UNSUPPORTED if the model doesn't speak; IL_ERR_INVALID_ARGUMENT for a blank text, or a speaker or a
+ * language that the model lacks; IL_ERR_CONTEXT_FULL if the text doesn't fit.
+ */
+il_status il_speak(il_model model, const char *text, size_t n, il_options options, il_job *out, il_error *error);
+
+/**
  * Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,
  * gets 1 if the job has ended, also with an error.
  *
@@ -1456,7 +1472,7 @@ il_status il_job_read_reasoning(il_job job, char *out, size_t cap, size_t *len, 
 
 /**
  * Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included. A job of
- * il_verify_async has one too.
+ * il_verify_async has one too, and one of il_speak has its frames' codes.
  *
  * Ownership: as il_job_read_text.
  * Threading: never blocks.
@@ -1465,8 +1481,8 @@ il_status il_job_read_reasoning(il_job job, char *out, size_t cap, size_t *len, 
 il_status il_job_read_tokens(il_job job, il_token *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Reads a job's stream of numbers: an embedding job's vectors, the log-probability of each token under `logprobs`, or
- * that of each of the `choices`.
+ * Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, the log-probability of each token
+ * under `logprobs`, or that of each of the `choices`.
  *
  * Ownership: as il_job_read_text.
  * Threading: never blocks.

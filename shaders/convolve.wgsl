@@ -1,7 +1,7 @@
 // A short causal convolution of each channel. A page of state holds the last TAPS - 1 inputs, oldest first.
 //
-// Constants: CHANNELS, TAPS, INPUT_COLS; GATED, for c * convolve(b * x) rather than silu(convolve(x)).
-// Grid: (CHANNELS / THREADS rounded up, token rows).
+// Constants: CHANNELS, TAPS, INPUT_COLS; EACH, the rows of a token; GATED, for c * convolve(b * x); SILU.
+// Grid: (CHANNELS / THREADS rounded up, rows).
 
 const THREADS = 128u;
 const KEPT = TAPS - 1u;
@@ -14,7 +14,7 @@ const KEPT = TAPS - 1u;
 
 // The input from `age` tokens before `row`.
 fn past(segment: Segment, row: u32, age: u32, channel: u32) -> f32 {
-    let offset = row - segment.rows.first;
+    let offset = row - segment.rows.first * EACH;
     if age <= offset {
         let index = (row - age) * INPUT_COLS + channel;
         if GATED {
@@ -35,8 +35,8 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     if channel >= CHANNELS {
         return;
     }
-    let segment = segment_at(token_row(row).segment);
-    let is_last = row + 1u == segment.rows.first + segment.rows.count;
+    let segment = segment_at(token_row(row / EACH).segment);
+    let is_last = row + 1u == (segment.rows.first + segment.rows.count) * EACH;
     var sum = weights[TAPS * CHANNELS + channel];
     for (var tap = 0u; tap < TAPS; tap++) {
         let value = past(segment, row, KEPT - tap, channel);
@@ -48,6 +48,6 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     if GATED {
         output[row * CHANNELS + channel] = sum * input[row * INPUT_COLS + CHANNELS + channel];
     } else {
-        output[row * CHANNELS + channel] = silu(sum);
+        output[row * CHANNELS + channel] = select(sum, silu(sum), SILU);
     }
 }

@@ -100,6 +100,30 @@ fn parity_passes_each_mixer_on_each_back_end() {
 }
 
 #[test]
+fn speak_writes_the_references_samples_as_a_wav_file_or_leaves_the_old_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("ferry.wav");
+    let speak = ["speak", "-m", "tests/data/speech", "-o", path.to_str().unwrap(), "The ferry that links"];
+    let result = il_json(&[&speak[..], &["--temperature=0", "--max-frames=10", "--precision=exact"]].concat());
+    assert!(result["frames"] == 10 && result["finish_reason"] == "length", "{result}");
+    let (code, _, stderr) = il(&[&speak[..], &["--speaker=eve"]].concat());
+    assert!(code == 1 && stderr.contains("ada, bo"), "{stderr}");
+
+    let (bytes, expected) =
+        (std::fs::read(&path).unwrap(), std::fs::read("tests/data/speech/plain.waveform.bin").unwrap());
+    // PCM, one channel, 24,000 samples and 48,000 bytes a second, two bytes and 16 bits a sample.
+    assert_eq!(
+        [&bytes[..4], &bytes[20..36]],
+        [&b"RIFF"[..], &[1, 0, 1, 0, 192, 93, 0, 0, 128, 187, 0, 0, 2, 0, 16, 0]]
+    );
+    assert_eq!(2 * (bytes.len() - 44), expected.len());
+    for (&actual, &expected) in bytes[44..].as_chunks().0.iter().zip(expected.as_chunks().0) {
+        assert!((f32::from(i16::from_le_bytes(actual)) / 32767.0 - f32::from_le_bytes(expected)).abs() < 1e-3);
+    }
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
 fn plan_needs_only_a_config() {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("config.json");

@@ -21,6 +21,7 @@ type Option interface {
 	GenerateOption
 	EmbedOption
 	RerankOption
+	SpeakOption
 }
 
 // RuntimeOption is an option of [NewRuntime].
@@ -142,6 +143,14 @@ type RerankOption interface {
 }
 
 func (setting) isRerankOption() {}
+
+// SpeakOption is an option of the calls that name it.
+type SpeakOption interface {
+	option
+	isSpeakOption()
+}
+
+func (setting) isSpeakOption() {}
 
 // Backend is one of the choices below. The name of a choice that a later library adds converts to it.
 type Backend string
@@ -391,6 +400,7 @@ func WithPriority(value int) interface {
 	GenerateOption
 	EmbedOption
 	RerankOption
+	SpeakOption
 } {
 	return setting{"priority", value}
 }
@@ -470,6 +480,7 @@ func WithTemperature(value float64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"temperature", value}
 }
@@ -479,6 +490,7 @@ func WithTopK(value int) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"top_k", value}
 }
@@ -489,6 +501,7 @@ func WithTopP(value float64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"top_p", value}
 }
@@ -499,6 +512,7 @@ func WithMinP(value float64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"min_p", value}
 }
@@ -509,6 +523,7 @@ func WithRepeatPenalty(value float64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"repeat_penalty", value}
 }
@@ -519,6 +534,7 @@ func WithFrequencyPenalty(value float64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"frequency_penalty", value}
 }
@@ -528,6 +544,7 @@ func WithPresencePenalty(value float64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"presence_penalty", value}
 }
@@ -539,6 +556,7 @@ func WithLogitBias(value any) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"logit_bias", document(value)}
 }
@@ -549,6 +567,7 @@ func WithSeed(value int64) interface {
 	SampleOption
 	VerifyOption
 	GenerateOption
+	SpeakOption
 } {
 	return setting{"seed", value}
 }
@@ -713,4 +732,61 @@ func WithTruncate(value bool) interface {
 	RerankOption
 } {
 	return setting{"truncate", value}
+}
+
+// WithSpeaker sets speaker. The name of one of the model's preset speakers. Default: none.
+func WithSpeaker(value string) SpeakOption {
+	return setting{"speaker", value}
+}
+
+// WithSpeakerEmbedding sets speaker_embedding. In place of a preset, a speaker's embedding: a JSON list of hidden_size
+// numbers.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithSpeakerEmbedding(value any) SpeakOption {
+	return setting{"speaker_embedding", document(value)}
+}
+
+// WithLanguage sets language. The name of one of the model's languages, such as english. Default: auto.
+func WithLanguage(value string) SpeakOption {
+	return setting{"language", value}
+}
+
+// WithInstructions sets instructions. How to speak, in plain words, for a model that was trained to follow them.
+// Default: none.
+func WithInstructions(value string) SpeakOption {
+	return setting{"instructions", value}
+}
+
+// WithWholeText sets whole_text. Gives the model all of the text before its first frame; false gives it a token with
+// each frame. Default: the model's way.
+func WithWholeText(value bool) SpeakOption {
+	return setting{"whole_text", value}
+}
+
+// WithMaxFrames sets max_frames. The most frames to make. Default: the model's limit, or else the context's.
+func WithMaxFrames(value int) SpeakOption {
+	return setting{"max_frames", value}
+}
+
+// WithChunkFrames sets chunk_frames. The frames that are turned into audio at a time. More take a little less work, and
+// come later. Default: 1.
+func WithChunkFrames(value int) SpeakOption {
+	return setting{"chunk_frames", value}
+}
+
+// WithPredictorTemperature sets predictor_temperature. The temperature for a frame's other codes. Default: 0 if
+// temperature is set to 0, or else the model's.
+func WithPredictorTemperature(value float64) SpeakOption {
+	return setting{"predictor_temperature", value}
+}
+
+// WithPredictorTopK sets predictor_top_k. Likewise top_k. Default: the model's.
+func WithPredictorTopK(value int) SpeakOption {
+	return setting{"predictor_top_k", value}
+}
+
+// WithPredictorTopP sets predictor_top_p. Likewise top_p. Default: the model's.
+func WithPredictorTopP(value float64) SpeakOption {
+	return setting{"predictor_top_p", value}
 }

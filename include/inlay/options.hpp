@@ -704,4 +704,93 @@ public:
     RerankOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 };
 
+/// Options of speaking.
+class SpeakOptions : public OptionSet<SpeakOptions> {
+public:
+    /// The name of one of the model's preset speakers. Default: none.
+    SpeakOptions &speaker(std::string_view value) & { return set("speaker", value); }
+    SpeakOptions speaker(std::string_view value) && { return std::move(speaker(value)); }
+
+    /// In place of a preset, a speaker's embedding: a JSON list of hidden_size numbers.
+    SpeakOptions &speaker_embedding(std::string_view value) & {
+        return set("speaker_embedding", OptionValue::json(value));
+    }
+    SpeakOptions speaker_embedding(std::string_view value) && { return std::move(speaker_embedding(value)); }
+
+    /// The name of one of the model's languages, such as english. Default: auto.
+    SpeakOptions &language(std::string_view value) & { return set("language", value); }
+    SpeakOptions language(std::string_view value) && { return std::move(language(value)); }
+
+    /// How to speak, in plain words, for a model that was trained to follow them. Default: none.
+    SpeakOptions &instructions(std::string_view value) & { return set("instructions", value); }
+    SpeakOptions instructions(std::string_view value) && { return std::move(instructions(value)); }
+
+    /// Gives the model all of the text before its first frame; 0 gives it a token with each frame. Default: the model's
+    /// way.
+    SpeakOptions &whole_text(bool value) & { return set("whole_text", value); }
+    SpeakOptions whole_text(bool value) && { return std::move(whole_text(value)); }
+
+    /// The most frames to make. Default: the model's limit, or else the context's.
+    SpeakOptions &max_frames(std::int64_t value) & { return set("max_frames", value); }
+    SpeakOptions max_frames(std::int64_t value) && { return std::move(max_frames(value)); }
+
+    /// The frames that are turned into audio at a time. More take a little less work, and come later. Default: 1.
+    SpeakOptions &chunk_frames(std::int64_t value) & { return set("chunk_frames", value); }
+    SpeakOptions chunk_frames(std::int64_t value) && { return std::move(chunk_frames(value)); }
+
+    /// The temperature for a frame's other codes. Default: 0 if temperature is set to 0, or else the model's.
+    SpeakOptions &predictor_temperature(double value) & { return set("predictor_temperature", value); }
+    SpeakOptions predictor_temperature(double value) && { return std::move(predictor_temperature(value)); }
+
+    /// Likewise top_k. Default: the model's.
+    SpeakOptions &predictor_top_k(std::int64_t value) & { return set("predictor_top_k", value); }
+    SpeakOptions predictor_top_k(std::int64_t value) && { return std::move(predictor_top_k(value)); }
+
+    /// Likewise top_p. Default: the model's.
+    SpeakOptions &predictor_top_p(double value) & { return set("predictor_top_p", value); }
+    SpeakOptions predictor_top_p(double value) && { return std::move(predictor_top_p(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    SpeakOptions &priority(std::int64_t value) & { return set("priority", value); }
+    SpeakOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    SpeakOptions &temperature(double value) & { return set("temperature", value); }
+    SpeakOptions temperature(double value) && { return std::move(temperature(value)); }
+
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    SpeakOptions &top_k(std::int64_t value) & { return set("top_k", value); }
+    SpeakOptions top_k(std::int64_t value) && { return std::move(top_k(value)); }
+
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    SpeakOptions &top_p(double value) & { return set("top_p", value); }
+    SpeakOptions top_p(double value) && { return std::move(top_p(value)); }
+
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    SpeakOptions &min_p(double value) & { return set("min_p", value); }
+    SpeakOptions min_p(double value) && { return std::move(min_p(value)); }
+
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    SpeakOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
+    SpeakOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
+
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    SpeakOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
+    SpeakOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
+
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    SpeakOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
+    SpeakOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    SpeakOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
+    SpeakOptions logit_bias(std::string_view value) && { return std::move(logit_bias(value)); }
+
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    SpeakOptions &seed(std::int64_t value) & { return set("seed", value); }
+    SpeakOptions seed(std::int64_t value) && { return std::move(seed(value)); }
+};
+
 }  // namespace inlay

@@ -1,6 +1,7 @@
 // The rows of a product with one matrix. See linear.wgsl.
 //
-// Constants: ON_OUTPUTS, whether the input has a row for each output rather than for each token; HAS_BIAS.
+// Constants: ON_OUTPUTS, whether the input has a row for each output rather than for each token; EACH, the rows
+// of a token; HAS_BIAS.
 
 const SKIPS_ROWS = false;
 
@@ -10,7 +11,7 @@ fn rows_of(workgroup: u32, height: u32) -> Share {
     if height == 1u {
         return Share(workgroup, 1u, 0u);
     }
-    let rows = select(batch.token_rows, batch.output_rows, ON_OUTPUTS);
+    let rows = select(batch.token_rows * EACH, batch.output_rows, ON_OUTPUTS);
     return Share(workgroup * height, min(height, rows - workgroup * height), 0u);
 }
 

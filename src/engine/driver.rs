@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::job::JobCore;
 use super::ledger::Ledger;
-use super::model::LoadedModel;
+use super::resident::Resident;
 use super::tasks::{Demand, Next, StepBuilder, StepResults};
 use crate::backend::{Progress, Slice};
 use crate::error::{Error, Result, contain};
@@ -42,7 +42,7 @@ pub(super) struct Driver {
 
 /// A step that has begun.
 struct Flight {
-    model: Arc<LoadedModel>,
+    model: Arc<Resident>,
     batch: Batch,
     /// The jobs in the step, each with its range of the outputs.
     riders: Vec<(Arc<JobCore>, Range<usize>)>,

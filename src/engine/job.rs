@@ -163,12 +163,13 @@ impl Job {
         self.read_reasoning_up_to(usize::MAX)
     }
 
-    /// The generated tokens that haven't been read yet.
+    /// The generated tokens, or the codes of speech, that haven't been read yet.
     pub fn read_tokens(&self) -> Vec<Token> {
         self.read_tokens_up_to(usize::MAX)
     }
 
-    /// The numbers that haven't been read yet: embeddings end to end, or the log-probabilities of tokens or choices.
+    /// The numbers that haven't been read yet: embeddings end to end, samples of speech, or the log-probabilities of
+    /// tokens or choices.
     pub fn read_floats(&self) -> Vec<f32> {
         self.read_floats_up_to(usize::MAX)
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::model::LoadedModel;
+use super::resident::Resident;
 use crate::backend::Footprint;
 use crate::error::{Error, Result, error};
 use crate::ir::{PerStore, Store};
@@ -16,7 +16,7 @@ pub(super) struct Ledger {
     /// Weights and activations, and with the stores too.
     fixed: AtomicU64,
     used: AtomicU64,
-    models: Mutex<Vec<Weak<LoadedModel>>>,
+    models: Mutex<Vec<Weak<Resident>>>,
     /// Counts uses of sessions, to tell which has been idle longest.
     clock: AtomicU64,
 }
@@ -56,11 +56,11 @@ impl Ledger {
         self.limit < u64::MAX
     }
 
-    pub fn models(&self) -> Vec<Arc<LoadedModel>> {
+    pub fn models(&self) -> Vec<Arc<Resident>> {
         self.models.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
-    pub fn register(&self, model: &Arc<LoadedModel>) {
+    pub fn register(&self, model: &Arc<Resident>) {
         let mut models = self.models.lock();
         models.retain(|model| model.strong_count() > 0);
         models.push(Arc::downgrade(model));
@@ -83,7 +83,7 @@ impl Ledger {
     }
 
     /// Shrinks the stores to what is held in them, but for `spared`, or else evicts a session. Returns whether it could.
-    fn reclaim(&self, spared: Option<(&LoadedModel, PerStore<usize>)>) -> Result<bool> {
+    fn reclaim(&self, spared: Option<(&Resident, PerStore<usize>)>) -> Result<bool> {
         let (before, models) = (self.used(), self.models());
         for model in &models {
             let more =
@@ -126,7 +126,7 @@ impl Drop for Account {
     }
 }
 
-impl LoadedModel {
+impl Resident {
     /// Sees to it that `more` pages can be taken, or returns false. Call between steps.
     pub fn make_room(&self, more: PerStore<usize>) -> Result<bool> {
         let (account, ledger) = (&self.account, &self.account.ledger);

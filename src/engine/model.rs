@@ -1,21 +1,18 @@
 //! A loaded model, and the calls that need no session.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::ledger::Account;
-use super::pace::Paces;
-use super::runtime::Shared;
+use super::resident::Resident;
 use super::spare_rows::SpareRows;
-use super::state::{SessionCore, SessionSettings};
+use super::speech::Speech;
+use super::state::SessionSettings;
 use super::tasks::{Lookup, WarmUp};
 use super::{Job, Session, Token};
-use crate::backend::{Device, Executor, OpProfile};
-use crate::cache::Pools;
+use crate::backend::OpProfile;
 use crate::error::{Error, Result, bail, ensure};
-use crate::ir::{Graph, PAGE_TOKENS, PerStore, ProgramId, Store};
+use crate::ir::{PAGE_TOKENS, PerStore, ProgramId, Store};
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::{MatrixSource, Outline};
 use crate::options::{Backend, Handle, JobOptions, SessionOptions, TokenizeOptions};
@@ -48,6 +45,8 @@ pub struct ModelInfo {
     pub max_text_tokens: usize,
     /// The logits that reranking gives for each document, or 0 if it is not a cross-encoder.
     pub labels: usize,
+    /// The samples in a second of its speech, or 0 if it doesn't speak.
+    pub sample_rate: usize,
     /// The size of its matrices in memory.
     pub weight_bytes: u64,
     /// Where it runs: [`Backend::Cpu`] or [`Backend::Gpu`].
@@ -57,20 +56,14 @@ pub struct ModelInfo {
 }
 
 pub(super) struct LoadedModel {
-    pub runtime: Arc<Shared>,
+    pub resident: Arc<Resident>,
     pub info: ModelInfo,
     pub outline: Outline,
-    pub graph: Arc<Graph>,
     pub prediction_head: Result<ProgramId>,
     /// Of the weights as the files have them.
     pub fingerprint: u64,
     /// What each matrix was made of, without the files, so that an adapter can find its modules.
     pub sources: Vec<MatrixSource>,
-    pub device: Arc<dyn Device>,
-    pub executor: Mutex<Box<dyn Executor>>,
-    pub pools: Pools,
-    pub account: Account,
-    pub sessions: Mutex<Vec<Weak<SessionCore>>>,
     /// A model without these still serves the calls that don't need them. The others get the error.
     pub tokenizer: Result<Tokenizer>,
     pub template: Result<ChatTemplate>,
@@ -79,7 +72,15 @@ pub(super) struct LoadedModel {
     /// Built for the first constraint.
     pub vocabulary: OnceLock<Result<Vocabulary>>,
     pub spare_rows: SpareRows,
-    pub paces: Paces,
+    pub speech: Option<Speech>,
+}
+
+impl Deref for LoadedModel {
+    type Target = Resident;
+
+    fn deref(&self) -> &Resident {
+        &self.resident
+    }
 }
 
 impl From<&Model> for Handle {
@@ -118,25 +119,30 @@ impl Model {
     /// The rows that [`Session::decode_embeds`] takes in place of these tokens, end to end.
     pub fn token_embeddings(&self, tokens: &[Token]) -> Result<Vec<f32>> {
         self.loaded.check_tokens(tokens)?;
-        Ok(self.loaded.runtime.scheduler.run(Lookup::new(self.loaded.clone(), tokens)?, None)?.read_floats())
+        Ok(self
+            .loaded
+            .runtime
+            .scheduler
+            .run(Lookup::new(&self.loaded.resident, self.loaded.outline.lookup, tokens)?, None)?
+            .read_floats())
     }
 
     /// Pays the costs of first use now, so that later steps take steady times. No session is changed.
     pub fn warm_up(&self, options: &JobOptions) -> Result<()> {
         options.check()?;
-        self.loaded.runtime.scheduler.run(WarmUp::new(self.loaded.clone()), options.priority).map(drop)
+        self.loaded.runtime.scheduler.run(WarmUp::new(&self.loaded)?, options.priority).map(drop)
     }
 
     /// Starts [`Self::warm_up`] as a job.
     pub fn warm_up_async(&self, options: &JobOptions) -> Result<Job> {
         options.check()?;
-        self.loaded.runtime.scheduler.submit(WarmUp::new(self.loaded.clone()), options.priority)
+        self.loaded.runtime.scheduler.submit(WarmUp::new(&self.loaded)?, options.priority)
     }
 
     /// Fails, and names the slot, if a guard of a model that was loaded with `guards` has been overwritten.
     pub fn check_guards(&self) -> Result<()> {
         ensure!(self.loaded.graph.has_guards, InvalidArgument, "the model has no guards: load it with `guards` = 1");
-        self.loaded.executor.lock().check_guards()
+        self.loaded.residents().try_for_each(|resident| resident.executor.lock().check_guards())
     }
 
     /// The memory that its sessions and snapshots hold in pages. Shared pages count once.
@@ -164,6 +170,10 @@ impl Model {
 }
 
 impl LoadedModel {
+    pub fn residents(&self) -> impl Iterator<Item = &Arc<Resident>> {
+        [&self.resident].into_iter().chain(self.speech.as_ref().map(|speech| &speech.codec))
+    }
+
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_ref().map_err(Error::clone)
     }
@@ -178,18 +188,6 @@ impl LoadedModel {
         Ok(())
     }
 
-    pub fn sessions(&self) -> Vec<Arc<SessionCore>> {
-        self.sessions.lock().iter().filter_map(Weak::upgrade).collect()
-    }
-
-    pub fn add_session(&self, session: &Arc<SessionCore>) {
-        let mut sessions = self.sessions.lock();
-        if sessions.len() == sessions.capacity() {
-            sessions.retain(|session| session.strong_count() > 0);
-        }
-        sessions.push(Arc::downgrade(session));
-    }
-
     pub fn is_recurrent(&self) -> bool {
         self.pools.get(Store::State).is_some()
     }
@@ -202,10 +200,6 @@ impl LoadedModel {
     /// How many of `room` further tokens a sequence of `len` can take before its RoPE's frequencies change.
     pub fn room_in_regime(&self, len: usize, room: usize) -> usize {
         self.outline.long_from.and_then(|from| from.checked_sub(len + 1)).map_or(room, |left| left.min(room))
-    }
-
-    pub fn result_width(&self, program: ProgramId) -> usize {
-        self.graph[self.graph[program].results[0]].width
     }
 
     /// Refuses at once a sequence that could never fit `memory_limit`, before other sessions make way for it.

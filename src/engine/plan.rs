@@ -55,20 +55,24 @@ pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan>
     let loan = Loan::new(options.model.source.as_ref())?;
     let folder = loan.opener(path.as_ref())()?;
     let (config, embedder) = (folder.required_config("config.json")?, EmbedderConfig::read(&folder)?);
-    let blueprint = models::build(&config, &embedder, &options.model, || Checkpoint::outline(&folder, &config))?;
+    let blueprint = models::build(&folder, &config, &embedder, &options.model, Checkpoint::outline)?;
     let (graph, outline) = (&blueprint.graph, &blueprint.outline);
     let most = if outline.is_decoder { outline.positions } else { outline.max_text };
     let context = options.context.map_or(most, |context| context as usize);
     ensure!(context <= most, InvalidArgument, "`context` is {context}, but the model takes at most {most} tokens");
     let threads = options.threads.map_or_else(crate::threads::default_count, |threads| threads as usize);
     let wide = gpu::widened(graph);
-    Ok(MemoryPlan {
-        context,
-        window: graph.window().unwrap_or(0),
-        cpu: memory(cpu::footprint(graph, threads), graph, outline, context, |pages| pages),
-        gpu: memory(gpu::footprint(&wide), &wide, outline, context, gpu::room_for),
-        layout: layout(graph),
-    })
+    let mut on_cpu = memory(cpu::footprint(graph, threads), graph, outline, context, |pages| pages);
+    let mut on_gpu = memory(gpu::footprint(&wide), &wide, outline, context, gpu::room_for);
+    if let Some(codec) = blueprint.speech.as_ref().map(|speech| &speech.codec.graph) {
+        for (memory, footprint) in [(&mut on_cpu, cpu::footprint(codec, threads)), (&mut on_gpu, gpu::footprint(codec))]
+        {
+            let Footprint { weights, activations, .. } = with_engine(footprint, codec);
+            memory.weight_bytes += weights;
+            memory.activation_bytes += activations;
+        }
+    }
+    Ok(MemoryPlan { context, window: graph.window().unwrap_or(0), cpu: on_cpu, gpu: on_gpu, layout: layout(graph) })
 }
 
 /// Adds what the engine itself holds for a model.

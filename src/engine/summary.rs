@@ -12,7 +12,7 @@ pub struct Summary {
     pub prompt_tokens: usize,
     /// Those of them that the session had already run.
     pub reused_tokens: usize,
-    /// The tokens that it generated.
+    /// The tokens that it generated, or the frames that it spoke.
     pub generated_tokens: usize,
     /// The guesses that `speculate` had it verify.
     pub drafted_tokens: usize,
@@ -32,7 +32,7 @@ pub enum FinishReason {
     Eos,
     /// A `stop` text came up.
     Stop,
-    /// It reached `max_tokens`, or had nothing to generate: `reply` was off, or it scored `choices`.
+    /// It reached `max_tokens` or `max_frames`, or had nothing to generate: `reply` was off, or it scored `choices`.
     Length,
     /// The session is full.
     ContextFull,

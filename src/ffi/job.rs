@@ -97,7 +97,7 @@ pub unsafe extern "C" fn il_job_read_reasoning(
 }
 
 /// Reads a generation's stream of tokens: every one that was sampled, EOS and stop strings included. A job of
-/// il_verify_async has one too.
+/// il_verify_async has one too, and one of il_speak has its frames' codes.
 ///
 /// Ownership: as il_job_read_text.
 /// Threading: never blocks.
@@ -113,8 +113,8 @@ pub unsafe extern "C" fn il_job_read_tokens(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_tokens_up_to(cap))) }
 }
 
-/// Reads a job's stream of numbers: an embedding job's vectors, the log-probability of each token under `logprobs`, or
-/// that of each of the `choices`.
+/// Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, the log-probability of each token
+/// under `logprobs`, or that of each of the `choices`.
 ///
 /// Ownership: as il_job_read_text.
 /// Threading: never blocks.

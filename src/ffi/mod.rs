@@ -20,5 +20,6 @@ mod runtime;
 mod session;
 mod snapshot;
 mod source;
+mod speech;
 mod types;
 mod verify;

@@ -89,7 +89,7 @@ pub unsafe extern "C" fn il_model_describe(
                 max_text_tokens: info.max_text_tokens as i32,
                 labels: info.labels as i32,
                 backend: if info.backend == Backend::Gpu { IL_BACKEND_GPU } else { IL_BACKEND_CPU },
-                reserved: 0,
+                sample_rate: info.sample_rate as i32,
                 weight_bytes: info.weight_bytes,
                 architecture: c_string(&info.architecture),
                 device: c_string(&info.device),

@@ -68,7 +68,7 @@ pub type il_finish_reason = i32;
 pub const IL_FINISH_EOS: il_finish_reason = 1;
 /// A `stop` text came up.
 pub const IL_FINISH_STOP: il_finish_reason = 2;
-/// It reached `max_tokens`, or had nothing to generate: `reply` was 0, or it scored `choices`.
+/// It reached `max_tokens` or `max_frames`, or had nothing to generate: `reply` was 0, or it scored `choices`.
 pub const IL_FINISH_LENGTH: il_finish_reason = 3;
 /// The session is full.
 pub const IL_FINISH_CONTEXT_FULL: il_finish_reason = 4;
@@ -167,8 +167,8 @@ pub struct il_model_info {
     pub labels: i32,
     /// Where it runs.
     pub backend: il_backend,
-    /// 0. It keeps the next field at the same offset on every platform.
-    pub reserved: i32,
+    /// The samples in a second of il_speak's audio, or 0 if it doesn't speak.
+    pub sample_rate: i32,
     /// The size of its matrices in memory.
     pub weight_bytes: u64,
     /// The `model_type` of its config, ending with a NUL.
@@ -214,7 +214,7 @@ pub struct il_summary {
     pub prompt_tokens: i32,
     /// Those of them that the session had already run.
     pub reused_tokens: i32,
-    /// The tokens that it generated.
+    /// The tokens that it generated, or the frames that it spoke.
     pub generated_tokens: i32,
     /// The guesses that `speculate` had it verify.
     pub drafted_tokens: i32,

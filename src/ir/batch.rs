@@ -73,6 +73,11 @@ impl Segment {
         self.position + (row - self.rows.start)
     }
 
+    /// Its rows of a value that has `each` for a token.
+    pub fn samples(&self, each: usize) -> Range<usize> {
+        self.rows.start * each..self.rows.end * each
+    }
+
     /// The positions whose keys and values it writes.
     pub fn written(&self) -> Range<usize> {
         self.position - self.ancestors.len()..self.end()
@@ -176,7 +181,7 @@ impl Batch {
     /// The runs among `rows` that have an adapter. An output has that of its first token.
     pub fn adapted_rows(&self, kind: Rows, rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, &Adapter)> {
         let adapter_of = move |row: usize| match kind {
-            Rows::Tokens => self.segment_of(row).adapter,
+            Rows::Tokens | Rows::Samples(_) => self.segment_of(row / kind.each()).adapter,
             Rows::Outputs => self.segment_of(self.outputs[row].start).adapter,
         };
         let mut rest = if self.adapters.is_empty() { 0..0 } else { rows };
@@ -188,10 +193,7 @@ impl Batch {
     }
 
     pub fn count(&self, rows: Rows) -> usize {
-        match rows {
-            Rows::Tokens => self.tokens.len(),
-            Rows::Outputs => self.outputs.len(),
-        }
+        rows.count(self.tokens.len(), self.outputs.len())
     }
 
     pub fn segment_of(&self, row: usize) -> &Segment {
@@ -244,9 +246,13 @@ impl Batch {
                 }
                 Op::Attention { attention, .. } => used[graph[attention.cache].store] = true,
                 Op::LatentAttention { attention, .. } => used[graph[attention.cache].store] = true,
-                Op::Convolve { .. } | Op::DeltaRule { .. } | Op::SelectiveScan { .. } => used[Store::State] = true,
+                Op::Convolve { .. } | Op::Unfold { .. } | Op::DeltaRule { .. } | Op::SelectiveScan { .. } => {
+                    used[Store::State] = true
+                }
                 Op::Norm { .. }
                 | Op::Reorder { .. }
+                | Op::Reshape { .. }
+                | Op::Snake { .. }
                 | Op::Linear { .. }
                 | Op::Route { .. }
                 | Op::Combine { .. }

@@ -3,7 +3,7 @@
 use super::{
     Attention, Convolution, ConvolutionForm, DeltaRule, Epilogue, Experts, Graph, Grouping, LatentAttention, Linear,
     MatrixId, Norm, NormKind, Op, Program, ProgramId, Projection, Routing, Rows, ScoreBias, SelectiveScan, Shape,
-    State, StateId, Store, ValueId,
+    State, StateId, Store, Unfolding, ValueId, VectorId,
 };
 
 pub struct ProgramBuilder<'a> {
@@ -86,6 +86,28 @@ impl<'a> ProgramBuilder<'a> {
         self.push(shape, |output| Op::Reorder { order, input, output })
     }
 
+    /// Gives each token `each` rows.
+    pub fn reshape(&mut self, input: ValueId, each: usize) -> ValueId {
+        let Shape { rows, width } = self.graph[input];
+        assert!(rows != Rows::Outputs && (rows.each() * width).is_multiple_of(each));
+        let shape = Shape { rows: Rows::for_each_token(each), width: rows.each() * width / each };
+        self.push(shape, |output| Op::Reshape { input, output })
+    }
+
+    pub fn snake(&mut self, input: ValueId, parameters: VectorId) -> ValueId {
+        let shape = self.graph[input];
+        assert!(shape.rows != Rows::Outputs && self.graph[parameters].len() == 2 * shape.width);
+        self.push(shape, |output| Op::Snake { parameters, input, output })
+    }
+
+    pub fn unfold(&mut self, input: ValueId, taps: usize, dilation: usize) -> ValueId {
+        let Shape { rows, width } = self.graph[input];
+        assert!(rows != Rows::Outputs && taps >= 2 && dilation >= 1);
+        let state = self.graph.add(State { heads: 1, rows: 1, cols: (taps - 1) * dilation * width });
+        let unfolding = Unfolding { state, taps, dilation };
+        self.push(Shape { rows, width: taps * width }, |output| Op::Unfold { unfolding, input, output })
+    }
+
     /// residual += projection(input)
     pub fn add_linear(&mut self, residual: ValueId, input: ValueId, projection: Projection) {
         let linear = Linear::new(None, projection, Epilogue::Accumulate);
@@ -147,10 +169,10 @@ impl<'a> ProgramBuilder<'a> {
     pub fn convolve(&mut self, input: ValueId, convolution: Convolution) -> ValueId {
         let Convolution { state, channels, taps, weights, form } = convolution;
         let Shape { rows, width } = self.graph[input];
-        assert!(rows == Rows::Tokens && taps >= 2 && self.graph[weights].len() == (taps + 1) * channels);
+        assert!(rows != Rows::Outputs && taps >= 2 && self.graph[weights].len() == (taps + 1) * channels);
         assert!(if form == ConvolutionForm::Gated { width == 3 * channels } else { width >= channels });
         self.check_state(state, [1, taps - 1, channels]);
-        self.push(per_token(channels), |output| Op::Convolve { convolution, input, output })
+        self.push(Shape { rows, width: channels }, |output| Op::Convolve { convolution, input, output })
     }
 
     pub fn delta_rule(&mut self, qkv: ValueId, gates: ValueId, rule: DeltaRule) -> ValueId {

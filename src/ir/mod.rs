@@ -68,8 +68,25 @@ pub struct Shape {
 pub enum Rows {
     /// One for each token of the batch.
     Tokens,
+    /// So many for each token, which is a frame of audio. They are two or more.
+    Samples(usize),
     /// One for each output that the batch asks for.
     Outputs,
+}
+
+impl Rows {
+    pub fn for_each_token(count: usize) -> Self {
+        if count == 1 { Self::Tokens } else { Self::Samples(count) }
+    }
+
+    /// The rows of one token, or of one output.
+    pub fn each(self) -> usize {
+        if let Self::Samples(count) = self { count } else { 1 }
+    }
+
+    pub fn count(self, tokens: usize, outputs: usize) -> usize {
+        if self == Self::Outputs { outputs } else { tokens * self.each() }
+    }
 }
 
 /// Weights as `[rows, cols]`: one row for each output feature, or for each entry of a table.
@@ -132,10 +149,7 @@ impl Graph {
 
     /// The most rows of this kind in a step of `program`.
     pub fn most(&self, rows: Rows, program: &Program) -> usize {
-        match rows {
-            Rows::Tokens => self.max_rows,
-            Rows::Outputs => program.max_outputs,
-        }
+        rows.count(self.max_rows, program.max_outputs)
     }
 
     /// The widest window over the caches of [`Store::Window`].

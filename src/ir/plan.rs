@@ -16,7 +16,7 @@ pub struct Slot {
     /// The floats that it holds.
     pub len: usize,
     /// Results live long and are small, so they are kept out of the slots of token rows.
-    rows: Rows,
+    is_of_outputs: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -59,12 +59,13 @@ fn place(graph: &Graph, program: &Program, slots: &mut Vec<Slot>) -> Vec<Option<
         if places[value].is_some() {
             continue;
         }
-        let len = graph.most(shape.rows, program) * shape.width;
+        let (len, is_of_outputs) = (graph.most(shape.rows, program) * shape.width, shape.rows == Rows::Outputs);
         // The free slot that must grow least, and of those the smallest.
-        let free = (0..slots.len()).filter(|&slot| free_from[slot] <= index && slots[slot].rows == shape.rows);
+        let free =
+            (0..slots.len()).filter(|&slot| free_from[slot] <= index && slots[slot].is_of_outputs == is_of_outputs);
         let best = free.min_by_key(|&slot| (len.saturating_sub(slots[slot].len), slots[slot].len));
         let slot = best.unwrap_or_else(|| {
-            slots.push(Slot { len, rows: shape.rows });
+            slots.push(Slot { len, is_of_outputs });
             free_from.push(0);
             slots.len() - 1
         });

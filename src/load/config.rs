@@ -90,9 +90,11 @@ impl Config {
         self.with_defaults(other.json.clone())
     }
 
-    /// The part that describes the language model: a multimodal model nests it.
+    /// The part that describes the language model: a multimodal or speech model nests it.
     pub fn text(&self) -> Result<Self> {
-        let Some(mut text) = self.section("text_config")? else { return Ok(self.clone()) };
+        let Some(mut text) = self.section(self.spelling(&["talker_config", "text_config"]))? else {
+            return Ok(self.clone());
+        };
         if let Some(tied) = self.get::<bool>("tie_word_embeddings")? {
             text.json["tie_word_embeddings"] = tied.into();
         }

@@ -127,3 +127,38 @@ pub fn deepseek_v3() -> Value {
         "n_group": 8, "topk_group": 4, "routed_scaling_factor": 2.5, "norm_topk_prob": true, "first_k_dense_replace": 3,
     })
 }
+
+pub fn qwen3_tts() -> Value {
+    json!({"tts_pad_token_id": 151_671, "tts_bos_token_id": 151_672, "tts_eos_token_id": 151_673})
+}
+
+pub fn qwen3_tts_talker() -> Value {
+    json!({
+        "vocab_size": 3072, "hidden_size": 1024, "intermediate_size": 2048, "num_hidden_layers": 20,
+        "num_attention_heads": 16, "num_key_value_heads": 2, "max_window_layers": 0, "num_code_groups": 32,
+        "text_hidden_size": 2048, "head_dim": null,
+    })
+}
+
+pub fn qwen3_tts_predictor() -> Value {
+    json!({
+        "vocab_size": 2048, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 5,
+        "num_attention_heads": 16, "num_key_value_heads": 8,
+    })
+}
+
+pub fn qwen3_tts_codec() -> Value {
+    json!({
+        "codebook_size": 2048, "latent_dim": 1024, "hidden_size": 1024, "intermediate_size": 3072,
+        "num_hidden_layers": 8, "num_attention_heads": 16, "num_key_value_heads": 16, "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 8000, "sliding_window": 72, "num_quantizers": 16, "upsampling_ratios": [2, 2],
+        "upsample_rates": [8, 5, 4, 3], "decoder_dim": 1536,
+    })
+}
+
+pub fn qwen3_tts_generation() -> Value {
+    json!({
+        "do_sample": true, "temperature": 0.9, "top_k": 50, "repetition_penalty": 1.05, "max_new_tokens": 2048,
+        "subtalker_dosample": true, "subtalker_temperature": 0.9, "subtalker_top_k": 50,
+    })
+}

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Config, Folder};
+use super::{Config, Folder, defaults};
 use crate::error::Result;
 use crate::options::SampleOptions;
 
@@ -43,21 +43,24 @@ enum Tokens {
 
 impl GenerationConfig {
     pub fn read(folder: &Folder, model: &Config) -> Result<Self> {
-        let file = folder.config_or_empty(FILE)?;
-        let sampling = SampleOptions {
-            temperature: file.get("temperature")?,
-            // −1 is a common way to say "off".
-            top_k: file.get::<i64>("top_k")?.map(|top_k| top_k.max(0)),
-            top_p: file.get("top_p")?,
-            min_p: file.get("min_p")?,
-            repeat_penalty: file.get("repetition_penalty")?,
-            ..SampleOptions::default()
-        };
-        sampling.check().map_err(|cause| file.invalid("a sampling key", &format!("is wrong: {cause}")))?;
+        Self::of(folder.config_or_empty(FILE)?, folder.has(FILE), model)
+    }
+
+    /// Those of a speech model's talker and of its code predictor.
+    pub fn read_for_speech(folder: &Folder, model: &Config) -> Result<[Self; 2]> {
+        let file = folder.config_or_empty(FILE)?.with_defaults(defaults::qwen3_tts_generation());
+        let (sampling, greedy) = (read_sampling(&file, "subtalker_")?, !file.flag("subtalker_dosample")?);
+        let mut talker = Self::of(file, true, model)?;
+        talker.eos.extend(model.text()?.get::<i32>("codec_eos_token_id")?);
+        Ok([talker, Self { sampling, greedy, ..Self::default() }])
+    }
+
+    fn of(file: Config, exists: bool, model: &Config) -> Result<Self> {
+        let sampling = read_sampling(&file, "")?;
 
         // transformers leaves `do_sample` out when it is false. A file that shapes the distribution implies it.
         let samples = file.get("do_sample")?.unwrap_or(sampling.shapes_distribution());
-        let greedy = !samples && folder.has(FILE);
+        let greedy = !samples && exists;
 
         let mut eos = Vec::new();
         for config in [model, &model.text()?, &file] {
@@ -80,4 +83,19 @@ impl GenerationConfig {
                 .collect(),
         })
     }
+}
+
+fn read_sampling(file: &Config, prefix: &str) -> Result<SampleOptions> {
+    let number = |key: &str| file.get(&format!("{prefix}{key}"));
+    let sampling = SampleOptions {
+        temperature: number("temperature")?,
+        // −1 is a common way to say "off".
+        top_k: file.get::<i64>(&format!("{prefix}top_k"))?.map(|top_k| top_k.max(0)),
+        top_p: number("top_p")?,
+        min_p: number("min_p")?,
+        repeat_penalty: number("repetition_penalty")?,
+        ..SampleOptions::default()
+    };
+    sampling.check().map_err(|cause| file.invalid("a sampling key", &format!("is wrong: {cause}")))?;
+    Ok(sampling)
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::tensor::{Encoding, Leaf};
+use super::tensor::{Encoding, Gathering, Leaf};
 use super::{Blob, Holding, Stored, Tensor, View};
 use crate::backend::{Pool, RowSource};
 use crate::error::Result;
@@ -105,10 +105,12 @@ impl RowReader {
                 _ if self.whole.iter().any(|(other, _)| Arc::ptr_eq(other, leaf)) => continue,
                 Encoding::Computed(_) | Encoding::Absent => continue,
                 Encoding::Packed(parts, _) => parts.iter().map(|part| part.blob.read_all()).collect::<Result<_>>()?,
-                Encoding::Transposed(inner) => vec![match stored_floats(inner) {
-                    Some((stored, _)) => stored.blob.read_all()?,
-                    None => Blob::from(inner.bytes_as_f32()?).read_all()?,
-                }],
+                Encoding::Transposed(inner) | Encoding::Gathered(Gathering { inner, .. }) => {
+                    vec![match stored_floats(inner) {
+                        Some((stored, _)) => stored.blob.read_all()?,
+                        None => Blob::from(inner.bytes_as_f32()?).read_all()?,
+                    }]
+                }
             };
             self.whole.push((leaf.clone(), parts));
         }
@@ -164,24 +166,30 @@ impl<'a> Row<'a> {
         match &self.leaf.encoding {
             Encoding::Rows(_, kind) => kind.decode(self.bytes(*kind), values),
             Encoding::Packed(_, packing) => packing.decode(self.parts, self.row, values),
-            Encoding::Transposed(inner) => {
-                let format = stored_floats(inner).map_or(Format::F32, |(_, format)| format);
-                let column = match format {
-                    Format::F32 => column::<4>(&self.parts[0], inner.cols, self.row),
-                    _ => column::<2>(&self.parts[0], inner.cols, self.row),
-                };
-                format.decode(&column, values);
+            Encoding::Transposed(inner) => self.gather(inner, (self.row..).step_by(inner.cols), values),
+            Encoding::Gathered(Gathering { inner, row_places, col_places, factors }) => {
+                let (first, factor) = (row_places(self.row), factors.as_ref().map_or(1.0, |factors| factors[self.row]));
+                self.gather(inner, col_places.iter().map(|place| first + place), values);
+                values.iter_mut().for_each(|value| *value *= factor);
             }
             Encoding::Computed(all) => values.copy_from_slice(&all[self.row * self.cols..][..self.cols]),
             Encoding::Absent => values.fill(0.0),
         }
     }
+
+    /// Some elements of a tensor that was brought in whole.
+    fn gather(&self, inner: &Tensor, places: impl Iterator<Item = usize>, values: &mut [f32]) {
+        fn pick<const BYTES: usize>(bytes: &[u8], places: impl Iterator<Item = usize>) -> Vec<u8> {
+            let elements = bytes.as_chunks::<BYTES>().0;
+            places.map(|place| elements[place]).collect::<Vec<_>>().into_flattened()
+        }
+        let (format, places) = (stored_floats(inner).map_or(Format::F32, |(_, format)| format), places.take(self.cols));
+        let picked =
+            if format == Format::F32 { pick::<4>(&self.parts[0], places) } else { pick::<2>(&self.parts[0], places) };
+        format.decode(&picked, values);
+    }
 }
 
 fn stored_floats(tensor: &Tensor) -> Option<(&Stored, Format)> {
     tensor.as_stored().map(|(stored, kind)| (stored, kind.format())).filter(|(_, format)| !format.is_quantized())
-}
-
-fn column<const BYTES: usize>(bytes: &[u8], cols: usize, col: usize) -> Vec<u8> {
-    bytes.as_chunks::<BYTES>().0[col..].iter().step_by(cols).copied().collect::<Vec<_>>().into_flattened()
 }

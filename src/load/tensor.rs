@@ -51,9 +51,20 @@ pub(super) enum Encoding {
     Rows(Stored, FileType),
     Packed(Vec<Stored>, Arc<dyn Packing>),
     Transposed(Tensor),
+    Gathered(Gathering),
     Computed(Arc<[f32]>),
     /// It reads as zeros.
     Absent,
+}
+
+/// Each element is one of another tensor's, times its row's factor.
+#[derive(Clone)]
+pub(super) struct Gathering {
+    pub inner: Tensor,
+    /// An element's place among all of the other's is its row's number plus its column's.
+    pub row_places: Arc<dyn Fn(usize) -> usize + Send + Sync>,
+    pub col_places: Arc<[usize]>,
+    pub factors: Option<Arc<[f32]>>,
 }
 
 /// A library's way of spreading a quantised matrix over some tensors, whose bytes `parts` has in order.
@@ -137,6 +148,35 @@ impl Tensor {
         // Blocks run along rows, so they must be rounded again.
         let format = Some(self.holding(false).format).filter(|format| !format.is_quantized()).unwrap_or(Format::Q8_0);
         Self::leaf(self.cols, self.rows, format, Encoding::Transposed(self))
+    }
+
+    /// Element `(row, col)` of the result is number `row_place(row) + col_place(col)` of this one's.
+    pub fn gathered(
+        self,
+        [rows, cols]: [usize; 2],
+        row_place: impl Fn(usize) -> usize + Send + Sync + 'static,
+        col_place: impl Fn(usize) -> usize,
+    ) -> Self {
+        let format = Some(self.holding(false).format).filter(|format| !format.is_quantized()).unwrap_or(Format::F32);
+        let (row_places, col_places) = (Arc::new(row_place), (0..cols).map(col_place).collect());
+        Self::leaf(
+            rows,
+            cols,
+            format,
+            Encoding::Gathered(Gathering { inner: self, row_places, col_places, factors: None }),
+        )
+    }
+
+    /// Each row times its factor, as f32.
+    pub fn scaled(self, factors: &[f32]) -> Self {
+        let (rows, cols, factors) = (self.rows, self.cols, Some(factors.into()));
+        let (row_places, col_places) = (Arc::new(move |row| row * cols), (0..cols).collect());
+        Self::leaf(
+            rows,
+            cols,
+            Format::F32,
+            Encoding::Gathered(Gathering { inner: self, row_places, col_places, factors }),
+        )
     }
 
     /// The first half of its columns, and the second.
@@ -296,7 +336,7 @@ impl Leaf {
         match &self.encoding {
             Encoding::Rows(stored, _) => visit(stored),
             Encoding::Packed(parts, _) => parts.iter().for_each(visit),
-            Encoding::Transposed(tensor) => tensor.for_each_stored(visit),
+            Encoding::Transposed(inner) | Encoding::Gathered(Gathering { inner, .. }) => inner.for_each_stored(visit),
             Encoding::Computed(_) | Encoding::Absent => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use super::head_dim;
 use super::net::Net;
-use super::programs::{Body, Head};
+use super::programs::{Body, Head, LM_HEAD};
 use super::scope::Scope;
 use crate::error::Result;
 use crate::ir::{Activation, Attention, Cache, Epilogue, ScoreBias, Store};
@@ -53,7 +53,7 @@ pub fn build(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Bo
         positions: config.size("seq_length")?,
         long_from: None,
         is_causal: true,
-        head: Head::Tokens { is_tied: config.flag("tie_word_embeddings")?, cap: None },
+        head: Head::Tokens { name: LM_HEAD, is_tied: config.flag("tie_word_embeddings")?, cap: None },
     })
 }
 

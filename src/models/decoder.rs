@@ -4,7 +4,7 @@
 use super::activation;
 use super::experts::Mixture;
 use super::net::Net;
-use super::programs::{Body, Head};
+use super::programs::{Body, Head, LM_HEAD};
 use super::rope::{self, Habits, Rotary};
 use super::scope::{Module, NormModule, Scope};
 use crate::error::Result;
@@ -66,11 +66,14 @@ pub struct Branch(pub ValueId, pub Module);
 
 #[derive(Clone, Copy)]
 pub struct Names {
+    pub embeddings: &'static str,
     pub mixer_norm: &'static str,
     pub mlp_norm: &'static str,
     pub final_norm: &'static str,
     /// Of the mixer's output and of the feed-forward's, if they have one.
     pub output_norms: Option<[&'static str; 2]>,
+    /// Likewise of a factor for each of their elements.
+    pub output_scales: Option<[&'static str; 2]>,
     /// Of each query and each key, if they have one.
     pub head_norms: Option<[&'static str; 2]>,
     pub attention_out: &'static str,
@@ -80,10 +83,12 @@ pub struct Names {
 
 impl Names {
     pub const LLAMA: Self = Self {
+        embeddings: "embed_tokens",
         mixer_norm: "input_layernorm",
         mlp_norm: "post_attention_layernorm",
         final_norm: "norm",
         output_norms: None,
+        output_scales: None,
         head_norms: None,
         attention_out: "o_proj",
         mlp: "mlp",
@@ -168,7 +173,7 @@ impl Decoder {
             return Err(self.config.unsupported("is_causal", "it only where every layer has full attention"));
         }
         let root = scope.root(DECODER_ROOTS, &format!("{}.weight", names.final_norm));
-        let embeddings = net.vocabulary(scope.embeddings(&root, "embed_tokens", vocab, self.hidden, self.is_tied)?);
+        let embeddings = net.vocabulary(scope.embeddings(&root, names.embeddings, vocab, self.hidden, self.is_tied)?);
         let x = net.program.embed(embeddings, self.embedding_scale);
 
         let positions = self.config.size("max_position_embeddings")?.max(self.rotary.reach);
@@ -195,7 +200,11 @@ impl Decoder {
             positions,
             long_from: self.rotary.long_from,
             is_causal: self.is_causal,
-            head: if self.is_causal { Head::Tokens { is_tied: self.is_tied, cap: self.logit_cap } } else { Head::None },
+            head: if self.is_causal {
+                Head::Tokens { name: LM_HEAD, is_tied: self.is_tied, cap: self.logit_cap }
+            } else {
+                Head::None
+            },
         })
     }
 
@@ -211,14 +220,14 @@ impl Decoder {
         let names = self.names;
         let input = Normed(x, Some(net.declare_norm(self.norm(layer, names.mixer_norm, self.hidden)?)));
         let mixed = mix(net, input)?;
-        self.join(layer, net, x, mixed, names.output_norms.map(|[name, _]| name))?;
+        self.join(layer, net, x, mixed, 0)?;
 
         let input = Normed(x, Some(net.declare_norm(self.norm(layer, names.mlp_norm, self.hidden)?)));
         match mixture {
             Some(mixture) => mixture.add(self, &layer.at(names.mlp), net, input),
             None => {
                 let fed = self.feed_forward(&layer.at(names.mlp), net, input, self.inner)?;
-                self.join(layer, net, x, fed, names.output_norms.map(|[_, name]| name))
+                self.join(layer, net, x, fed, 1)
             }
         }
     }
@@ -227,15 +236,13 @@ impl Decoder {
         scope.rms_norm(name, width, self.epsilon, self.norm_offset)
     }
 
-    fn join(
-        &self,
-        layer: &Scope<'_>,
-        net: &mut Net<'_>,
-        x: ValueId,
-        Branch(value, module): Branch,
-        norm: Option<&str>,
-    ) -> Result<()> {
-        match norm {
+    /// Adds the layer's first or second branch.
+    fn join(&self, layer: &Scope<'_>, net: &mut Net<'_>, x: ValueId, branch: Branch, index: usize) -> Result<()> {
+        let Branch(value, mut module) = branch;
+        if let Some(names) = self.names.output_scales {
+            module = module.scaled(&layer.values(names[index], &[self.hidden])?);
+        }
+        match self.names.output_norms.map(|names| names[index]) {
             None => net.add_linear(x, value, module),
             Some(name) => {
                 let norm = net.declare_norm(self.norm(layer, name, self.hidden)?);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::net::Net;
-use super::programs::{Body, Head};
+use super::programs::{Body, Head, LM_HEAD};
 use super::scope::{Module, Scope};
 use super::{activation, head_dim};
 use crate::error::Result;
@@ -49,6 +49,6 @@ pub fn build(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Bo
         positions,
         long_from: None,
         is_causal: true,
-        head: Head::Tokens { is_tied: config.flag("tie_word_embeddings")?, cap: None },
+        head: Head::Tokens { name: LM_HEAD, is_tied: config.flag("tie_word_embeddings")?, cap: None },
     })
 }

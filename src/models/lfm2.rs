@@ -11,11 +11,11 @@ const NAMES: Names = Names {
     mixer_norm: "operator_norm",
     mlp_norm: "ffn_norm",
     final_norm: "embedding_norm",
-    output_norms: None,
     head_norms: Some(["q_layernorm", "k_layernorm"]),
     attention_out: "out_proj",
     mlp: "feed_forward",
     gate_up_down: ["w1", "w3", "w2"],
+    ..Names::LLAMA
 };
 
 pub fn describe(config: &Config) -> Result<Decoder> {

@@ -2,7 +2,7 @@
 
 use super::activation;
 use super::net::Net;
-use super::programs::{Body, Head};
+use super::programs::{Body, Head, LM_HEAD};
 use super::scope::Scope;
 use crate::error::Result;
 use crate::ir::{Activation, ConvolutionForm, Epilogue, SelectiveScan, State, ValueId};
@@ -29,7 +29,7 @@ pub fn build(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>) -> Result<Bo
         positions: config.size("max_position_embeddings")?,
         long_from: None,
         is_causal: true,
-        head: Head::Tokens { is_tied, cap: None },
+        head: Head::Tokens { name: LM_HEAD, is_tied, cap: None },
     })
 }
 

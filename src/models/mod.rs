@@ -16,6 +16,7 @@ mod prediction_head;
 mod programs;
 mod qwen;
 mod qwen3_5;
+mod qwen3_tts;
 mod rope;
 mod scope;
 
@@ -27,11 +28,12 @@ pub use net::MatrixSource;
 use net::Net;
 use programs::Body;
 pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_LOGITS, STEP_ROWS};
+pub use qwen3_tts::{Codec, Speaker, Speech, SpeechPrograms, Voice};
 use scope::Scope;
 
 use crate::error::Result;
 use crate::ir::{Activation, Graph, ProgramId, ValueId};
-use crate::load::{Blob, Checkpoint, Config, EmbedderConfig};
+use crate::load::{Blob, Checkpoint, Config, EmbedderConfig, Folder};
 use crate::options::{Kv, ModelOptions, Precision, Weights};
 use crate::quant::Recipe;
 
@@ -67,6 +69,7 @@ const FAMILIES: &[(&str, Family)] = &[
     ("qwen3_5_moe_text", Family::Decoder(qwen3_5::sparse)),
     ("qwen3_5_text", Family::Decoder(qwen3_5::dense)),
     ("qwen3_moe", Family::Decoder(qwen::qwen3_moe)),
+    (qwen3_tts::MODEL_TYPE, Family::Other(qwen3_tts::talker)),
     ("roberta", Family::Other(bert::roberta)),
     ("xlm-roberta", Family::Other(bert::roberta)),
 ];
@@ -84,14 +87,16 @@ pub struct Blueprint {
     pub tensors: BTreeMap<Arc<str>, Blob>,
     /// The error says why it has none.
     pub prediction_head: Result<ProgramId>,
+    pub speech: Option<Speech>,
 }
 
 /// `open` is called once the config is known to be of use.
 pub fn build(
+    folder: &Folder,
     config: &Config,
     embedder: &EmbedderConfig,
     options: &ModelOptions,
-    open: impl FnOnce() -> Result<Checkpoint>,
+    open: impl Fn(&Folder, &Config) -> Result<Checkpoint>,
 ) -> Result<Blueprint> {
     let name: String = config.require("model_type")?;
     let Some(&(_, family)) = FAMILIES.iter().find(|(known, _)| *known == name) else {
@@ -103,7 +108,7 @@ pub fn build(
     let kv = options.kv.unwrap_or(if exact { Kv::F32 } else { Kv::F16 });
     let mut graph = Graph { has_guards: options.guards.unwrap_or(false), ..Graph::new(STEP_ROWS, kv, exact) };
 
-    let checkpoint = open()?;
+    let checkpoint = open(folder, config)?;
     let recipe = recipe(config, options.weights.unwrap_or(Weights::Stored))?;
     let (scope, mut net) = (Scope::new(&checkpoint), Net::new(&mut graph, recipe));
     let mut decoder = None;
@@ -119,8 +124,11 @@ pub fn build(
     let outline = programs::finish(&mut net, body, &scope, embedder)?;
     let tensors = checkpoint.shelf.taken();
     let prediction_head = prediction_head::add(decoder.as_ref(), &scope, &mut net, &outline, options)?;
+    let speech =
+        (name == qwen3_tts::MODEL_TYPE).then(|| qwen3_tts::speech((folder, config), &scope, &mut net, options, open));
+    let speech = speech.transpose()?;
     let Net { sources, layer_ends, .. } = net;
-    Ok(Blueprint { graph, sources, outline, layer_ends, checkpoint, tensors, prediction_head })
+    Ok(Blueprint { graph, sources, outline, layer_ends, checkpoint, tensors, prediction_head, speech })
 }
 
 pub fn recipe(config: &Config, weights: Weights) -> Result<Recipe> {

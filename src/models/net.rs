@@ -49,8 +49,13 @@ impl<'a> Net<'a> {
         matrix.format = self.recipe.head_format(matrix.cols).unwrap_or(matrix.format);
     }
 
+    /// One that is held as it is stored.
+    pub fn stored_table(&mut self, table: Tensor) -> MatrixId {
+        self.add(table.holding(false), table, |matrix| matrix)
+    }
+
     pub fn add_positions(&mut self, value: ValueId, table: Tensor, pair_offset: usize) {
-        let table = self.add(table.holding(false), table, |matrix| matrix);
+        let table = self.stored_table(table);
         self.program.add_positions(value, table, pair_offset);
     }
 

@@ -21,6 +21,8 @@ pub const HIDDEN: usize = 0;
 pub const LOGITS: usize = 1;
 pub const FIRST_TRACE: usize = 2;
 
+pub const LM_HEAD: &str = "lm_head";
+
 /// What a family's layers amount to.
 pub struct Body {
     pub embeddings: MatrixId,
@@ -38,6 +40,7 @@ pub enum Head {
     None,
     /// Logits for the next token.
     Tokens {
+        name: &'static str,
         is_tied: bool,
         cap: Option<f32>,
     },
@@ -124,18 +127,18 @@ pub fn finish(net: &mut Net<'_>, body: Body, scope: &Scope<'_>, embedder: &Embed
         Head::Labels { pooling, stages } => {
             outline.classifier = Some((pooling, pooled_program(net, "classify", embeddings, stages)));
         }
-        Head::Tokens { is_tied, cap } => {
-            let scope = scope.root(&["", "language_model."], "lm_head.weight");
-            let is_saved = scope.has("lm_head.weight");
+        Head::Tokens { name, is_tied, cap } => {
+            let weight = &format!("{name}.weight");
+            let scope = scope.root(&["", "language_model."], weight);
+            let is_saved = scope.has(weight);
             // An embedding model's head, if it has one at all, was not trained with it.
             if is_saved || !embedder.is_declared {
                 let mut is_copy = is_tied;
                 for (table, _) in net.sources[embeddings.index()].tensor.modules() {
-                    is_copy = is_copy
-                        && (!is_saved || scope.checkpoint.is_copy(&scope.full_name("lm_head.weight"), &table)?);
+                    is_copy = is_copy && (!is_saved || scope.checkpoint.is_copy(&scope.full_name(weight), &table)?);
                 }
                 let matrix =
-                    if is_copy { embeddings } else { net.vocabulary(scope.table("lm_head", table.rows, table.cols)?) };
+                    if is_copy { embeddings } else { net.vocabulary(scope.table(name, table.rows, table.cols)?) };
                 net.make_head(matrix);
                 let epilogue = cap.map_or(Epilogue::Store, |cap| Epilogue::Activate(Activation::Tanh { cap }));
                 let decoder =

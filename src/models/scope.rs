@@ -93,10 +93,14 @@ impl<'a> Scope<'a> {
         taps_key: &str,
         has_bias: bool,
     ) -> Result<Filter> {
-        let (scope, taps) = (self.at(name), config.count(taps_key)?);
-        if taps < 2 {
-            return Err(config.unsupported(taps_key, "2 or more"));
+        match config.count(taps_key)? {
+            1 => Err(config.unsupported(taps_key, "2 or more")),
+            taps => self.filter_of(name, channels, taps, has_bias),
         }
+    }
+
+    pub fn filter_of(&self, name: &str, channels: usize, taps: usize, has_bias: bool) -> Result<Filter> {
+        let scope = self.at(name);
         let by_channel = scope.values("weight", &[channels, 1, taps])?;
         let mut weights: Vec<f32> = (0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps)).copied().collect();
         weights.extend(if has_bias { scope.values("bias", &[channels])? } else { vec![0.0; channels] });
@@ -144,6 +148,12 @@ impl Module {
     pub fn gated(self) -> Self {
         let half = self.weights.rows / 2;
         self.reordered(2 * half, move |row| row % 2 * half + row / 2)
+    }
+
+    /// Each of its results times a factor.
+    pub fn scaled(self, factors: &[f32]) -> Self {
+        let bias = self.bias.map(|bias| bias.iter().zip(factors).map(|(bias, factor)| bias * factor).collect());
+        Self { bias, weights: self.weights.scaled(factors), ..self }
     }
 
     pub fn unquantized(self) -> Self {

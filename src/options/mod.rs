@@ -3,11 +3,13 @@
 mod generation;
 mod kv;
 mod schema;
+mod speech;
 
 pub use generation::*;
 pub use kv::Kv;
 pub use schema::{Handle, Json, Key, Kind, OptionSet, Value};
 use schema::{choices, option_set};
+pub use speech::SpeakOptions;
 
 use crate::error::Result;
 

@@ -24,4 +24,5 @@ mod shortlists;
 mod snapshots;
 mod sources;
 mod speculation;
+mod speech;
 mod verify;

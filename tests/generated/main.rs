@@ -23,7 +23,7 @@ fn read(path: impl AsRef<Path>) -> String {
 fn ffi_files() -> impl Iterator<Item = PathBuf> {
     let names = [
         "types", "library", "options", "runtime", "model", "source", "lora", "session", "snapshot", "generate",
-        "verify", "embed", "job", "memory",
+        "verify", "embed", "speech", "job", "memory",
     ];
     names.into_iter().map(|name| in_repository(&format!("src/ffi/{name}.rs")))
 }

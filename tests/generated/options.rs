@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{assert_current, in_repository, read};
 
-fn sets() -> [(&'static str, &'static str, Vec<Key>); 15] {
+fn sets() -> [(&'static str, &'static str, Vec<Key>); 16] {
     [
         ("Runtime", "creating a runtime", RuntimeOptions::keys()),
         ("Model", "loading a model", ModelOptions::keys()),
@@ -25,6 +25,7 @@ fn sets() -> [(&'static str, &'static str, Vec<Key>); 15] {
         ("Generate", "generating and chatting", GenerateOptions::keys()),
         ("Embed", "embedding", EmbedOptions::keys()),
         ("Rerank", "reranking", RerankOptions::keys()),
+        ("Speak", "speaking", SpeakOptions::keys()),
     ]
 }
 

@@ -300,6 +300,9 @@ namespace Inlay.Native
         [DllImport(__DllName, EntryPoint = "il_job_offsets", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_job_offsets(il_job job, nuint* @out, nuint cap, nuint* len, il_error* error);
 
+        [DllImport(__DllName, EntryPoint = "il_speak", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_speak(il_model model, byte* text, nuint n, il_options options, il_job* @out, il_error* error);
+
         [DllImport(__DllName, EntryPoint = "il_job_wait", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_job_wait(il_job job, int timeout_ms, int* done, il_error* error);
 
@@ -438,7 +441,7 @@ namespace Inlay.Native
         public int max_text_tokens;
         public int labels;
         public int backend;
-        public int reserved;
+        public int sample_rate;
         public ulong weight_bytes;
         public fixed byte architecture[64];
         public fixed byte device[256];

@@ -1012,6 +1012,195 @@ namespace Inlay
         }
     }
 
+    /// <summary>
+    /// Options of speaking.
+    /// </summary>
+    public sealed class SpeakOptions : Options
+    {
+        /// <summary>
+        /// The name of one of the model's preset speakers. Default: none.
+        /// </summary>
+        public string? Speaker
+        {
+            get => this["speaker"] as string;
+            set => this["speaker"] = value;
+        }
+
+        /// <summary>
+        /// In place of a preset, a speaker's embedding: a JSON list of hidden_size numbers.
+        /// </summary>
+        public string? SpeakerEmbedding
+        {
+            get => GetJson("speaker_embedding");
+            set => SetJson("speaker_embedding", value);
+        }
+
+        /// <summary>
+        /// The name of one of the model's languages, such as english. Default: auto.
+        /// </summary>
+        public string? Language
+        {
+            get => this["language"] as string;
+            set => this["language"] = value;
+        }
+
+        /// <summary>
+        /// How to speak, in plain words, for a model that was trained to follow them. Default: none.
+        /// </summary>
+        public string? Instructions
+        {
+            get => this["instructions"] as string;
+            set => this["instructions"] = value;
+        }
+
+        /// <summary>
+        /// Gives the model all of the text before its first frame; 0 gives it a token with each frame. Default: the
+        /// model's way.
+        /// </summary>
+        public bool? WholeText
+        {
+            get => GetFlag("whole_text");
+            set => this["whole_text"] = value;
+        }
+
+        /// <summary>
+        /// The most frames to make. Default: the model's limit, or else the context's.
+        /// </summary>
+        public long? MaxFrames
+        {
+            get => this["max_frames"] as long?;
+            set => this["max_frames"] = value;
+        }
+
+        /// <summary>
+        /// The frames that are turned into audio at a time. More take a little less work, and come later. Default: 1.
+        /// </summary>
+        public long? ChunkFrames
+        {
+            get => this["chunk_frames"] as long?;
+            set => this["chunk_frames"] = value;
+        }
+
+        /// <summary>
+        /// The temperature for a frame's other codes. Default: 0 if temperature is set to 0, or else the model's.
+        /// </summary>
+        public double? PredictorTemperature
+        {
+            get => GetFloat("predictor_temperature");
+            set => this["predictor_temperature"] = value;
+        }
+
+        /// <summary>
+        /// Likewise top_k. Default: the model's.
+        /// </summary>
+        public long? PredictorTopK
+        {
+            get => this["predictor_top_k"] as long?;
+            set => this["predictor_top_k"] = value;
+        }
+
+        /// <summary>
+        /// Likewise top_p. Default: the model's.
+        /// </summary>
+        public double? PredictorTopP
+        {
+            get => GetFloat("predictor_top_p");
+            set => this["predictor_top_p"] = value;
+        }
+
+        /// <summary>
+        /// Jobs with a higher one go first. Default: 0.
+        /// </summary>
+        public long? Priority
+        {
+            get => this["priority"] as long?;
+            set => this["priority"] = value;
+        }
+
+        /// <summary>
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// </summary>
+        public double? Temperature
+        {
+            get => GetFloat("temperature");
+            set => this["temperature"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+        /// </summary>
+        public long? TopK
+        {
+            get => this["top_k"] as long?;
+            set => this["top_k"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+        /// </summary>
+        public double? TopP
+        {
+            get => GetFloat("top_p");
+            set => this["top_p"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+        /// </summary>
+        public double? MinP
+        {
+            get => GetFloat("min_p");
+            set => this["min_p"] = value;
+        }
+
+        /// <summary>
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
+        /// model's, or 1.
+        /// </summary>
+        public double? RepeatPenalty
+        {
+            get => GetFloat("repeat_penalty");
+            set => this["repeat_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// </summary>
+        public double? FrequencyPenalty
+        {
+            get => GetFloat("frequency_penalty");
+            set => this["frequency_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// </summary>
+        public double? PresencePenalty
+        {
+            get => GetFloat("presence_penalty");
+            set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Numbers to add to logits, by token id, such as {"42": -100}.
+        /// </summary>
+        public string? LogitBias
+        {
+            get => GetJson("logit_bias");
+            set => SetJson("logit_bias", value);
+        }
+
+        /// <summary>
+        /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+        /// </summary>
+        public long? Seed
+        {
+            get => this["seed"] as long?;
+            set => this["seed"] = value;
+        }
+    }
+
     /// <summary>The values of an option. Later versions may add more.</summary>
     public enum Backend
     {

@@ -9,7 +9,7 @@ use super::isa::Simd;
 use super::latent_attention::{self, LatentAttentionOp};
 use super::linear::{LinearOp, LinearScratch, TILE_ROWS};
 use super::pages::{Layout, Pages};
-use super::recurrent::{self, ConvolveOp, DeltaRuleOp, SelectiveScanOp};
+use super::recurrent::{self, ConvolveOp, DeltaRuleOp, SelectiveScanOp, UnfoldOp};
 use super::slots::Slots;
 use super::stages::{Cursor, Paused, Stages};
 use super::strips::Strips;
@@ -246,6 +246,15 @@ impl<S: Simd> CpuExecutor<S> {
                 let input = row_of(input, row);
                 output.iter_mut().zip(&graph[order]).for_each(|(value, &col)| *value = input[col as usize]);
             }),
+            Op::Reshape { input, .. } => {
+                for_each_row!(|row, output, _| output.copy_from_slice(&read(input)[row * width..][..width]))
+            }
+            Op::Snake { parameters, input, .. } => {
+                for_each_row!(|row, output, _| math::snake(simd, &graph[parameters], row_of(input, row), output))
+            }
+            Op::Unfold { unfolding, input, .. } => {
+                UnfoldOp { pages, unfolding, batch, input: read(input), shape: graph[input], output }.run(&mut stages)
+            }
             Op::Route { routing, logits, .. } => {
                 for_each_row!(|row, routes, _| experts::route(simd, graph, routing, row_of(logits, row), routes))
             }
@@ -308,7 +317,8 @@ impl<S: Simd> CpuExecutor<S> {
             }
             Op::Convolve { convolution, input, .. } => {
                 let (input, input_width) = (read(input), graph[input].width);
-                ConvolveOp { simd, graph, pages, convolution, batch, input, input_width, output }.run(&mut stages)
+                let each = graph[op.output()].rows.each();
+                ConvolveOp { simd, graph, pages, convolution, batch, input, input_width, each, output }.run(&mut stages)
             }
             Op::DeltaRule { rule, qkv, gates, .. } => {
                 let (qkv, gates, gates_width) = (read(qkv), read(gates), graph[gates].width);

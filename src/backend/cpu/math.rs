@@ -1,6 +1,6 @@
 //! Element-wise kernels. They are inlined into callers that have entered an instruction set.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E};
 
 use super::isa::{LANES, Simd};
 use crate::ir::{Activation, Graph, Norm, NormKind};
@@ -92,6 +92,24 @@ pub fn activate<S: Simd>(simd: S, function: Activation, x: S::Floats) -> S::Floa
             let erfc = simd.mul(polynomial(simd, t, ERFC), exp(simd, simd.mul(minus_half_size, size)));
             simd.mul_add(minus_half_size, erfc, simd.max(zero, x))
         }
+    }
+}
+
+/// See [`Op::Snake`](crate::ir::Op::Snake).
+#[inline(always)]
+pub fn snake<S: Simd>(simd: S, parameters: &[f32], input: &[f32], output: &mut [f32]) {
+    // π in two parts, the first so short that its product with the half turns is exact.
+    const PI: [f32; 2] = [201.0 / 64.0, 9.676_536e-4];
+    const TAYLOR: [f32; 6] = [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
+    let ((frequencies, sizes), rounder) = (parameters.split_at(input.len()), simd.splat(ROUNDER));
+    for (first, output) in (0..).step_by(LANES).zip(output.chunks_mut(LANES)) {
+        let x = load_some(simd, &input[first..]);
+        let angle = simd.mul(x, load_some(simd, &frequencies[first..]));
+        // Half a turn changes only the sine's sign.
+        let halves = simd.sub(simd.mul_add(angle, simd.splat(FRAC_1_PI), rounder), rounder);
+        let rest = simd.mul_add(halves, simd.splat(-PI[1]), simd.mul_add(halves, simd.splat(-PI[0]), angle));
+        let sine = simd.mul(rest, polynomial(simd, simd.mul(rest, rest), TAYLOR));
+        store_some(simd.to_array(simd.mul_add(simd.mul(sine, sine), load_some(simd, &sizes[first..]), x)), output);
     }
 }
 

@@ -53,10 +53,7 @@ impl StepShape {
     };
 
     pub fn count(&self, rows: Rows) -> usize {
-        match rows {
-            Rows::Tokens => self.token_rows,
-            Rows::Outputs => self.output_rows,
-        }
+        rows.count(self.token_rows, self.output_rows)
     }
 }
 

@@ -184,6 +184,20 @@ impl ReferenceExecutor {
             Op::Reorder { order, input, .. } => {
                 value(input).iter().map(|row| graph[order].iter().map(|&col| row[col as usize]).collect()).collect()
             }
+            Op::Reshape { input, output } => {
+                value(input).concat().chunks(graph[output].width).map(<[f32]>::to_vec).collect()
+            }
+            Op::Snake { parameters, input, .. } => {
+                let (frequencies, sizes) = graph[parameters].split_at(graph[input].width);
+                let snake = |(&x, (&frequency, &size)): (&f32, (&f32, &f32))| {
+                    (f64::from(x) + f64::from(size) * f64::from(x * frequency).sin().powi(2)) as f32
+                };
+                value(input)
+                    .iter()
+                    .map(|row| row.iter().zip(frequencies.iter().zip(sizes)).map(snake).collect())
+                    .collect()
+            }
+            Op::Unfold { unfolding, input, .. } => recurrent::unfold(unfolding, value(input), batch, &mut self.stores),
             Op::Attention { attention, qkv, .. } => {
                 attention::attend(graph, attention, value(qkv).to_vec(), batch, &mut self.stores)
             }

@@ -2,10 +2,18 @@
 
 use super::math::{Row, activate, dot, norm, rms_norm, sigmoid, softplus};
 use super::stores::Stores;
-use crate::ir::{Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Part, SelectiveScan, StateId};
+use crate::ir::{
+    Activation, Batch, Convolution, ConvolutionForm, DeltaRule, Graph, Part, SelectiveScan, StateId, Unfolding,
+};
 
-/// Calls `step(row, state)` for each row in order, with the state of that row's sequence.
-fn scan(batch: &Batch, stores: &mut Stores, id: StateId, step: impl Fn(usize, &mut [f32]) -> Row) -> Vec<Row> {
+/// Calls `step(row, state)` for each row in order, with the state of that row's sequence. A token has `each`.
+fn scan(
+    batch: &Batch,
+    each: usize,
+    stores: &mut Stores,
+    id: StateId,
+    step: impl Fn(usize, &mut [f32]) -> Row,
+) -> Vec<Row> {
     let (part, mut outputs) = (Part::State(id), Vec::new());
     for segment in &batch.segments {
         let before = segment.state().from.map(|from| stores.page(part, from).to_vec());
@@ -14,7 +22,7 @@ fn scan(batch: &Batch, stores: &mut Stores, id: StateId, step: impl Fn(usize, &m
             Some(before) => state.copy_from_slice(&before),
             None => state.fill(0.0),
         }
-        outputs.extend(segment.rows.clone().map(|row| step(row, state)));
+        outputs.extend(segment.samples(each).map(|row| step(row, state)));
     }
     outputs
 }
@@ -28,10 +36,10 @@ pub fn convolve(
 ) -> Vec<Row> {
     let Convolution { state, channels, taps, weights, form } = convolution;
     let (weights, bias) = graph[weights].split_at(taps * channels);
-    scan(batch, stores, state, |row, state| {
+    scan(batch, input.len() / batch.tokens.len(), stores, state, |row, state| {
         let row = &input[row];
         let newest = (0..channels).map(|channel| match form {
-            ConvolutionForm::Silu => row[channel],
+            ConvolutionForm::Plain | ConvolutionForm::Silu => row[channel],
             ConvolutionForm::Gated => row[channel] * row[2 * channels + channel],
         });
         let window: Row = state.iter().copied().chain(newest).collect();
@@ -40,11 +48,20 @@ pub fn convolve(
             let terms = (channel..window.len()).step_by(channels).map(|i| f64::from(window[i]) * f64::from(weights[i]));
             let sum = terms.sum::<f64>() + f64::from(bias[channel]);
             match form {
+                ConvolutionForm::Plain => sum as f32,
                 ConvolutionForm::Silu => activate(Activation::Silu, sum) as f32,
                 ConvolutionForm::Gated => (sum * f64::from(row[channels + channel])) as f32,
             }
         };
         (0..channels).map(output).collect()
+    })
+}
+
+pub fn unfold(unfolding: Unfolding, input: &[Row], batch: &Batch, stores: &mut Stores) -> Vec<Row> {
+    scan(batch, input.len() / batch.tokens.len(), stores, unfolding.state, |row, state| {
+        let (width, window) = (input[row].len(), [state, &input[row][..]].concat());
+        state.copy_from_slice(&window[width..]);
+        window.chunks(width).step_by(unfolding.dilation).flatten().copied().collect()
     })
 }
 
@@ -57,7 +74,7 @@ pub fn delta_rule(
 ) -> Vec<Row> {
     let DeltaRule { key_heads, value_heads, key_dim, value_dim, .. } = rule;
     let (rates, offsets) = graph[rule.decay].split_at(value_heads);
-    scan(batch, stores, rule.state, |row, state| {
+    scan(batch, 1, stores, rule.state, |row, state| {
         let (qkv, gates) = (&qkv[row], &gates[row][gates[row].len() - rule.gates_width()..]);
         let (output_gates, scalars) = gates.split_at(rule.output_width());
         let unit = |head: usize| {
@@ -101,7 +118,7 @@ pub fn selective_scan(
 ) -> Vec<Row> {
     let SelectiveScan { heads, groups, head_dim, state_dim, norm, .. } = op;
     let ([least, most], width) = (op.time_limits.map(f64::from), op.output_width());
-    scan(batch, stores, op.state, |row, state| {
+    scan(batch, 1, stores, op.state, |row, state| {
         let (gates, times) = gates[row][gates[row].len() - op.gates_width()..].split_at(width);
         let mut gated = Row::new();
         for (head, state) in state.chunks_mut(state_dim * head_dim).enumerate() {

@@ -30,7 +30,7 @@ fn lengths() -> impl Strategy<Value = Vec<usize>> {
 }
 
 /// Each sequence is prefilled in two chunks, then decodes twice. `attach` gives a segment its pages.
-fn four_steps(
+pub fn four_steps(
     model: &mut RandomModel,
     program: ProgramId,
     width: usize,
@@ -50,7 +50,7 @@ fn four_steps(
     batches
 }
 
-fn attach_state(batch: &mut Batch, sequence: u32, step: u32) {
+pub fn attach_state(batch: &mut Batch, sequence: u32, step: u32) {
     let page = |step: u32| 2 * (step % 3) + sequence;
     batch.segments.last_mut().unwrap().state = Some(StateMove { from: step.checked_sub(1).map(page), to: page(step) });
 }
@@ -98,7 +98,13 @@ fn assert_pages_move(model: &RandomModel, device: &dyn Device, batches: &[Batch]
     }
 }
 
-fn assert_matches(model: &RandomModel, devices: &[Arc<dyn Device>], batches: &[Batch], store: Store, tolerance: f32) {
+pub fn assert_matches(
+    model: &RandomModel,
+    devices: &[Arc<dyn Device>],
+    batches: &[Batch],
+    store: Store,
+    tolerance: f32,
+) {
     model.assert_matches_reference(devices, batches, tolerance);
     assert_pages_move(model, &**devices.last().unwrap(), batches, store, tolerance);
 }
@@ -263,7 +269,7 @@ fn for_attention_shapes(
 }
 
 fn convolution(devices: &[Arc<dyn Device>], cases: u32) {
-    let forms = select(&[ConvolutionForm::Silu, ConvolutionForm::Gated][..]);
+    let forms = select(&[ConvolutionForm::Plain, ConvolutionForm::Silu, ConvolutionForm::Gated][..]);
     for_cases(
         cases,
         (any::<u64>(), forms, awkward(300), 2..6usize, lengths()),

@@ -4,4 +4,5 @@ mod adapters;
 pub mod harness;
 pub mod mixers;
 mod ops;
+pub mod samples;
 pub mod steps;

@@ -17,8 +17,8 @@ use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
 use crate::output::write_whole;
+use crate::session::SessionFlags;
 use crate::setup::{self, CHAT_MODEL, Setup};
-use crate::speaker::Speaker;
 use crate::{Result, answer};
 
 const HELP: &str = "\
@@ -44,7 +44,7 @@ pub struct Arguments {
     #[command(flatten)]
     opening: Opening,
     #[command(flatten)]
-    speaker: Speaker,
+    session: SessionFlags,
     #[command(flatten)]
     drafter: Drafter,
     #[command(flatten)]
@@ -72,7 +72,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let messages = arguments.opening.read()?;
     let (runtime, model) = arguments.setup.load(&arguments.model)?;
     let options = arguments.drafter.add_to(arguments.generation.0.clone(), &arguments.setup, &runtime)?;
-    let session = arguments.speaker.session(&model)?;
+    let session = arguments.session.start(&model)?;
     let mut chat = Chat { model, session, options: &options, json, messages, dropped: 0 };
     let mut keyboard = Keyboard::open()?;
     let is_interactive = matches!(keyboard, Keyboard::Terminal(_));

@@ -15,8 +15,9 @@ mod plan;
 mod quantize;
 mod rerank;
 mod run;
+mod session;
 mod setup;
-mod speaker;
+mod speak;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -53,6 +54,8 @@ enum Command {
     Embed(embed::Arguments),
     /// Scores documents against a query with a cross-encoder, best first.
     Rerank(rerank::Arguments),
+    /// Speaks a text into a WAV file.
+    Speak(speak::Arguments),
     /// Writes a model as one quantised GGUF file, and prints its path.
     Quantize(quantize::Arguments),
     /// Says how much memory a model would take, without loading it.
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Command::Chat(arguments) => chat::run(&arguments, json),
         Command::Embed(arguments) => embed::run(&arguments),
         Command::Rerank(arguments) => rerank::run(&arguments, json),
+        Command::Speak(arguments) => speak::run(&arguments, json),
         Command::Quantize(arguments) => quantize::run(&arguments, json),
         Command::Plan(arguments) => plan::run(&arguments, json),
         Command::Parity(arguments) => parity::run(&arguments, json),

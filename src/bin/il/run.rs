@@ -14,8 +14,8 @@ use crate::drafter::Drafter;
 use crate::flags::Flags;
 use crate::input::Input;
 use crate::opening::Opening;
+use crate::session::SessionFlags;
 use crate::setup::{self, CHAT_MODEL, Setup};
-use crate::speaker::Speaker;
 use crate::{Result, answer};
 
 /// How long a pipe may stay silent when there is a prompt without it. Many programs leave their children one open.
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["system", "messages"])]
     raw: bool,
     #[command(flatten)]
-    speaker: Speaker,
+    session: SessionFlags,
     #[command(flatten)]
     drafter: Drafter,
     #[command(flatten)]
@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
 
     let (runtime, model) = arguments.setup.load(&arguments.model)?;
     let options = arguments.drafter.add_to(options, &arguments.setup, &runtime)?;
-    let session = arguments.speaker.session(&model)?;
+    let session = arguments.session.start(&model)?;
     let started = std::time::Instant::now();
     let job = if arguments.raw {
         session.decode(&model.tokenize(&prompt, &arguments.tokenizing.0)?, &Default::default())?;

@@ -248,7 +248,7 @@ impl Task for Restore {
         while let Some(import) = &mut self.import {
             if !import.check_run()? && !import.fill_part(&model)? {
                 if import.parts.is_none() {
-                    return Ok(Next::Step(Demand::new(&model, model.outline.forward, 0)));
+                    return Ok(Next::Step(Demand::new(&model.resident, model.outline.forward, 0)));
                 }
                 self.import = None;
                 self.decode.restart()?;

@@ -117,7 +117,7 @@ impl Drafter {
     pub fn demand(&self, model: &Arc<LoadedModel>) -> Demand {
         let rows = self.network.pending().max(1);
         let is_decoding = rows <= MAX_DECODING_ROWS;
-        Demand { is_decoding, is_draft: is_decoding, ..Demand::new(model, self.network.program(model), rows) }
+        Demand { is_decoding, is_draft: is_decoding, ..Demand::new(&model.resident, self.network.program(model), rows) }
     }
 
     /// Adds the likeliest of the target's `vocab` tokens as the next level. Returns the first, if one may follow it.

@@ -58,7 +58,7 @@ impl TreeRun {
             false => self.waiting.iter().map(|&leaf| self.trunk.len() + self.tree[leaf].depth).sum(),
         };
         (!self.waiting.is_empty() || !self.in_flight.is_empty())
-            .then(|| Demand { is_decoding: true, ..Demand::new(model, model.outline.forward, rows()) })
+            .then(|| Demand { is_decoding: true, ..Demand::new(&model.resident, model.outline.forward, rows()) })
     }
 
     /// Adds as many branches as the step has room for.

@@ -92,7 +92,7 @@ impl Decode {
             _ => model.outline.forward,
         };
         (self.unfinished > 0)
-            .then(|| Demand { is_decoding: self.total == 1, ..Demand::new(model, program, self.unfinished) })
+            .then(|| Demand { is_decoding: self.total == 1, ..Demand::new(&model.resident, program, self.unfinished) })
     }
 }
 

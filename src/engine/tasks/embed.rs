@@ -155,7 +155,7 @@ impl Task for Embed {
     fn poll(&mut self, _: Slice, _: &Report) -> Result<Next> {
         let rows = self.rows() - self.rows_done;
         let program = self.recipe.head.filter(|_| !self.means.is_empty()).unwrap_or(self.model.outline.encode);
-        Ok(if rows == 0 { Next::Finished } else { Next::Step(Demand::new(&self.model, program, rows)) })
+        Ok(if rows == 0 { Next::Finished } else { Next::Step(Demand::new(&self.model.resident, program, rows)) })
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {

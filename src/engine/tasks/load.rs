@@ -3,27 +3,25 @@
 //! Reading headers, compiling pipelines and parsing the tokenizer can't be cut into slices, so they run on threads of
 //! their own, or in the calling thread of a runtime that may start none. Matrices are then copied slice by slice.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::Mutex;
-
 use super::{Next, Task};
-use crate::backend::{Device, Executor, ROW_GRAIN, Slice};
-use crate::cache::Pools;
+use crate::backend::{ROW_GRAIN, Slice};
 use crate::engine::job::Report;
-use crate::engine::ledger::Account;
 use crate::engine::model::LoadedModel;
-use crate::engine::plan::with_engine;
+use crate::engine::resident::Resident;
 use crate::engine::runtime::Shared;
 use crate::engine::scheduler::Offloaded;
 use crate::engine::spare_rows::SpareRows;
+use crate::engine::speech::Speech;
 use crate::engine::{Model, ModelInfo};
-use crate::error::{Result, Status, ensure, error};
-use crate::ir::{Graph, Id, Matrix};
+use crate::error::{Result, Status, error};
+use crate::ir::{Id, MatrixId};
 use crate::load::{Checkpoint, EmbedderConfig, Fingerprinter, Folder, GenerationConfig, Holding, Loan, RowReader};
-use crate::models::{self, Blueprint, MatrixSource};
-use crate::options::{Backend, ModelOptions};
+use crate::models::{self, Blueprint, Codec, MatrixSource};
+use crate::options::ModelOptions;
 use crate::text::{ChatTemplate, Tokenizer};
 
 /// The weights that one thread converts at a time: well under a millisecond's work.
@@ -39,9 +37,8 @@ pub(in crate::engine) struct Load {
 /// A model that lacks its tokenizer and some of its matrices.
 struct Upload {
     model: LoadedModel,
-    sources: Vec<MatrixSource>,
-    /// The next matrix to copy, and its next row.
-    matrix: usize,
+    /// Those that are still to be copied, and the first one's next row.
+    matrices: VecDeque<(Arc<Resident>, MatrixId, MatrixSource)>,
     row: usize,
     reader: RowReader,
     fingerprinter: Fingerprinter,
@@ -89,11 +86,17 @@ impl Task for Load {
         let Some((tokenizer, template)) = self.text.take()? else { return Ok(Next::Blocked) };
         let Upload { mut model, fingerprinter, .. } = self.upload.take().expect("it was just borrowed");
         model.fingerprint = fingerprinter.finish();
-        model.generation.eos.extend(tokenizer.as_ref().ok().and_then(Tokenizer::eos));
-        (model.tokenizer, model.template) =
-            (tokenizer.map(|tokenizer| tokenizer.limited_to(model.outline.vocab)), template);
+        if let Some(speech) = &mut model.speech {
+            let not_text = error!(Unsupported, "this model's tokens are codes of audio, not text: have it speak");
+            speech.tokenizer = tokenizer.map(|tokenizer| tokenizer.limited_to(speech.voice.text_vocab));
+            (model.tokenizer, model.template) = (Err(not_text.clone()), Err(not_text));
+        } else {
+            model.generation.eos.extend(tokenizer.as_ref().ok().and_then(Tokenizer::eos));
+            (model.tokenizer, model.template) =
+                (tokenizer.map(|tokenizer| tokenizer.limited_to(model.outline.vocab)), template);
+        }
         let loaded = Arc::new(model);
-        loaded.runtime.ledger.register(&loaded);
+        loaded.residents().for_each(|resident| loaded.runtime.ledger.register(resident));
         report.update(|output| output.model = Some(Model { loaded }));
         Ok(Next::Finished)
     }
@@ -103,23 +106,45 @@ impl Upload {
     fn open(runtime: Arc<Shared>, folder: &Folder, options: &ModelOptions) -> Result<Self> {
         let config = folder.required_config("config.json")?;
         let mut embedder = EmbedderConfig::read(folder)?;
-        let Blueprint { graph, sources, outline, checkpoint, tensors, prediction_head, .. } =
-            models::build(&config, &embedder, options, || Checkpoint::open(folder, &config))?;
+        let Blueprint { graph, sources, outline, checkpoint, tensors, prediction_head, speech, .. } =
+            models::build(folder, &config, &embedder, options, Checkpoint::open)?;
         // Their folders would keep the model's files open.
         embedder.dense.clear();
         let architecture = config.require::<String>("model_type")?;
-        let generation = GenerationConfig::read(folder, &config)?;
+        let [generation, predictor] = match speech {
+            Some(_) => GenerationConfig::read_for_speech(folder, &config)?,
+            None => [GenerationConfig::read(folder, &config)?, GenerationConfig::default()],
+        };
         // Only sessions have snapshots.
         let fingerprinter = Fingerprinter::new(tensors, outline.is_decoder);
 
         let name = folder.root().display().to_string();
-        let (graph, executor, account, backend, device) = place(&runtime, graph, &name)?;
-        runtime.log(&format!("{name} runs on the {} ({})", backend.name().to_uppercase(), device.name()));
+        let resident = Resident::place(&runtime, graph, &name)?;
         checkpoint.shelf.warnings().iter().for_each(|warning| runtime.log(&format!("warning: {name} {warning}")));
         for key in &generation.not_applied {
             runtime.log(&format!("warning: `{key}` in the generation_config.json of {name} is not applied"));
         }
 
+        let unread = error!(Internal, "the tokenizer has not been read");
+        let outlines = sources.iter().map(|source| MatrixSource { tensor: source.tensor.outline(), ..source.clone() });
+        let (outlines, mut matrices, mut sample_rate) = (outlines.collect(), listed(&resident, sources), 0);
+        let mut weight_bytes = resident.weight_bytes();
+        let speech = speech.map(
+            |models::Speech { voice, programs, codec: Codec { graph, sources, program, sample_rate: rate } }| {
+                let codec = Resident::place(&runtime, graph, &format!("the codec of {name}"))?;
+                matrices.append(&mut listed(&codec, sources));
+                (sample_rate, weight_bytes) = (rate, weight_bytes + codec.weight_bytes());
+                Ok::<_, crate::Error>(Speech {
+                    voice,
+                    programs,
+                    predictor,
+                    tokenizer: Err(unread.clone()),
+                    codec,
+                    codec_program: program,
+                })
+            },
+        );
+        let speech = speech.transpose()?;
         let info = ModelInfo {
             architecture,
             is_decoder: outline.is_decoder,
@@ -128,88 +153,59 @@ impl Upload {
             layers: outline.layers,
             context: if outline.is_decoder { outline.positions } else { outline.max_text },
             max_text_tokens: outline.max_text,
-            labels: outline.classifier.map_or(0, |(_, program)| graph[graph[program].results[0]].width),
-            weight_bytes: graph.matrices.iter().map(|matrix| matrix.stored_bytes()).sum(),
-            backend,
-            device: device.name(),
+            labels: outline.classifier.map_or(0, |(_, program)| resident.result_width(program)),
+            sample_rate,
+            weight_bytes,
+            backend: resident.backend,
+            device: resident.device.name(),
         };
-        let unread = error!(Internal, "the tokenizer has not been read");
         let model = LoadedModel {
-            runtime,
+            speech,
+            resident,
             info,
             outline,
             prediction_head,
             fingerprint: 0,
-            sources: sources
-                .iter()
-                .map(|source| MatrixSource { tensor: source.tensor.outline(), ..source.clone() })
-                .collect(),
-            device,
-            pools: Pools::new(&graph),
-            graph,
-            executor: Mutex::new(executor),
-            account,
-            sessions: Mutex::default(),
+            sources: outlines,
             tokenizer: Err(unread.clone()),
             template: Err(unread),
             embedder,
             generation,
             vocabulary: Default::default(),
             spare_rows: SpareRows::new(outline.vocab),
-            paces: Default::default(),
         };
-        Ok(Self { model, sources, matrix: 0, row: 0, reader: RowReader::default(), fingerprinter, bytes_done: 0 })
+        Ok(Self { model, matrices, row: 0, reader: RowReader::default(), fingerprinter, bytes_done: 0 })
     }
 
     /// Converts and stores the next run of rows. Returns whether there was one.
     fn copy_rows(&mut self) -> Result<bool> {
-        let Some(MatrixSource { tensor: source, columns }) = self.sources.get(self.matrix) else { return Ok(false) };
-        let (id, pool) = (Id::new(self.matrix), &self.model.runtime.pool);
-        let matrix: Matrix = self.model.graph[id];
-        let run = pool.threads() * THREAD_RUN_WEIGHTS.div_ceil(matrix.cols).next_multiple_of(ROW_GRAIN);
+        let Some((resident, id, MatrixSource { tensor: source, columns })) = self.matrices.front() else {
+            return Ok(false);
+        };
+        let matrix = resident.graph[*id];
+        let run =
+            resident.runtime.pool.threads() * THREAD_RUN_WEIGHTS.div_ceil(matrix.cols).next_multiple_of(ROW_GRAIN);
         let (first, rows, row_bytes) =
             (self.row, run.min(source.rows - self.row), matrix.format.row_bytes(matrix.cols));
 
         let holding = Holding { format: matrix.format, columns: columns.clone() };
-        self.model.executor.get_mut().write_rows(id, &self.reader.fetch(source, first..first + rows, holding)?)?;
+        resident.executor.lock().write_rows(*id, &self.reader.fetch(source, first..first + rows, holding)?)?;
 
         self.bytes_done += (rows * row_bytes) as u64;
         self.row += rows;
         self.reader.passed.drain(..).for_each(|(stored, end)| self.fingerprinter.pass(&stored, end));
         if self.row == source.rows {
             source.for_each_stored(&mut |stored| self.fingerprinter.pass(stored, stored.blob.len()));
-            (self.matrix, self.row) = (self.matrix + 1, 0);
+            self.matrices.pop_front();
+            self.row = 0;
         }
-        if self.matrix == self.sources.len() {
+        if self.matrices.is_empty() {
             self.fingerprinter.pass_rest();
         }
         Ok(true)
     }
 }
 
-type Placed = (Arc<Graph>, Box<dyn Executor>, Account, Backend, Arc<dyn Device>);
-
-/// On the GPU if there is one and the model fits it, else on the CPU if that is allowed.
-fn place(runtime: &Shared, graph: Graph, name: &str) -> Result<Placed> {
-    let create = |graph: Graph, device: &Arc<dyn Device>, backend: Backend| {
-        let account = runtime.ledger.admit("the model", with_engine(device.footprint(&graph), &graph))?;
-        let graph = Arc::new(graph);
-        Ok((graph.clone(), device.create(&graph)?, account, backend, device.clone()))
-    };
-    // A GPU's slots are separate buffers, with no room for guards.
-    ensure!(
-        !graph.has_guards || runtime.cpu.is_some(),
-        Unsupported,
-        "`guards` work on the CPU alone: set `backend` to cpu"
-    );
-    if let Some(gpu) = runtime.gpu.as_ref().filter(|_| !graph.has_guards) {
-        // Under a limit, the memory is better left to pages.
-        let wide = gpu.widened(&graph).filter(|_| !runtime.ledger.has_limit());
-        let wide = wide.and_then(|wide| create(wide, gpu, Backend::Gpu).ok());
-        match wide.map_or_else(|| create(graph.clone(), gpu, Backend::Gpu), Ok) {
-            Err(cause) if runtime.cpu.is_some() => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
-            outcome => return outcome,
-        }
-    }
-    create(graph, runtime.cpu.as_ref().expect("a runtime has a device"), Backend::Cpu)
+fn listed(resident: &Arc<Resident>, sources: Vec<MatrixSource>) -> VecDeque<(Arc<Resident>, MatrixId, MatrixSource)> {
+    sources.into_iter().enumerate().map(|(index, source)| (resident.clone(), Id::new(index), source)).collect()
 }

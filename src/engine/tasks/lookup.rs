@@ -1,4 +1,4 @@
-//! Fetching tokens' embeddings from wherever the table lives.
+//! Fetching a row for each token, by a program that needs no cache.
 
 use std::sync::Arc;
 
@@ -6,34 +6,41 @@ use super::{Demand, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
 use crate::engine::Token;
 use crate::engine::job::Report;
-use crate::engine::model::LoadedModel;
+use crate::engine::resident::Resident;
 use crate::error::Result;
+use crate::ir::ProgramId;
 use crate::memory::reserved;
 
 pub(in crate::engine) struct Lookup {
-    model: Arc<LoadedModel>,
+    model: Arc<Resident>,
+    program: ProgramId,
     tokens: Vec<Token>,
-    rows: Vec<f32>,
+    pub rows: Vec<f32>,
 }
 
 impl Lookup {
-    pub fn new(model: Arc<LoadedModel>, tokens: &[Token]) -> Result<Self> {
-        Ok(Self { rows: reserved(tokens.len().saturating_mul(model.outline.hidden))?, tokens: tokens.to_vec(), model })
+    pub fn new(model: &Arc<Resident>, program: ProgramId, tokens: &[Token]) -> Result<Self> {
+        let rows = reserved(tokens.len().saturating_mul(model.result_width(program)))?;
+        Ok(Self { model: model.clone(), program, tokens: tokens.to_vec(), rows })
+    }
+
+    /// `None` once it has all its rows.
+    pub fn demand(&self) -> Option<Demand> {
+        (!self.waiting().is_empty()).then(|| Demand::new(&self.model, self.program, self.waiting().len()))
     }
 
     fn waiting(&self) -> &[Token] {
-        &self.tokens[self.rows.len() / self.model.outline.hidden..]
+        &self.tokens[self.rows.len() / self.model.result_width(self.program)..]
     }
 }
 
 impl Task for Lookup {
     fn poll(&mut self, _: Slice, report: &Report) -> Result<Next> {
-        if self.waiting().is_empty() {
-            report.update(|output| output.floats = std::mem::take(&mut self.rows).into());
-            return Ok(Next::Finished);
+        if let Some(demand) = self.demand() {
+            return Ok(Next::Step(demand));
         }
-        let (program, rows) = (self.model.outline.lookup, self.waiting().len());
-        Ok(Next::Step(Demand::new(&self.model, program, rows)))
+        report.update(|output| output.floats = std::mem::take(&mut self.rows).into());
+        Ok(Next::Finished)
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {

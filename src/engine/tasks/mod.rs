@@ -23,7 +23,7 @@ pub(super) use verify::Verify;
 pub(super) use warm_up::WarmUp;
 
 use super::job::Report;
-use super::model::LoadedModel;
+use super::resident::Resident;
 use crate::backend::Slice;
 use crate::error::Result;
 use crate::ir::ProgramId;
@@ -80,7 +80,7 @@ pub(super) enum Next {
 }
 
 pub(super) struct Demand {
-    pub model: Arc<LoadedModel>,
+    pub model: Arc<Resident>,
     pub program: ProgramId,
     /// About how many it has left.
     pub rows: usize,
@@ -91,7 +91,7 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub fn new(model: &Arc<LoadedModel>, program: ProgramId, rows: usize) -> Self {
+    pub fn new(model: &Arc<Resident>, program: ProgramId, rows: usize) -> Self {
         Self { model: model.clone(), program, rows, is_decoding: false, is_draft: false }
     }
 }

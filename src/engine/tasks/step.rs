@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::backend::ShortlistedRow;
 use crate::cache::Pins;
-use crate::engine::model::LoadedModel;
+use crate::engine::resident::Resident;
 use crate::error::{Error, Result};
 use crate::ir::{Batch, Graph, PerStore, ProgramId};
 
@@ -14,14 +14,14 @@ pub struct StepBuilder<'a> {
     pub batch: &'a mut Batch,
     /// Set when a task could not get its pages.
     pub shortage: Option<Error>,
-    model: &'a LoadedModel,
+    model: &'a Resident,
     rows: usize,
     pins: Pins,
 }
 
 impl<'a> StepBuilder<'a> {
     /// A step that aims at no more than `rows` rows.
-    pub(in crate::engine) fn new(model: &'a LoadedModel, batch: &'a mut Batch, rows: usize) -> Self {
+    pub(in crate::engine) fn new(model: &'a Resident, batch: &'a mut Batch, rows: usize) -> Self {
         let rows = rows.min(model.executor.lock().row_limit()).min(model.graph.max_rows);
         Self { batch, shortage: None, model, rows, pins: Pins::default() }
     }

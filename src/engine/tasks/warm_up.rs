@@ -7,39 +7,61 @@ use crate::backend::Slice;
 use crate::cache::Cached;
 use crate::engine::job::Report;
 use crate::engine::model::LoadedModel;
+use crate::engine::resident::Resident;
+use crate::engine::speech::Speak;
 use crate::error::Result;
-use crate::options::Backend;
+use crate::options::{Backend, SpeakOptions};
 
 /// Steps of one sequence that run each kind of a GPU's kernels: for one row, for a few, for many, and at depth.
 const GPU_STEPS: &[usize] = &[1, 2, 64, 64, 64, 64, 1];
 
 pub(in crate::engine) struct WarmUp {
     model: Arc<LoadedModel>,
-    touched: Option<usize>,
+    untouched: Vec<Arc<Resident>>,
+    /// The runs of the last of those.
+    touched: usize,
     steps: &'static [usize],
     cached: Cached,
+    /// A speech model goes on to say a frame, which nobody hears.
+    speaking: Option<Speak>,
 }
 
 impl WarmUp {
-    pub fn new(model: Arc<LoadedModel>) -> Self {
+    pub fn new(model: &Arc<LoadedModel>) -> Result<Self> {
         let steps = if model.info.backend == Backend::Gpu { GPU_STEPS } else { &[1] };
-        Self { model, touched: Some(0), steps, cached: Cached::default() }
+        let speaks = model.speech.as_ref().is_some_and(|speech| speech.tokenizer.is_ok());
+        let speaking =
+            speaks.then(|| Speak::new(model, "Hello.", &SpeakOptions::default().max_frames(1))).transpose()?;
+        let untouched = model.residents().cloned().collect();
+        Ok(Self { model: model.clone(), untouched, touched: 0, steps, cached: Cached::default(), speaking })
+    }
+
+    fn speaking(&mut self) -> Option<&mut Speak> {
+        self.speaking.as_mut().filter(|_| self.steps.is_empty())
     }
 }
 
 impl Task for WarmUp {
     fn poll(&mut self, slice: Slice, _: &Report) -> Result<Next> {
-        while let Some(index) = self.touched {
-            self.touched = self.model.executor.lock().touch(index).then_some(index + 1);
+        while let Some(resident) = self.untouched.last() {
+            let has_more = resident.executor.lock().touch(self.touched);
+            self.touched = if has_more { self.touched + 1 } else { 0 };
+            self.untouched.pop_if(|_| !has_more);
             if slice.is_over() {
                 return Ok(Next::Again);
             }
         }
-        let (model, program) = (&self.model, self.model.outline.forward);
+        if let Some(speaking) = self.speaking() {
+            return speaking.poll(slice, &Report::default());
+        }
+        let (model, program) = (&self.model.resident, self.model.outline.forward);
         Ok(self.steps.first().map_or(Next::Finished, |&rows| Next::Step(Demand::new(model, program, rows))))
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
+        if let Some(speaking) = self.speaking() {
+            return speaking.schedule(step);
+        }
         let (pools, positions) = (&self.model.pools, self.model.outline.positions);
         let count = self.steps[0].min(positions).min(step.free_rows()).min(step.free_outputs());
         if self.cached.len() + count > positions {
@@ -52,7 +74,10 @@ impl Task for WarmUp {
         Ok(())
     }
 
-    fn absorb(&mut self, _: &StepResults<'_>, _: &Report) -> Result<()> {
+    fn absorb(&mut self, results: &StepResults<'_>, _: &Report) -> Result<()> {
+        if let Some(speaking) = self.speaking() {
+            return speaking.absorb(results, &Report::default());
+        }
         self.steps = &self.steps[1..];
         Ok(())
     }

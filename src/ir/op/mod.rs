@@ -6,7 +6,7 @@ mod recurrent;
 
 pub use attention::{Attention, LatentAttention, ScoreBias};
 pub use experts::{Experts, Grouping, Routing};
-pub use recurrent::{Convolution, ConvolutionForm, DeltaRule, GatedNorm, SelectiveScan};
+pub use recurrent::{Convolution, ConvolutionForm, DeltaRule, GatedNorm, SelectiveScan, Unfolding};
 
 use super::{MatrixId, ValueId, VectorId};
 
@@ -43,6 +43,22 @@ pub enum Op {
     /// Column `j` of the output is column `order[j]` of the input.
     Reorder {
         order: VectorId,
+        input: ValueId,
+        output: ValueId,
+    },
+    /// The same elements, in rows of another width.
+    Reshape {
+        input: ValueId,
+        output: ValueId,
+    },
+    /// x + size × sin²(frequency × x). `parameters` has each column's frequency, and then each one's size.
+    Snake {
+        parameters: VectorId,
+        input: ValueId,
+        output: ValueId,
+    },
+    Unfold {
+        unfolding: Unfolding,
         input: ValueId,
         output: ValueId,
     },
@@ -180,6 +196,9 @@ impl Op {
             Self::Norm { .. } => "norm",
             Self::Linear { .. } => "linear",
             Self::Reorder { .. } => "reorder",
+            Self::Reshape { .. } => "reshape",
+            Self::Snake { .. } => "snake",
+            Self::Unfold { .. } => "unfold",
             Self::Attention { .. } => "attention",
             Self::LatentAttention { .. } => "latent attention",
             Self::Convolve { .. } => "convolve",
@@ -197,6 +216,9 @@ impl Op {
             Self::Embed { .. } | Self::Given { .. } | Self::AddPositions { .. } => [None; 3],
             Self::Norm { input, .. }
             | Self::Reorder { input, .. }
+            | Self::Reshape { input, .. }
+            | Self::Snake { input, .. }
+            | Self::Unfold { input, .. }
             | Self::Attention { qkv: input, .. }
             | Self::Convolve { input, .. }
             | Self::Route { logits: input, .. }
@@ -221,6 +243,9 @@ impl Op {
             | Self::Norm { output, .. }
             | Self::Linear { output, .. }
             | Self::Reorder { output, .. }
+            | Self::Reshape { output, .. }
+            | Self::Snake { output, .. }
+            | Self::Unfold { output, .. }
             | Self::Attention { output, .. }
             | Self::LatentAttention { output, .. }
             | Self::Convolve { output, .. }

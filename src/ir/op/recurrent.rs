@@ -16,10 +16,22 @@ pub struct Convolution {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConvolutionForm {
-    /// silu(convolve(x)), for an input that starts with x.
+    /// convolve(x), for an input that starts with x.
+    Plain,
+    /// silu(convolve(x)), likewise.
     Silu,
     /// c × convolve(b × x), for an input of b, c and x.
     Gated,
+}
+
+/// Puts earlier rows beside each row, oldest first, so that a linear op on the result is a causal convolution. Its
+/// state is the last `(taps − 1) × dilation` rows, end to end.
+#[derive(Debug, Clone, Copy)]
+pub struct Unfolding {
+    pub state: StateId,
+    pub taps: usize,
+    /// From one tap's row to the next one's.
+    pub dilation: usize,
 }
 
 /// Gated DeltaNet. For each value head, with unit q and k and a state S of `[key_dim, value_dim]`:
@@ -74,6 +86,12 @@ pub struct GatedNorm {
     pub gates_first: bool,
     /// The gates begin this far before the end of their value's row.
     pub gates_width: usize,
+}
+
+impl Unfolding {
+    pub fn kept_rows(self) -> usize {
+        (self.taps - 1) * self.dilation
+    }
 }
 
 impl DeltaRule {

@@ -992,3 +992,124 @@ public struct RerankOptions: Options {
         return values
     }
 }
+
+/// Options of speaking.
+public struct SpeakOptions: Options {
+    /// The frames that are turned into audio at a time. More take a little less work, and come later. Default: 1.
+    public var chunkFrames: Int?
+    /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+    public var frequencyPenalty: Double?
+    /// How to speak, in plain words, for a model that was trained to follow them. Default: none.
+    public var instructions: String?
+    /// The name of one of the model's languages, such as english. Default: auto.
+    public var language: String?
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    public var logitBias: JSON?
+    /// The most frames to make. Default: the model's limit, or else the context's.
+    public var maxFrames: Int?
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    public var minP: Double?
+    /// The temperature for a frame's other codes. Default: 0 if temperature is set to 0, or else the model's.
+    public var predictorTemperature: Double?
+    /// Likewise top_k. Default: the model's.
+    public var predictorTopK: Int?
+    /// Likewise top_p. Default: the model's.
+    public var predictorTopP: Double?
+    /// Subtracted from a token's logit if the session holds it. Default: 0.
+    public var presencePenalty: Double?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    public var repeatPenalty: Double?
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    public var seed: Int?
+    /// The name of one of the model's preset speakers. Default: none.
+    public var speaker: String?
+    /// In place of a preset, a speaker's embedding: a JSON list of hidden_size numbers.
+    public var speakerEmbedding: JSON?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    public var temperature: Double?
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    public var topK: Int?
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    public var topP: Double?
+    /// Gives the model all of the text before its first frame; 0 gives it a token with each frame. Default: the model's
+    /// way.
+    public var wholeText: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        chunkFrames: Int? = nil,
+        frequencyPenalty: Double? = nil,
+        instructions: String? = nil,
+        language: String? = nil,
+        logitBias: JSON? = nil,
+        maxFrames: Int? = nil,
+        minP: Double? = nil,
+        predictorTemperature: Double? = nil,
+        predictorTopK: Int? = nil,
+        predictorTopP: Double? = nil,
+        presencePenalty: Double? = nil,
+        priority: Int? = nil,
+        repeatPenalty: Double? = nil,
+        seed: Int? = nil,
+        speaker: String? = nil,
+        speakerEmbedding: JSON? = nil,
+        temperature: Double? = nil,
+        topK: Int? = nil,
+        topP: Double? = nil,
+        wholeText: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.chunkFrames = chunkFrames
+        self.frequencyPenalty = frequencyPenalty
+        self.instructions = instructions
+        self.language = language
+        self.logitBias = logitBias
+        self.maxFrames = maxFrames
+        self.minP = minP
+        self.predictorTemperature = predictorTemperature
+        self.predictorTopK = predictorTopK
+        self.predictorTopP = predictorTopP
+        self.presencePenalty = presencePenalty
+        self.priority = priority
+        self.repeatPenalty = repeatPenalty
+        self.seed = seed
+        self.speaker = speaker
+        self.speakerEmbedding = speakerEmbedding
+        self.temperature = temperature
+        self.topK = topK
+        self.topP = topP
+        self.wholeText = wholeText
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["chunk_frames"] = chunkFrames.map { .int($0) }
+        values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
+        values["instructions"] = instructions.map { .text($0) }
+        values["language"] = language.map { .text($0) }
+        values["logit_bias"] = logitBias.map { .json($0) }
+        values["max_frames"] = maxFrames.map { .int($0) }
+        values["min_p"] = minP.map { .float($0) }
+        values["predictor_temperature"] = predictorTemperature.map { .float($0) }
+        values["predictor_top_k"] = predictorTopK.map { .int($0) }
+        values["predictor_top_p"] = predictorTopP.map { .float($0) }
+        values["presence_penalty"] = presencePenalty.map { .float($0) }
+        values["priority"] = priority.map { .int($0) }
+        values["repeat_penalty"] = repeatPenalty.map { .float($0) }
+        values["seed"] = seed.map { .int($0) }
+        values["speaker"] = speaker.map { .text($0) }
+        values["speaker_embedding"] = speakerEmbedding.map { .json($0) }
+        values["temperature"] = temperature.map { .float($0) }
+        values["top_k"] = topK.map { .int($0) }
+        values["top_p"] = topP.map { .float($0) }
+        values["whole_text"] = wholeText.map { .flag($0) }
+        return values
+    }
+}

@@ -21,12 +21,14 @@ pub struct ConvolveOp<'a, S> {
     pub batch: &'a Batch,
     pub input: &'a [f32],
     pub input_width: usize,
+    /// The rows of a token.
+    pub each: usize,
     pub output: Shared<'a, f32>,
 }
 
 impl<S: Simd> ConvolveOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> Result<(), Paused> {
-        let (rows, bands) = (self.batch.tokens.len(), self.convolution.channels.div_ceil(LANES));
+        let (rows, bands) = (self.batch.tokens.len() * self.each, self.convolution.channels.div_ceil(LANES));
         let parts = bands.div_ceil(CONVOLVED_BANDS);
         stages.run(rows.div_ceil(CONVOLVED_ROWS) * parts, |tile, _| {
             let first_row = tile / parts * CONVOLVED_ROWS;
@@ -51,7 +53,7 @@ impl<S: Simd> ConvolveOp<'_, S> {
         mut visit: impl FnMut(usize, S::Floats),
     ) {
         let Convolution { state, channels, taps, form, .. } = self.convolution;
-        let (simd, offset) = (self.simd, row - segment.rows.start);
+        let (simd, offset) = (self.simd, row - segment.samples(self.each).start);
         if age > offset {
             let kept = segment.state().from.map(|from| self.pages.bands(state, from, bands.clone()));
             for band in 0..bands.len() {
@@ -78,7 +80,7 @@ impl<S: Simd> ConvolveOp<'_, S> {
     #[inline(always)]
     fn convolve(&self, row: usize, bands: Range<usize>) {
         let Convolution { state, channels, taps, weights, form } = self.convolution;
-        let (simd, segment, cols) = (self.simd, self.batch.segment_of(row), self.cols(&bands));
+        let (simd, segment, cols) = (self.simd, self.batch.segment_of(row / self.each), self.cols(&bands));
         let weights_of = |tap: usize| &self.graph[weights][tap * channels..][cols.clone()];
         let mut sums = [simd.splat(0.0); CONVOLVED_BANDS];
         for (sum, biases) in sums.iter_mut().zip(weights_of(taps).chunks(LANES)) {
@@ -103,6 +105,7 @@ impl<S: Simd> ConvolveOp<'_, S> {
             simd.prefetch(self.input.as_ptr().wrapping_add(input + self.input_width).cast());
             simd.prefetch(output.as_ptr().wrapping_add(channels).cast());
             let result = match form {
+                ConvolutionForm::Plain => sums[band],
                 ConvolutionForm::Silu => activate(simd, Activation::Silu, sums[band]),
                 ConvolutionForm::Gated => {
                     simd.mul(sums[band], load_some(simd, &self.input[input + channels..][..output.len()]))
@@ -111,7 +114,7 @@ impl<S: Simd> ConvolveOp<'_, S> {
             store_some(simd.to_array(result), output);
         }
 
-        if row + 1 == segment.rows.end {
+        if row + 1 == segment.samples(self.each).end {
             // SAFETY: only the tile with these bands of the segment's last row touches those of its new state.
             let kept = unsafe { self.pages.bands_mut(state, segment.state().to, bands.clone()) };
             for age in 0..taps - 1 {

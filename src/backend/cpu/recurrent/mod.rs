@@ -5,10 +5,12 @@
 mod convolve;
 mod delta_rule;
 mod selective_scan;
+mod unfold;
 
 pub use convolve::ConvolveOp;
 pub use delta_rule::DeltaRuleOp;
 pub use selective_scan::SelectiveScanOp;
+pub use unfold::UnfoldOp;
 
 use super::isa::{LANES, Simd};
 use super::math::{activate, load_some, rms_normalize, store_some};

@@ -80,6 +80,7 @@ pub fn lower_product(
             None => {
                 let snippet = Shader::snippet(wgsl!("lib/rows_plain"))
                     .define("ON_OUTPUTS", rows == Rows::Outputs)
+                    .size("EACH", rows.each())
                     .define("HAS_BIAS", linear.projection.bias.is_some());
                 let resources = resources(vector(linear.projection.bias));
                 product.plain(&Operands { features: piece.clone(), rows: snippet, resources }, rows, few)

@@ -5,6 +5,7 @@ mod attention;
 mod latent_attention;
 mod linear;
 mod recurrent;
+mod samples;
 mod tiling;
 
 pub use attention::tile_rows as attention_tile_rows;
@@ -16,16 +17,21 @@ use super::shortlist;
 use super::step::MAX_PARTIALS;
 use super::tiles::{PieceLimit, piece_rows};
 use crate::error::{Result, ensure};
-use crate::ir::{Graph, Grouping, NormKind, Op, Program, Routing, VectorId};
+use crate::ir::{Experts, Graph, Grouping, Linear, NormKind, Op, Program, Routing, VectorId};
 
 /// More don't fit the workgroup memory, or the grid, that every adapter has.
 const MAX_EXPERTS: usize = 1024;
 const MAX_CHOICES: usize = 64;
 
+/// The workgroups along one side.
+const MAX_GRID: usize = 65_535;
+
 /// The words of [`Resource::Scratch`] that any op of the graph needs.
 pub fn scratch_words(graph: &Graph) -> usize {
     let words = graph.ops().map(|op| match *op {
-        Op::Route { routing, .. } => graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows),
+        Op::Linear { linear: Linear { experts: Some(Experts { routing, routes: Some(_), .. }), .. }, .. } => {
+            graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows)
+        }
         _ => 0,
     });
     let has_shortlists = graph.programs.iter().any(|program| shortlist::logits(graph, program).is_some());
@@ -48,6 +54,11 @@ pub fn interim_bytes(graph: &Graph, has_fragments: bool) -> usize {
 
 pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLimit, op: Op) -> Result<Vec<Dispatch>> {
     let shape = graph[op.output()];
+    ensure!(
+        graph.most(shape.rows, program) <= MAX_GRID && shape.rows.each() * shape.width <= 256 * MAX_GRID,
+        Unsupported,
+        "the model has more rows or wider ones than a GPU's grids cover: use the CPU"
+    );
     let each_row = Extent::Rows(shape.rows, 1);
     let each_element = [Extent::Fixed(shape.width.div_ceil(128)), each_row];
     let output = Resource::Value(op.output());
@@ -88,6 +99,9 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
             let resources = [output, Resource::Value(input), Resource::Vector(order)];
             vec![Dispatch::new(shader!("reorder").size("COLS", shape.width), &resources, &each_element)]
         }
+        Op::Reshape { input, output } => vec![samples::reshape(graph, input, output)],
+        Op::Snake { parameters, input, output } => vec![samples::snake(graph, parameters, input, output)],
+        Op::Unfold { unfolding, input, output } => vec![samples::unfold(graph, unfolding, input, output)],
         Op::Pool { input, .. } => {
             let shader = shader!("pool").size("COLS", shape.width);
             vec![Dispatch::new(shader, &[output, Resource::Value(input)], &each_element)]

@@ -17,7 +17,7 @@ const COLUMNS: usize = 16;
 const EACH_ROW: Extent = Extent::Rows(Rows::Tokens, 1);
 
 /// The state has the last binding.
-fn with_state(given: [Resource; 4], state: StateId) -> Vec<Resource> {
+pub fn with_state(given: [Resource; 4], state: StateId) -> Vec<Resource> {
     [&given[..], &[Resource::Unused, Resource::Store(Part::State(state))]].concat()
 }
 
@@ -28,9 +28,15 @@ pub fn convolve(graph: &Graph, convolution: Convolution, input: ValueId, output:
         .size("CHANNELS", channels)
         .size("TAPS", taps)
         .size("INPUT_COLS", graph[input].width)
+        .size("EACH", graph[input].rows.each())
+        .define("SILU", form == ConvolutionForm::Silu)
         .define("GATED", form == ConvolutionForm::Gated);
     let given = [Resource::Value(output), Resource::Value(input), Resource::Vector(weights), Resource::Unused];
-    vec![Dispatch::new(shader, &with_state(given, state), &[Extent::Fixed(channels.div_ceil(128)), EACH_ROW])]
+    vec![Dispatch::new(
+        shader,
+        &with_state(given, state),
+        &[Extent::Fixed(channels.div_ceil(128)), Extent::Rows(graph[input].rows, 1)],
+    )]
 }
 
 pub fn delta_rule(

@@ -14,6 +14,7 @@ use crate::backend::gpu::tiles::PieceLimit;
 use crate::backend::gpu::timer::stream_shader;
 use crate::backend::tests::harness::{ROWS, RandomModel};
 use crate::backend::tests::mixers::{latent_program, scan_program};
+use crate::backend::tests::samples::codec_program;
 use crate::backend::tests::steps::decoder;
 use crate::ir::*;
 use crate::options::Kv;
@@ -88,6 +89,7 @@ fn graphs() -> Vec<Graph> {
     let mut model = RandomModel::new(0, Kv::F16, false);
     decoder(&mut model, Format::Q8_0);
     scan_program(&mut model, [2, 1, 64, 256]);
+    codec_program(&mut model, Format::F16, [4, 32, 7, 3]);
     let latents = [Kv::F32, Kv::Q4].map(|kv| {
         let mut model = RandomModel::new(0, kv, false);
         latent_program(&mut model, [16, 576, 32]);

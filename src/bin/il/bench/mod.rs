@@ -3,6 +3,7 @@
 mod hosting;
 mod profile;
 mod speculation;
+mod speech;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -78,6 +79,8 @@ enum Test {
     Save,
     /// Answers to some prompts with each drafter, against plain decoding. --draft-model adds that drafter.
     Speculation,
+    /// The time to a speech model's first audio, and its speed over 50 frames.
+    Speech,
 }
 
 enum Work {
@@ -93,6 +96,7 @@ enum Work {
     },
     Hosting(hosting::Scenario),
     Speculation,
+    Speech,
 }
 
 impl Test {
@@ -109,6 +113,7 @@ impl Test {
             Self::SharedPrompt => Work::Hosting(hosting::SHARED_PROMPT),
             Self::Save => Work::Hosting(hosting::SAVE),
             Self::Speculation => Work::Speculation,
+            Self::Speech => Work::Speech,
         }
     }
 
@@ -121,6 +126,7 @@ impl Test {
             Work::Embed { text_tokens } => !info.is_decoder && text_tokens <= info.context,
             Work::Hosting(scenario) => info.is_decoder && scenario.context <= info.context,
             Work::Speculation => info.is_decoder,
+            Work::Speech => info.sample_rate > 0,
         }
     }
 }
@@ -156,6 +162,12 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             Work::Embed { text_tokens } => (Box::new(embedding(&model, text_tokens)), "texts"),
             Work::Hosting(scenario) => {
                 (scenario.run)(&runtime, &model)?.into_iter().try_for_each(|(figure, value)| report(figure, value))?;
+                continue;
+            }
+            Work::Speech => {
+                speech::run(&model, arguments.repeats)?
+                    .into_iter()
+                    .try_for_each(|(figure, value)| report(figure, value))?;
                 continue;
             }
             Work::Speculation => {

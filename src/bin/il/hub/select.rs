@@ -21,6 +21,8 @@ const GPTQ_CONFIG: &str = "quantize_config.json";
 /// Where early GPTQ and AWQ models have their settings.
 pub const QUANTIZATION_CONFIGS: [&str; 2] = [GPTQ_CONFIG, "quant_config.json"];
 const MODULES: &str = "modules.json";
+/// A speech model keeps its codec there.
+const CODEC_FOLDER: &str = "speech_tokenizer/";
 const SMALL_FILES: [&str; 14] = [
     CONFIG,
     QUANTIZATION_CONFIGS[0],
@@ -82,7 +84,7 @@ fn folder_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -> Re
     let listed = |name: &String| listing.contains_key(name);
 
     // Each is a prefix for file names: a module's folder holds the same kinds of file as the root.
-    let mut folders = BTreeSet::from([String::new()]);
+    let mut folders = BTreeSet::from([String::new(), CODEC_FOLDER.into()]);
     if listing.contains_key(MODULES) {
         let modules: Vec<Module> = parse(MODULES, &read(MODULES)?)?;
         for module in modules.iter().filter(|module| !matches!(module.path.as_str(), "" | ".")) {

@@ -42,6 +42,12 @@ fn vocabularies_stand_in_for_the_tokenizer() {
 }
 
 #[test]
+fn a_speech_model_comes_with_its_codec() {
+    let codec = ["speech_tokenizer/config.json", "speech_tokenizer/model.safetensors"];
+    assert_pulls(&[], &["model.safetensors", codec[0], codec[1]], &["speech_tokenizer/preprocessor_config.json"]);
+}
+
+#[test]
 fn the_index_chooses_the_shards() {
     let index = json!({ "weight_map": { "a": "1.safetensors", "b": "part 2.safetensors", "c": "1.safetensors" } });
     let needed = ["config.json", "tokenizer.json", "tokenizer_config.json", "1.safetensors", "part 2.safetensors"];

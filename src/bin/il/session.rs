@@ -8,9 +8,9 @@ use crate::Result;
 use crate::flags::Flags;
 
 #[derive(Args)]
-pub struct Speaker {
+pub struct SessionFlags {
     #[command(flatten)]
-    session: Flags<SessionOptions>,
+    options: Flags<SessionOptions>,
     /// The folder of a LoRA adapter that PEFT saved for the model.
     #[arg(long, value_name = "FOLDER")]
     lora: Option<std::path::PathBuf>,
@@ -19,9 +19,9 @@ pub struct Speaker {
     lora_scale: f64,
 }
 
-impl Speaker {
-    pub fn session(&self, model: &Model) -> Result<Session> {
-        let mut options = self.session.0.clone();
+impl SessionFlags {
+    pub fn start(&self, model: &Model) -> Result<Session> {
+        let mut options = self.options.0.clone();
         if let Some(folder) = &self.lora {
             options = options.lora(&model.load_lora(folder, &LoraOptions::default().scale(self.lora_scale))?);
         }

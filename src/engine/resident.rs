@@ -1,0 +1,78 @@
+//! A graph on a device: what steps run on. A model has one, and a speech model another for its codec.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::ledger::Account;
+use super::pace::Paces;
+use super::plan::with_engine;
+use super::runtime::Shared;
+use super::state::SessionCore;
+use crate::backend::{Device, Executor};
+use crate::cache::Pools;
+use crate::error::{Result, ensure};
+use crate::ir::{Graph, ProgramId};
+use crate::options::Backend;
+
+pub(super) struct Resident {
+    pub runtime: Arc<Shared>,
+    pub graph: Arc<Graph>,
+    pub backend: Backend,
+    pub device: Arc<dyn Device>,
+    pub executor: Mutex<Box<dyn Executor>>,
+    pub pools: Pools,
+    pub account: Account,
+    pub paces: Paces,
+    sessions: Mutex<Vec<Weak<SessionCore>>>,
+}
+
+impl Resident {
+    /// On the GPU if there is one and the graph fits it, else on the CPU if that is allowed. It lacks its matrices.
+    pub fn place(runtime: &Arc<Shared>, graph: Graph, name: &str) -> Result<Arc<Self>> {
+        let create = |graph: Graph, device: &Arc<dyn Device>, backend: Backend| {
+            let account = runtime.ledger.admit("the model", with_engine(device.footprint(&graph), &graph))?;
+            let (pools, graph) = (Pools::new(&graph), Arc::new(graph));
+            let (runtime, executor) = (runtime.clone(), Mutex::new(device.create(&graph)?));
+            runtime.log(&format!("{name} runs on the {} ({})", backend.name().to_uppercase(), device.name()));
+            let (device, (paces, sessions)) = (device.clone(), Default::default());
+            Ok(Arc::new(Self { runtime, graph, backend, device, executor, pools, account, paces, sessions }))
+        };
+        // A GPU's slots are separate buffers, with no room for guards.
+        ensure!(
+            !graph.has_guards || runtime.cpu.is_some(),
+            Unsupported,
+            "`guards` work on the CPU alone: set `backend` to cpu"
+        );
+        if let Some(gpu) = runtime.gpu.as_ref().filter(|_| !graph.has_guards) {
+            // Under a limit, the memory is better left to pages.
+            let wide = gpu.widened(&graph).filter(|_| !runtime.ledger.has_limit());
+            let wide = wide.and_then(|wide| create(wide, gpu, Backend::Gpu).ok());
+            match wide.map_or_else(|| create(graph.clone(), gpu, Backend::Gpu), Ok) {
+                Err(cause) if runtime.cpu.is_some() => runtime.log(&format!("{name} can't run on the GPU: {cause}")),
+                outcome => return outcome,
+            }
+        }
+        create(graph, runtime.cpu.as_ref().expect("a runtime has a device"), Backend::Cpu)
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.graph.matrices.iter().map(|matrix| matrix.stored_bytes()).sum()
+    }
+
+    pub fn sessions(&self) -> Vec<Arc<SessionCore>> {
+        self.sessions.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn add_session(&self, session: &Arc<SessionCore>) {
+        let mut sessions = self.sessions.lock();
+        if sessions.len() == sessions.capacity() {
+            sessions.retain(|session| session.strong_count() > 0);
+        }
+        sessions.push(Arc::downgrade(session));
+    }
+
+    pub fn result_width(&self, program: ProgramId) -> usize {
+        self.graph[self.graph[program].results[0]].width
+    }
+}

@@ -1,0 +1,51 @@
+//! Turning text into audio, a frame at a time.
+
+mod picker;
+mod predictor;
+mod prompt;
+mod speak;
+mod vocoder;
+
+use std::sync::Arc;
+
+pub(super) use speak::Speak;
+
+use super::model::LoadedModel;
+use super::resident::Resident;
+use super::{Job, Model};
+use crate::error::{Result, error};
+use crate::ir::ProgramId;
+use crate::load::GenerationConfig;
+use crate::models::{SpeechPrograms, Voice};
+use crate::options::SpeakOptions;
+use crate::text::Tokenizer;
+
+/// What a speech model has besides its talker.
+pub(super) struct Speech {
+    pub voice: Voice,
+    pub programs: SpeechPrograms,
+    /// How a frame's later codes are sampled.
+    pub predictor: GenerationConfig,
+    pub tokenizer: Result<Tokenizer>,
+    pub codec: Arc<Resident>,
+    pub codec_program: ProgramId,
+}
+
+impl Model {
+    /// Starts speaking a text, which is tokenised within the call.
+    ///
+    /// [`Job::read_floats`] gives mono samples from −1 to 1 as they are made, at the model's `sample_rate`, and
+    /// [`Job::read_tokens`] the codes of their frames. `docs/speech.md` describes the options and the result.
+    pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Job> {
+        self.loaded.runtime.scheduler.submit(Speak::new(&self.loaded, text, options)?, options.priority)
+    }
+}
+
+impl LoadedModel {
+    fn speech(&self) -> Result<&Speech> {
+        let architecture = &self.info.architecture;
+        self.speech
+            .as_ref()
+            .ok_or_else(|| error!(Unsupported, "this {architecture} model doesn't speak: load a Qwen3-TTS model"))
+    }
+}
