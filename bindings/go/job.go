@@ -43,8 +43,8 @@ func (j *Job[T]) Resume() error {
 	return j.state.call(func(e *C.il_error) { C.il_job_resume(j.state.id, e) })
 }
 
-// Cancel ends the job, unless it has ended. Its session is free when this returns. A generation keeps what it has
-// made, and its reply has [FinishCancelled]. Any other job changes nothing, and fails with [ErrCancelled].
+// Cancel ends the job, unless it has ended. Its session is free when this returns. A generation or a speech keeps
+// what it has made, and ends with [FinishCancelled]. Any other job changes nothing, and fails with [ErrCancelled].
 func (j *Job[T]) Cancel() error {
 	defer j.state.poll()
 	return j.state.cancel()
@@ -127,6 +127,10 @@ func (j *jobState) readResult(value any) (json.RawMessage, error) {
 func (j *jobState) outcome() (outcome Outcome, err error) {
 	_, err = j.readResult(&outcome)
 	return outcome, err
+}
+
+func (j *jobState) readTokens() ([]Token, error) {
+	return drain[Token](&j.object, func(b buffer[C.il_token]) { C.il_job_read_tokens(j.id, b.out, b.cap, b.len, b.e) })
 }
 
 func (j *jobState) readFloats() ([]float32, error) {

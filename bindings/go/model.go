@@ -26,6 +26,7 @@ type ModelInfo struct {
 	Context       int     // The most tokens in a session.
 	MaxTextTokens int     // The most tokens in a text to embed, or in a pair to rerank.
 	Labels        int     // The logits that Rerank gives for a document, or 0 if it is not a cross-encoder.
+	SampleRate    int     // The samples in a second of Speak's audio, or 0 if it doesn't speak.
 	WeightBytes   int64   // The size of its matrices in memory.
 	Backend       Backend // Where it runs.
 	Device        string  // The tier of CPU kernels, or the GPU's name.
@@ -83,6 +84,7 @@ func (j *jobState) takeModel() (*Model, error) {
 		Context:       int(info.context),
 		MaxTextTokens: int(info.max_text_tokens),
 		Labels:        int(info.labels),
+		SampleRate:    int(info.sample_rate),
 		WeightBytes:   int64(info.weight_bytes),
 		Backend:       backendOf(info.backend),
 		Device:        C.GoString(&info.device[0]),

@@ -74,6 +74,10 @@ func (j *jobState) summary() (summary C.il_summary, err error) {
 	return summary, err
 }
 
+func duration(ms C.float) time.Duration {
+	return time.Duration(float64(ms) * float64(time.Millisecond))
+}
+
 func (j *jobState) reply() (*Reply, error) {
 	var result struct {
 		Text, Reasoning string
@@ -94,7 +98,6 @@ func (j *jobState) reply() (*Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	duration := func(ms C.float) time.Duration { return time.Duration(float64(ms) * float64(time.Millisecond)) }
 	return &Reply{
 		Text:            result.Text,
 		Reasoning:       result.Reasoning,

@@ -32,12 +32,12 @@ type Chunk struct {
 // Text yields the answer in pieces of whole characters until the job ends. An error is the last thing that it yields.
 // Leaving the loop early cancels the job, so the session is free after the loop however that ends.
 func (g *Generation) Text() iter.Seq2[string, error] {
-	return stream(g, g.readText, func(text string) bool { return text == "" })
+	return stream(g.Job, g.readText, func(text string) bool { return text == "" })
 }
 
 // Chunks is like [Generation.Text], but yields all of the output.
 func (g *Generation) Chunks() iter.Seq2[Chunk, error] {
-	return stream(g, g.Poll, func(c Chunk) bool {
+	return stream(g.Job, g.Poll, func(c Chunk) bool {
 		return len(c.Text)+len(c.Reasoning)+len(c.Tokens)+len(c.Logprobs) == 0
 	})
 }
@@ -51,9 +51,7 @@ func (g *Generation) Poll() (Chunk, error) {
 	reasoning, reasoningErr := asString(drain[byte](&job.object, func(b buffer[C.char]) {
 		C.il_job_read_reasoning(job.id, b.out, b.cap, b.len, b.e)
 	}))
-	tokens, tokensErr := drain[Token](&job.object, func(b buffer[C.il_token]) {
-		C.il_job_read_tokens(job.id, b.out, b.cap, b.len, b.e)
-	})
+	tokens, tokensErr := job.readTokens()
 	logprobs, logprobsErr := job.readFloats()
 	return Chunk{text, reasoning, tokens, logprobs}, cmp.Or(textErr, reasoningErr, tokensErr, logprobsErr)
 }
@@ -64,13 +62,13 @@ func (g *Generation) readText() (string, error) {
 	}))
 }
 
-func stream[T any](g *Generation, read func() (T, error), isEmpty func(T) bool) iter.Seq2[T, error] {
+func stream[T, R any](job *Job[R], read func() (T, error), isEmpty func(T) bool) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		defer g.Cancel()
+		defer job.Cancel()
 		var err error
 		for hasEnded := false; err == nil && !hasEnded; {
-			news := g.state.runtime.watcher.nextNews()
-			hasEnded = g.state.hasEnded()
+			news := job.state.runtime.watcher.nextNews()
+			hasEnded = job.state.hasEnded()
 			var piece T
 			if piece, err = read(); !isEmpty(piece) && !yield(piece, nil) {
 				return
@@ -78,12 +76,12 @@ func stream[T any](g *Generation, read func() (T, error), isEmpty func(T) bool) 
 			if err == nil {
 				select {
 				case <-news:
-				case <-g.Done():
+				case <-job.Done():
 				}
 			}
 		}
 		if err == nil {
-			err = g.state.err
+			err = job.state.err
 		}
 		if err != nil {
 			var none T

@@ -36,6 +36,24 @@ struct Summary {
     std::chrono::duration<float, std::milli> prompt_time{}, generation_time{};
 };
 
+namespace detail {
+
+inline Result<Summary> summary(il_job job) {
+    auto facts = Call().get<il_summary>(il_job_summary, job);
+    if (!facts) return facts.error();
+    using Time = decltype(Summary::prompt_time);
+    return Summary{static_cast<FinishReason>(facts->finish_reason),
+                   facts->prompt_tokens,
+                   facts->reused_tokens,
+                   facts->generated_tokens,
+                   facts->drafted_tokens,
+                   facts->accepted_tokens,
+                   Time(facts->prompt_ms),
+                   Time(facts->generation_ms)};
+}
+
+}  // namespace detail
+
 /// A generation's text as a range, for one pass. Each element is a Result<std::string_view> of whole characters, which
 /// lasts until the next, and advancing waits for more. If the job fails, its error is the last element.
 class [[nodiscard]] TextStream {
@@ -146,19 +164,7 @@ public:
     }
 
     /// How it went, once it has ended.
-    Result<Summary> summary() const {
-        auto facts = detail::Call().get<il_summary>(il_job_summary, raw());
-        if (!facts) return facts.error();
-        using Time = decltype(Summary::prompt_time);
-        return Summary{static_cast<FinishReason>(facts->finish_reason),
-                       facts->prompt_tokens,
-                       facts->reused_tokens,
-                       facts->generated_tokens,
-                       facts->drafted_tokens,
-                       facts->accepted_tokens,
-                       Time(facts->prompt_ms),
-                       Time(facts->generation_ms)};
-    }
+    Result<Summary> summary() const { return detail::summary(raw()); }
 };
 
 }  // namespace inlay

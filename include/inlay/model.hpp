@@ -11,6 +11,7 @@
 #include "embeddings.hpp"
 #include "options.hpp"
 #include "session.hpp"
+#include "speech.hpp"
 
 namespace inlay {
 
@@ -25,6 +26,7 @@ struct ModelInfo {
     Backend backend{};
     std::uint64_t weight_bytes = 0;
     std::string architecture, device;
+    std::int32_t sample_rate = 0;
 };
 
 /// Weights on a device, shared by any number of sessions and threads. Its sessions and jobs outlive it.
@@ -38,7 +40,7 @@ public:
         if (!facts) return facts.error();
         return ModelInfo{facts->is_decoder != 0, facts->vocab_size, facts->hidden_size, facts->layers, facts->context,
                          facts->max_text_tokens, facts->labels, static_cast<Backend>(facts->backend),
-                         facts->weight_bytes, facts->architecture, facts->device};
+                         facts->weight_bytes, facts->architecture, facts->device, facts->sample_rate};
     }
 
     /// Starts an empty session.
@@ -125,6 +127,12 @@ public:
         detail::Call call;
         return call.make<EmbeddingJob>(il_rerank_async, raw(), query.data(), query.size(), documents.pointers(),
                                        documents.lengths(), documents.size(), call.options(options));
+    }
+
+    /// Starts to speak a text.
+    Result<Speech> speak(std::string_view text, const SpeakOptions &options = {}) const {
+        detail::Call call;
+        return call.make<Speech>(il_speak, raw(), text.data(), text.size(), call.options(options));
     }
 
     /// Loads an adapter that PEFT saved for this model.

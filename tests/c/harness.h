@@ -38,7 +38,7 @@ typedef struct {
 extern il_error error;
 /* `prompt_ids` of tiny-llama/gold.json. */
 extern const il_token PROMPT[PROMPT_LENGTH];
-extern char llama_folder[], bert_folder[], reranker_folder[];
+extern char llama_folder[], bert_folder[], reranker_folder[], speech_folder[];
 /* One is driven in the background. The other is manual, so its jobs stay where a test leaves them. */
 extern Fixture background, manual;
 
@@ -80,6 +80,7 @@ void test_saves(void);
 void test_session(void);
 void test_sources(void);
 void test_speculation(void);
+void test_speech(void);
 void test_threads(void);
 
 #endif

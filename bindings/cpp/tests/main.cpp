@@ -9,6 +9,7 @@
 #include "sessions.hpp"
 #include "sources.hpp"
 #include "speculation.hpp"
+#include "speech.hpp"
 
 #ifndef __cpp_exceptions
 #include "unreal/driver.hpp"

@@ -66,22 +66,10 @@ namespace Inlay
         /// <summary>
         /// Gives the result once it has ended, as a JSON object with <c>tool_calls</c> among its keys.
         /// </summary>
-        public string GetResultJson() =>
-            job.FetchText((json, capacity, length, error) => il_job_result(job.Handle, json, capacity, length, error));
+        public string GetResultJson() => job.GetResultJson();
 
         /// <summary>Waits until it has ended, and tells how it went.</summary>
-        public Summary Wait(CancellationToken cancellationToken = default)
-        {
-            job.Wait(cancellationToken);
-            il_error error;
-            var summary = new il_summary { struct_size = (uint)sizeof(il_summary) };
-            job.Check(il_job_summary(job.Handle, &summary, &error), &error);
-            if (summary.finish_reason == IL_FINISH_CANCELLED)
-            {
-                cancellationToken.ThrowIfCancellationRequested();
-            }
-            return new Summary(summary);
-        }
+        public Summary Wait(CancellationToken cancellationToken = default) => job.WaitForSummary(cancellationToken);
 
         /// <inheritdoc cref="Wait"/>
         public Task<Summary> WaitAsync(
@@ -93,13 +81,7 @@ namespace Inlay
         /// </summary>
         public bool WaitToRead(CancellationToken cancellationToken = default)
         {
-            using (job.CancelOn(cancellationToken))
-            {
-                while (!IsDone && !HasNews())
-                {
-                    job.WaitForOutput();
-                }
-            }
+            job.WaitUntil(HasNews, cancellationToken);
             return Announce(cancellationToken);
         }
 
@@ -110,18 +92,10 @@ namespace Inlay
         /// <summary>
         /// Holds it where it is until <see cref="Resume"/>, while others go on. Its session stays busy.
         /// </summary>
-        public void Pause()
-        {
-            il_error error;
-            job.Check(il_job_pause(job.Handle, &error), &error);
-        }
+        public void Pause() => job.Pause();
 
         /// <summary>Undoes any number of calls to <see cref="Pause"/>.</summary>
-        public void Resume()
-        {
-            il_error error;
-            job.Check(il_job_resume(job.Handle, &error), &error);
-        }
+        public void Resume() => job.Resume();
 
         /// <summary>
         /// Ends it with <see cref="FinishReason.Cancelled"/>, unless it has ended. That is no error, and what has come

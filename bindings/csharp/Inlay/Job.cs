@@ -81,11 +81,45 @@ namespace Inlay
             }
         }
 
-        /// <summary>Blocks until the job may have made output. <see cref="Wait"/> gives any error.</summary>
-        public void WaitForOutput()
+        /// <summary>For a generation or a speech, which ends without an error when it is cancelled.</summary>
+        public Summary WaitForSummary(CancellationToken cancellation)
         {
-            _ = il_job_wait_output(Handle, Timeout.Infinite, null, null);
-            GC.KeepAlive(this);
+            Wait(cancellation);
+            il_error error;
+            var summary = new il_summary { struct_size = (uint)sizeof(il_summary) };
+            Check(il_job_summary(Handle, &summary, &error), &error);
+            if (summary.finish_reason == IL_FINISH_CANCELLED)
+            {
+                cancellation.ThrowIfCancellationRequested();
+            }
+            return new Summary(summary);
+        }
+
+        /// <summary>Blocks until the job has news or has ended. <see cref="Wait"/> gives any error.</summary>
+        public void WaitUntil(Func<bool> hasNews, CancellationToken cancellation)
+        {
+            using (CancelOn(cancellation))
+            {
+                while (!HasEnded && !hasNews())
+                {
+                    _ = il_job_wait_output(Handle, Timeout.Infinite, null, null);
+                }
+            }
+        }
+
+        public string GetResultJson() =>
+            FetchText((json, capacity, length, error) => il_job_result(Handle, json, capacity, length, error));
+
+        public void Pause()
+        {
+            il_error error;
+            Check(il_job_pause(Handle, &error), &error);
+        }
+
+        public void Resume()
+        {
+            il_error error;
+            Check(il_job_resume(Handle, &error), &error);
         }
 
         /// <summary>It can only fail for a job that is gone, which has been cancelled already.</summary>

@@ -39,6 +39,9 @@ namespace Inlay
         /// <summary>The logits that reranking gives for each document, or 0 if it is not a cross-encoder.</summary>
         public int Labels => info.labels;
 
+        /// <summary>The samples in a second of its speech, or 0 if it doesn't speak.</summary>
+        public int SampleRate => info.sample_rate;
+
         /// <summary>The size of its matrices in memory.</summary>
         public long WeightBytes => (long)info.weight_bytes;
 

@@ -24,6 +24,8 @@ public final class Model: Sendable {
         public let maxTextTokens: Int
         /// The logits that reranking gives for each document, or 0 if it is not a cross-encoder.
         public let labels: Int
+        /// The samples in a second of its speech, or 0 if it doesn't speak.
+        public let sampleRate: Int
         /// Where it runs.
         public let backend: Backend
         /// The tier of CPU kernels, or the GPU's name.
@@ -53,6 +55,7 @@ public final class Model: Sendable {
             context: Int(facts.context),
             maxTextTokens: Int(facts.max_text_tokens),
             labels: Int(facts.labels),
+            sampleRate: Int(facts.sample_rate),
             backend: Backend(code: facts.backend),
             device: withUnsafeBytes(of: &facts.device, String.init(field:)),
             weightBytes: Int(facts.weight_bytes)
