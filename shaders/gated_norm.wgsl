@@ -4,6 +4,8 @@
 // FIRST_GATE, where the gates lie.
 // Grid: (COLS / RUN, token rows).
 
+const TURNS = (RUN + THREADS - 1u) / THREADS;
+
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
 @group(0) @binding(2) var<storage, read> gates: array<f32>;
 @group(0) @binding(3) var<storage, read> gain: array<f32>;
@@ -12,13 +14,19 @@
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let start = workgroup.y * COLS + workgroup.x * RUN;
     let first_gate = workgroup.y * GATE_COLS + FIRST_GATE + workgroup.x * RUN;
+    var results: array<f32, TURNS>;
     var squares = 0.0;
-    for (var i = thread; i < RUN; i += THREADS) {
-        let value = output[start + i] * select(1.0, silu(gates[first_gate + i]), GATES_FIRST);
-        squares += value * value;
+    for (var turn = 0u; turn < TURNS; turn++) {
+        let i = min(turn * THREADS + thread, RUN - 1u);
+        let value = select(0.0, output[start + i], turn * THREADS + thread < RUN);
+        let gated = value * silu(gates[first_gate + i]);
+        squares += select(value * value, gated * gated, GATES_FIRST);
+        results[turn] = gated * gain[(workgroup.x * RUN + i) % GAINS];
     }
     let scale = inverseSqrt(workgroup_sum(thread, squares) / f32(RUN) + EPSILON);
-    for (var i = thread; i < RUN; i += THREADS) {
-        output[start + i] *= scale * gain[(workgroup.x * RUN + i) % GAINS] * silu(gates[first_gate + i]);
+    for (var turn = 0u; turn < TURNS; turn++) {
+        if turn * THREADS + thread < RUN {
+            output[start + turn * THREADS + thread] = results[turn] * scale;
+        }
     }
 }

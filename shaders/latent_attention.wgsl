@@ -1,8 +1,10 @@
 // Attention of four heads of one row over cached latent vectors. A vec4 has a number for each of those heads.
 //
-// The sequence is walked in spans, with a running softmax. For a span's scores, four threads share a position. For its
-// weighted sums, each thread has one quad of an entry. With SPLIT, several workgroups take turns at the spans, and each
-// leaves a partial for attention_merge.wgsl.
+// The sequence is walked in spans, with a running softmax. Threads work in fours: for a span's scores they share a
+// position and take turns at its quads, and for its weighted sums they share some quads and take turns at the positions.
+// Either way, both halves of an entry are read in whole sectors.
+//
+// With SPLIT, several workgroups take turns at the spans, and each leaves a partial for attention_merge.wgsl.
 //
 // Constants: those of lib/latents.wgsl and lib/cache.wgsl; SCALE; SPLIT; MIXED, as in lib/attended.wgsl.
 // Grid: (HEADS / 4 rounded up, token rows, splits).
@@ -10,7 +12,9 @@
 const THREADS = 256u;
 const SPAN = THREADS / 4u;
 const ENTRY_QUADS = 2u * HEAD_QUADS;
-const PART_QUADS = (HEAD_QUADS + 1u) / 2u;
+const SUMMED_QUADS = (ENTRY_QUADS + SPAN - 1u) / SPAN;
+// Those that a thread asks for at once.
+const LOADS = 6u;
 const HIDDEN = -1e30;
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
@@ -18,7 +22,7 @@ const HIDDEN = -1e30;
 @group(0) @binding(5) var<storage, read> turned_queries: array<f32>;
 @group(0) @binding(6) var<storage, read_write> cache: array<CacheUnit>;
 
-// [head][quad]. At the end, the sums that are to be unmixed.
+// [head][quad]. At the end, the sums.
 var<workgroup> queries: array<vec4<f32>, 4u * ENTRY_QUADS>;
 var<workgroup> part_scores: array<vec4<f32>, THREADS>;
 var<workgroup> span_weights: array<vec4<f32>, SPAN>;
@@ -39,70 +43,145 @@ fn query_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
     return values * SCALE;
 }
 
-fn cached_quad(head: u32, position: u32, is_second_half: bool, quad: u32) -> vec4<f32> {
-    if is_second_half {
-        return from_cache(cached_value(head, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS));
-    }
-    return from_cache(cached_key(head, position, quad / BLOCK_QUADS, quad % BLOCK_QUADS));
+fn cached_quad(head: u32, position: u32, quad: u32) -> CachedQuad {
+    let within = quad % HEAD_QUADS;
+    return cached_either(head, position, within / BLOCK_QUADS, within % BLOCK_QUADS, quad >= HEAD_QUADS);
 }
 
-// This thread's quad of each head, by way of `queries`.
-fn unmixed(own: mat4x4<f32>, quad: u32, thread: u32) -> mat4x4<f32> {
-    if !MIXED {
-        return own;
-    }
-    stage(own, thread);
-    var result: mat4x4<f32>;
+// Each head's quad, as a column.
+fn staged(quad: u32) -> mat4x4<f32> {
+    var all: mat4x4<f32>;
     for (var head = 0u; head < 4u; head++) {
-        result[head] = unmixed_quad(head * ENTRY_QUADS + quad);
+        all[head] = queries[head * ENTRY_QUADS + quad];
     }
-    return result;
+    return all;
 }
 
-fn stage(own: mat4x4<f32>, thread: u32) {
-    workgroupBarrier();
-    if thread < ENTRY_QUADS {
-        for (var head = 0u; head < 4u; head++) {
-            queries[head * ENTRY_QUADS + thread] = own[head];
-        }
+fn stage(all: mat4x4<f32>, quad: u32) {
+    for (var head = 0u; head < 4u && quad < ENTRY_QUADS; head++) {
+        queries[head * ENTRY_QUADS + quad] = all[head];
     }
-    workgroupBarrier();
+}
+
+fn unmixed(quad: u32) -> mat4x4<f32> {
+    var all = staged(quad);
+    for (var head = 0u; head < 4u && MIXED; head++) {
+        all[head] = unmixed_quad(head * ENTRY_QUADS + quad);
+    }
+    return all;
 }
 
 // A quarter of the scores of one position.
 fn score_part(row: Row, position: u32, part: u32) -> vec4<f32> {
     let head = cached_head(row, 0u, position);
     var scores = vec4(0.0);
-    for (var i = 0u; i < PART_QUADS; i++) {
-        let quad = min(part % 2u * PART_QUADS + i, HEAD_QUADS - 1u);
-        let at = part / 2u * HEAD_QUADS + quad;
-        var own: mat4x4<f32>;
-        for (var index = 0u; index < 4u; index++) {
-            own[index] = queries[index * ENTRY_QUADS + at];
+    for (var first = part; first < ENTRY_QUADS; first += 4u * LOADS) {
+        var loaded: array<CachedQuad, LOADS>;
+        for (var i = 0u; i < LOADS; i++) {
+            loaded[i] = cached_quad(head, position, min(first + 4u * i, ENTRY_QUADS - 1u));
         }
-        let products = cached_quad(head, position, part >= 2u, quad) * own;
-        scores += select(vec4(0.0), products, part % 2u * PART_QUADS + i < HEAD_QUADS);
+        for (var i = 0u; i < LOADS; i++) {
+            let products = from_cache(loaded[i]) * staged(min(first + 4u * i, ENTRY_QUADS - 1u));
+            scores += select(vec4(0.0), products, first + 4u * i < ENTRY_QUADS);
+        }
     }
     return scores;
+}
+
+struct Softmax {
+    peaks: vec4<f32>,
+    // These are of this thread's positions.
+    totals: vec4<f32>,
+    sums: array<mat4x4<f32>, SUMMED_QUADS>,
+}
+
+fn scaled_columns(columns: mat4x4<f32>, factors: vec4<f32>) -> mat4x4<f32> {
+    return mat4x4(columns[0] * factors.x, columns[1] * factors.y, columns[2] * factors.z, columns[3] * factors.w);
+}
+
+fn add_span(before: Softmax, peaks: vec4<f32>, row: Row, span: u32, thread: u32) -> Softmax {
+    let shrink = exp(before.peaks - peaks);
+    var after = Softmax(peaks, before.totals * shrink, before.sums);
+    for (var turn = 0u; turn < SUMMED_QUADS; turn++) {
+        after.sums[turn] = scaled_columns(after.sums[turn], shrink);
+    }
+    for (var first = thread % 4u; first < SPAN; first += 16u) {
+        let head = cached_head(row, 0u, min(span + first, row.position));
+        var loaded: array<CachedQuad, 4u * SUMMED_QUADS>;
+        for (var i = 0u; i < 4u * SUMMED_QUADS; i++) {
+            let quad = min(i / 4u * SPAN + thread / 4u, ENTRY_QUADS - 1u);
+            loaded[i] = cached_quad(head, min(span + first + i % 4u * 4u, row.position), quad);
+        }
+        for (var i = 0u; i < 4u; i++) {
+            let weights = span_weights[first + 4u * i];
+            after.totals += weights;
+            for (var turn = 0u; turn < SUMMED_QUADS; turn++) {
+                let entry = from_cache(loaded[4u * turn + i]);
+                after.sums[turn] += scaled_columns(mat4x4(entry, entry, entry, entry), weights);
+            }
+        }
+    }
+    return after;
+}
+
+fn finish(own: Softmax, workgroup: vec3<u32>, thread: u32) {
+    for (var part = 0u; part < 4u; part++) {
+        workgroupBarrier();
+        for (var turn = 0u; turn < SUMMED_QUADS; turn++) {
+            let quad = turn * SPAN + thread / 4u;
+            if thread % 4u == part && part == 0u {
+                stage(own.sums[turn], quad);
+            } else if thread % 4u == part && quad < ENTRY_QUADS {
+                stage(own.sums[turn] + staged(quad), quad);
+            }
+        }
+    }
+    part_scores[thread] = own.totals;
+    workgroupBarrier();
+    if thread >= ENTRY_QUADS {
+        return;
+    }
+    let totals = part_scores[0] + part_scores[1] + part_scores[2] + part_scores[3];
+    let sums = unmixed(thread);
+    let places = entry_places(thread / HEAD_QUADS, thread % HEAD_QUADS);
+    for (var head = 0u; head < 4u && 4u * workgroup.x + head < HEADS; head++) {
+        let index = workgroup.y * HEADS + 4u * workgroup.x + head;
+        let start = select(index * LATENT_DIM, (index * batch.splits + workgroup.z) * (LATENT_DIM + 2u), SPLIT);
+        for (var i = 0u; i < 4u; i++) {
+            if places[i] < LATENT_DIM {
+                output[start + places[i]] = sums[head][i] / select(totals[head], 1.0, SPLIT);
+            }
+        }
+        if SPLIT && thread == 0u {
+            output[start + LATENT_DIM] = own.peaks[head];
+            output[start + LATENT_DIM + 1u] = totals[head];
+        }
+    }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = token_row(workgroup.y);
-    let first_head = 4u * workgroup.x;
     let quad = min(thread, ENTRY_QUADS - 1u);
-    var own: mat4x4<f32>;
+    var given: mat4x4<f32>;
     for (var head = 0u; head < 4u; head++) {
-        own[head] = query_quad(workgroup.y, first_head + head, quad);
+        given[head] = query_quad(workgroup.y, 4u * workgroup.x + head, quad);
     }
-    stage(unmixed(own, quad, thread), thread);
+    stage(given, thread);
+    workgroupBarrier();
+    if MIXED {
+        given = unmixed(quad);
+        workgroupBarrier();
+        stage(given, thread);
+        workgroupBarrier();
+    }
 
-    var peaks = vec4(HIDDEN / 2.0);
-    var totals = vec4(0.0);
-    var sums: mat4x4<f32>;
+    var softmax: Softmax;
+    softmax.peaks = vec4(HIDDEN / 2.0);
     for (var span = workgroup.z * SPAN; span <= row.position; span += batch.splits * SPAN) {
         // Positions past the row's weigh nothing, and repeat it so that their entry is made of numbers.
-        part_scores[thread] = score_part(row, min(span + thread % SPAN, row.position), thread / SPAN);
+        let position = min(span + thread / 4u, row.position);
+        part_scores[thread % 4u * SPAN + thread / 4u] = score_part(row, position, thread % 4u);
         workgroupBarrier();
         var scores = vec4(HIDDEN);
         if thread < SPAN {
@@ -111,46 +190,21 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             part_scores[thread] = scores;
         }
         workgroupBarrier();
-        var new_peaks = peaks;
-        for (var i = 0u; i < SPAN; i++) {
-            new_peaks = max(new_peaks, part_scores[i]);
-        }
-        if thread < SPAN {
-            span_weights[thread] = exp(scores - new_peaks);
+        if thread < 8u {
+            for (var i = 8u; i < SPAN; i += 8u) {
+                part_scores[thread] = max(part_scores[thread], part_scores[thread + i]);
+            }
         }
         workgroupBarrier();
-
-        let shrink = exp(peaks - new_peaks);
-        peaks = new_peaks;
-        totals *= shrink;
-        sums = mat4x4(sums[0] * shrink.x, sums[1] * shrink.y, sums[2] * shrink.z, sums[3] * shrink.w);
-        for (var page = 0u; page < SPAN && thread < ENTRY_QUADS; page += PAGE_TOKENS) {
-            let head = cached_head(row, 0u, min(span + page, row.position));
-            for (var i = page; i < page + PAGE_TOKENS; i++) {
-                let entry = cached_quad(head, min(span + i, row.position), quad >= HEAD_QUADS, quad % HEAD_QUADS);
-                let weights = span_weights[i];
-                totals += weights;
-                sums += mat4x4(entry * weights.x, entry * weights.y, entry * weights.z, entry * weights.w);
-            }
+        var peaks = softmax.peaks;
+        for (var i = 0u; i < 8u; i++) {
+            peaks = max(peaks, part_scores[i]);
         }
+        if thread < SPAN {
+            span_weights[thread] = exp(scores - peaks);
+        }
+        workgroupBarrier();
+        softmax = add_span(softmax, peaks, row, span, thread);
     }
-
-    sums = unmixed(sums, quad, thread);
-    let places = entry_places(quad / HEAD_QUADS, quad % HEAD_QUADS);
-    for (var head = 0u; head < 4u; head++) {
-        if thread >= ENTRY_QUADS || first_head + head >= HEADS {
-            return;
-        }
-        let index = workgroup.y * HEADS + first_head + head;
-        let start = select(index * LATENT_DIM, (index * batch.splits + workgroup.z) * (LATENT_DIM + 2u), SPLIT);
-        for (var i = 0u; i < 4u; i++) {
-            if places[i] < LATENT_DIM {
-                output[start + places[i]] = sums[head][i] / select(totals[head], 1.0, SPLIT);
-            }
-        }
-        if SPLIT && thread == 0u {
-            output[start + LATENT_DIM] = peaks[head];
-            output[start + LATENT_DIM + 1u] = totals[head];
-        }
-    }
+    finish(softmax, workgroup, thread);
 }

@@ -97,15 +97,11 @@ fn corner_of(index: u32) -> vec2<u32> {
     return vec2(index % PATCHES_DOWN * PATCH_ROWS, index / PATCHES_DOWN * PATCH_FEATURES);
 }
 
-// Likewise a fragment's within its patch.
-fn fragment_place(fragment: u32) -> vec2<u32> {
-    return FRAGMENT * vec2(fragment / FRAGMENTS_ACROSS, fragment % FRAGMENTS_ACROSS);
-}
-
 // The row and feature of a pair of `results`, when those have this fragment of each patch.
 fn pair_place(pair: u32, fragment: u32) -> vec2<u32> {
     let element = 2u * (pair % FRAGMENT_PAIRS);
-    return corner_of(pair / FRAGMENT_PAIRS) + fragment_place(fragment) + vec2(element / FRAGMENT, element % FRAGMENT);
+    let within = FRAGMENT * vec2(fragment / FRAGMENTS_ACROSS, fragment % FRAGMENTS_ACROSS);
+    return corner_of(pair / FRAGMENT_PAIRS) + within + vec2(element / FRAGMENT, element % FRAGMENT);
 }
 
 alias Addends = array<vec2<f32>, FINISHED_PAIRS>;
@@ -201,21 +197,27 @@ fn main(
     let is_regular = workgroupUniformLoad(&is_irregular[0]) == 0u;
     if is_regular & MAY_STORE_WHOLE {
         let start = result_index(share, corner.x, first_feature + corner.y);
-        var held: SumFragment;
-        if ACCUMULATE {
-            held = coopLoadT<SumFragment>(&output[start], OUTPUT_STRIDE);
-        }
-        for (var turn = 0u; turn < FRAGMENTS; turn++) {
-            let place = fragment_place(turn);
-            let addends = held + coopLoadT<SumFragment>(&results[corner.y + place.y], 0u);
-            if ACCUMULATE {
-                let next = fragment_place(min(turn + 1u, FRAGMENTS - 1u));
-                held = coopLoadT<SumFragment>(&output[start + next.x * OUTPUT_STRIDE + next.y], OUTPUT_STRIDE);
+        // Three loops, each short enough to be unrolled.
+        for (var across = 0u; across < FRAGMENTS_ACROSS; across++) {
+            let added = coopLoadT<SumFragment>(&results[corner.y + across * FRAGMENT], 0u);
+            for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
+                let index = down * FRAGMENTS_ACROSS + across;
+                sums[index] = sums[index] * (1.0f / HALVES_BOOST) + added;
             }
-            let sum = sums[0] * (1.0f / HALVES_BOOST) + addends;
-            coopStoreT(sum, &output[start + place.x * OUTPUT_STRIDE + place.y], OUTPUT_STRIDE);
-            for (var i = 1u; i < FRAGMENTS; i++) {
-                sums[i - 1u] = sums[i];
+        }
+        if ACCUMULATE {
+            for (var across = 0u; across < FRAGMENTS_ACROSS; across++) {
+                for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
+                    let index = down * FRAGMENTS_ACROSS + across;
+                    let at = start + FRAGMENT * (down * OUTPUT_STRIDE + across);
+                    sums[index] = sums[index] + coopLoadT<SumFragment>(&output[at], OUTPUT_STRIDE);
+                }
+            }
+        }
+        for (var across = 0u; across < FRAGMENTS_ACROSS; across++) {
+            for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
+                let at = start + FRAGMENT * (down * OUTPUT_STRIDE + across);
+                coopStoreT(sums[down * FRAGMENTS_ACROSS + across], &output[at], OUTPUT_STRIDE);
             }
         }
         return;

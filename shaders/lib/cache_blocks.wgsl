@@ -37,14 +37,18 @@ fn codes_of(packed: u32, quad: u32) -> vec4<f32> {
     return vec4<f32>((vec4(packed >> (quad / BLOCK_WORDS * 4u)) >> vec4(0u, 8u, 16u, 24u)) & vec4(15u)) + LOWEST_CODE;
 }
 
-fn cached_key(head: u32, position: u32, block: u32, quad: u32) -> vec4<f32> {
+fn cached_either(head: u32, position: u32, block: u32, quad: u32, is_value: bool) -> vec4<f32> {
     let scales = unpack2x16float(cache[scales_index(head, position, block)]);
-    return codes_of(cache[key_index(head, position, block, quad)], quad) * scales.x;
+    let index = select(key_index(head, position, block, quad), value_index(head, position, block, quad), is_value);
+    return codes_of(cache[index], quad) * select(scales.x, scales.y, is_value);
+}
+
+fn cached_key(head: u32, position: u32, block: u32, quad: u32) -> vec4<f32> {
+    return cached_either(head, position, block, quad, false);
 }
 
 fn cached_value(head: u32, position: u32, block: u32, quad: u32) -> vec4<f32> {
-    let scales = unpack2x16float(cache[scales_index(head, position, block)]);
-    return codes_of(cache[value_index(head, position, block, quad)], quad) * scales.y;
+    return cached_either(head, position, block, quad, true);
 }
 
 fn from_cache(quad: CachedQuad) -> vec4<f32> {

@@ -24,6 +24,11 @@ fn cached_value(head: u32, position: u32, block: u32, quad: u32) -> CachedQuad {
     return cache[value_index(head, position, block)];
 }
 
+// Either of those, without a branch.
+fn cached_either(head: u32, position: u32, block: u32, quad: u32, is_value: bool) -> CachedQuad {
+    return cache[select(key_index(head, position, block), value_index(head, position, block), is_value)];
+}
+
 fn as_cached(values: vec4<f32>) -> vec4<f32> {
     return from_cache(to_cache(values));
 }

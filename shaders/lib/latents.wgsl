@@ -32,8 +32,11 @@ fn entry_element(row: u32, place: u32, latent: f32, pair: vec2<f32>) -> f32 {
 fn head_quad(row: u32, head: u32, quad: u32) -> vec4<f32> {
     let start = row * ENTRY_DIM;
     var squares = 0.0;
-    for (var i = 0u; i < LATENT_DIM; i++) {
-        squares += entries[start + i] * entries[start + i];
+    for (var first = 0u; first < LATENT_DIM; first += 32u) {
+        for (var i = 0u; i < 32u; i++) {
+            let element = entries[start + min(first + i, LATENT_DIM - 1u)];
+            squares += select(0.0, element * element, first + i < LATENT_DIM);
+        }
     }
     let factor = inverseSqrt(squares / f32(LATENT_DIM) + EPSILON);
     let places = entry_places(head - HEADS, quad);
