@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::job::JobCore;
@@ -33,6 +33,8 @@ pub(super) struct Driver {
     flight: Option<Flight>,
     /// Jobs that gave up their pages for others. They wait until a job ends, or no other can run.
     parked: Vec<Arc<JobCore>>,
+    /// The job that last began again to close gaps in the stores, unless another has given way since.
+    compacted: Weak<JobCore>,
     /// Kept for its memory.
     spare_batch: Option<Batch>,
     steps: u64,
@@ -198,7 +200,7 @@ impl Driver {
         drop(step);
         if riders.is_empty() {
             return if is_stuck {
-                self.relieve(starved, waiting)
+                self.relieve(starved, waiting, &model.runtime.ledger)
             };
         }
         let (start, begun) = (Instant::now(), contain(|| model.executor.lock().begin(&batch)));
@@ -216,9 +218,15 @@ impl Driver {
     }
 
     /// No job can get the pages that it needs under `memory_limit`. The last in line gives way, or fails if it is alone.
-    fn relieve(&mut self, mut starved: Vec<(Arc<JobCore>, Error)>, mut waiting: Vec<Arc<JobCore>>) {
+    fn relieve(&mut self, mut starved: Vec<(Arc<JobCore>, Error)>, mut waiting: Vec<Arc<JobCore>>, ledger: &Ledger) {
+        let compacted = std::mem::take(&mut self.compacted);
         if let ([(job, shortage)], []) = (&starved[..], &waiting[..]) {
-            return job.fail(shortage);
+            if std::ptr::eq(compacted.as_ptr(), &**job) || !ledger.has_gaps() {
+                return job.fail(shortage);
+            }
+            // Its pages may lie above those that others have left. Beginning again, it takes the lowest.
+            self.compacted = Arc::downgrade(job);
+            return job.work(|task, _| task.evict());
         }
         if let Some(job) = waiting.pop().or_else(|| Some(starved.pop()?.0)) {
             job.work(|task, _| task.evict());

@@ -60,6 +60,16 @@ impl Ledger {
         self.models.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
+    /// Whether any store has free pages below one that is held, and so can't give their room back.
+    pub fn has_gaps(&self) -> bool {
+        self.models().iter().any(|model| {
+            Store::ALL
+                .into_iter()
+                .filter_map(|store| model.pools.get(store))
+                .any(|pool| pool.held() < pool.size_with(0))
+        })
+    }
+
     pub fn register(&self, model: &Arc<Resident>) {
         let mut models = self.models.lock();
         models.retain(|model| model.strong_count() > 0);

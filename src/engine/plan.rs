@@ -45,7 +45,8 @@ pub struct Memory {
     /// One copy of the recurrent state.
     pub state_bytes: u64,
     /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs. A job
-    /// that replaces its tokens, such as a restore, holds the old pages too until it ends.
+    /// that replaces its tokens, such as a restore, holds the old pages too until it ends. A speech model's has the
+    /// codec's pages too.
     pub session_bytes: u64,
 }
 
@@ -67,7 +68,9 @@ pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan>
     if let Some(codec) = blueprint.speech.as_ref().map(|speech| &speech.codec.graph) {
         for (memory, footprint) in [(&mut on_cpu, cpu::footprint(codec, threads)), (&mut on_gpu, gpu::footprint(codec))]
         {
-            let Footprint { weights, activations, .. } = with_engine(footprint, codec);
+            let Footprint { weights, activations, page } = with_engine(footprint, codec);
+            let pages = Pools::new(codec).most_pages(context, codec.max_rows);
+            memory.session_bytes += Store::ALL.into_iter().map(|store| pages[store] as u64 * page[store]).sum::<u64>();
             memory.weight_bytes += weights;
             memory.activation_bytes += activations;
         }

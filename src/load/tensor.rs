@@ -305,6 +305,7 @@ impl Tensor {
                 Encoding::Rows(stored, kind) if leaf.holding.columns.is_none() => Some((stored, *kind)),
                 _ => None,
             },
+            Origin::Named(_, inner) => inner.as_stored(),
             _ => None,
         }
     }

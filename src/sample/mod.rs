@@ -108,20 +108,20 @@ impl Sampler {
         }
     }
 
-    fn draw(&self, row: &Row, top_k: f32, index: u64) -> i32 {
+    fn draw(&self, row: &Row, least: f32, index: u64) -> i32 {
         if self.temperature < GREEDY_TEMPERATURE {
             return row.at_least(row.peak)[0].0;
         }
         let (weigh, mut random) = (|cutoff| row.weigh(self.temperature, cutoff), self.randomness(index));
-        let min_p = top_k.max(row.peak + libm::logf(self.min_p) * self.temperature);
+        let min_p = least.max(row.peak + libm::logf(self.min_p) * self.temperature);
         let mut drawn = row.draw(self.temperature, min_p, &mut random);
         if self.top_p == 1.0 {
             return drawn.0;
         }
         // Top-p keeps a token if those likelier than it weigh less than its share of the total. So draw, and check.
         // If the token is out, all that are in are likelier than it, and the next draw is among those.
-        let head = weigh(top_k.max(row.peak + LOG_WEIGHT_OF_HEAD * self.temperature));
-        let total = LazyCell::new(|| weigh(top_k));
+        let head = weigh(least.max(row.peak + LOG_WEIGHT_OF_HEAD * self.temperature));
+        let total = LazyCell::new(|| weigh(least));
         while drawn.1 < row.peak {
             let likelier = weigh(drawn.1.next_up());
             if likelier < self.top_p * head || likelier < self.top_p * *total {

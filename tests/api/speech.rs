@@ -164,13 +164,29 @@ fn jobs_take_turns_under_a_memory_limit() {
     let fixed = plan.map(|plan| plan.cpu.weight_bytes + plan.cpu.activation_bytes).unwrap();
     assert_eq!(unlimited.memory_bytes(), fixed);
     finish(&start(&model, &case));
-    let limit = unlimited.memory_bytes() + (unlimited.memory_bytes() - fixed) / 2;
+    let pages = unlimited.memory_bytes() - fixed;
 
-    let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
-    let model = load(&runtime, "speech");
-    for job in [(); 3].map(|()| start(&model, &case)) {
-        assert!(heard(Ok(job)) == expected);
+    for (jobs, eighths) in [(2, 9), (3, 12), (3, 17), (5, 22)] {
+        let limit = (fixed + pages * eighths / 8) as i64;
+        let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit)).unwrap();
+        let model = load(&runtime, "speech");
+        for job in Vec::from_iter((0..jobs).map(|_| start(&model, &case))) {
+            assert!(heard(Ok(job)) == expected);
+        }
     }
+}
+
+#[test]
+fn a_long_text_begins_soon_beside_a_running_speech() {
+    let runtime = manual();
+    let model = load(&runtime, "speech");
+    let (running, mut frames) = (start(&model, &case("long")), 0);
+    let later = model.speak(&"ferry ".repeat(60), &options_of(&case("long")).whole_text(false)).unwrap();
+    while later.read_tokens().is_empty() {
+        runtime.step(Duration::from_micros(100));
+        frames += running.read_tokens().len() / GROUPS;
+    }
+    assert!(frames < 5, "{frames}");
 }
 
 #[test]
@@ -248,6 +264,9 @@ fn what_cannot_be_spoken_is_refused() {
     assert_refused(changed(codec, "decoder_config", json!({"num_quantizers": 8})), Status::BadModel, "one model");
     assert_refused(changed(codec, "decoder_config", json!({"upsample_rates": [0]})), Status::BadModel, "samples");
     assert_refused(changed("config.json", "talker_config", json!({"spk_id": {"a": 9999}})), Status::BadModel, "9999");
+    let both_ways = || json!({"is_causal": false});
+    assert_refused(changed(codec, "decoder_config", both_ways()), Status::Unsupported, "is_causal");
+    assert_refused(changed("config.json", "talker_config", both_ways()), Status::Unsupported, "is_causal");
 
     let short = changed("config.json", "talker_config", json!({"max_position_embeddings": 45})).unwrap();
     let job = start(&short, &case("long"));

@@ -44,7 +44,7 @@ pub fn lower(graph: &Graph, program: &Program) -> Option<Dispatch> {
 }
 
 /// They take turns, since a session holds one step's row until the next has ended. They grow with the sessions
-/// in a step, and stand in for the rows that those would hold.
+/// in a step, up to [`MOST_ROWS`]. Like the sessions' own logits, they are outside `memory_limit`.
 pub struct Parcels([(Arc<Parcel>, Vec<Weak<LateRow>>); 2]);
 
 struct Parcel {

@@ -14,6 +14,7 @@ use crate::quant::Format;
 
 on_each_device! {
     codec_layer: 60, 5, BOTH_KERNELS;
+    rounded_codec_layer: 20, 2, BOTH_KERNELS;
     snake: 40, 3, PORTABLE;
 }
 
@@ -45,6 +46,17 @@ fn codec_layer(devices: &[Arc<dyn Device>], cases: u32) {
         let program = codec_program(&mut model, format, sizes.into());
         let batches = four_steps(&mut model, program, sizes.0 * sizes.1, &lengths, attach_state);
         assert_matches(&model, devices, &batches, Store::State, F32_TOLERANCE);
+    });
+}
+
+/// Cooperative matrices come into play only here.
+fn rounded_codec_layer(devices: &[Arc<dyn Device>], cases: u32) {
+    let sizes = (awkward(40), select(&[32, 64, 96][..]), 2..8usize, 1..10usize);
+    for_cases(cases, (any::<u64>(), sizes, prop::collection::vec(1..12usize, 1..3)), |(seed, sizes, lengths)| {
+        let mut model = RandomModel::new(seed, Kv::F32, false);
+        let program = codec_program(&mut model, Format::F16, sizes.into());
+        let batches = four_steps(&mut model, program, sizes.0 * sizes.1, &lengths, attach_state);
+        model.assert_matches_reference(devices, &batches, F32_TOLERANCE);
     });
 }
 

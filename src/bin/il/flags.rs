@@ -35,9 +35,9 @@ impl<T: OptionSet> FromArgMatches for Flags<T> {
     }
 }
 
-/// A command line can't give an object.
+/// A command line can't give an object, and its jobs don't compete.
 fn keys<T: OptionSet>() -> impl Iterator<Item = Key> {
-    T::keys().into_iter().filter(|key| key.kind != Kind::Handle)
+    T::keys().into_iter().filter(|key| key.kind != Kind::Handle && key.name != "priority")
 }
 
 fn flag(key: Key) -> Arg {

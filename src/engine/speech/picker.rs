@@ -25,7 +25,15 @@ pub struct Picker {
 impl Picker {
     pub fn new(model: &LoadedModel, speech: &Speech, options: &SpeakOptions) -> Result<Self> {
         let (voice, vocab) = (&speech.voice, model.outline.vocab);
-        let talker = Sampler::new(&options.sampling, &model.generation, vocab)?;
+        let mut first = options.sampling.clone();
+        // A seed that is the predictor's must not make a greedy talker sample.
+        let predictor_samples = !speech.predictor.greedy
+            || options.predictor_temperature.or(options.predictor_top_p).is_some()
+            || options.predictor_top_k.is_some();
+        if model.generation.greedy && predictor_samples && !first.shapes_distribution() {
+            first.temperature.get_or_insert(0.0);
+        }
+        let talker = Sampler::new(&first, &model.generation, vocab)?;
         let mut later = SampleOptions {
             temperature: options.predictor_temperature.or(options.sampling.temperature.filter(|&given| given == 0.0)),
             top_k: options.predictor_top_k,

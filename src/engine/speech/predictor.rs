@@ -10,7 +10,7 @@ use crate::models::Voice;
 
 /// It starts afresh with each frame.
 pub struct Predictor {
-    /// The talker's, until it has been run.
+    /// The talker's.
     hidden: Vec<f32>,
     cache: PageTable,
 }
@@ -18,6 +18,10 @@ pub struct Predictor {
 impl Predictor {
     pub fn new(hidden: &[f32]) -> Self {
         Self { hidden: hidden.to_vec(), cache: PageTable::default() }
+    }
+
+    pub fn evict(&mut self) {
+        self.cache = PageTable::default();
     }
 
     /// Asks for the logits of the code that follows the frame's `codes`.
@@ -28,16 +32,19 @@ impl Predictor {
         codes: &[Token],
         step: &mut StepBuilder<'_>,
     ) -> Result<()> {
-        let group = codes.len() - 1;
-        let tokens = &[EMBEDDED, voice.row_of(group, codes[group])][usize::from(group > 0)..];
+        let (group, done) = (codes.len() - 1, self.cache.positions().end);
+        let rows = codes.iter().enumerate().map(|(group, &code)| voice.row_of(group, code));
+        let tokens = &Vec::from_iter([EMBEDDED].into_iter().chain(rows).skip(done));
         let pages = PerStore::new(|store| if store == Store::Head { self.cache.pages_for(tokens.len()) } else { 0 });
         if !step.takes_whole(tokens.len()) || step.free_outputs() == 0 || !step.make_room(pages)? {
             return Ok(());
         }
         let rows = step.add(|batch, pins| {
-            batch.embedded.append(&mut self.hidden);
+            if done == 0 {
+                batch.embedded.extend(&self.hidden);
+            }
             batch.given.extend(tokens.iter().flat_map(|_| [group as f32, 0.0]));
-            batch.push(tokens, self.cache.positions().end);
+            batch.push(tokens, done);
             pins.extend(&mut self.cache, Store::Head, tokens.len(), &model.pools, batch);
         });
         step.want_each(rows.end - 1..rows.end);

@@ -125,14 +125,13 @@ impl Task for Speak {
     fn poll(&mut self, _: Slice, _: &Report) -> Result<Next> {
         loop {
             let (talker, speech) = (&self.model.resident, self.model.speech()?);
-            let brief = |model, program, rows| Demand {
-                is_decoding: true,
-                is_draft: true,
-                ..Demand::new(model, program, rows)
-            };
+            // All but the talker's steps go first, so that a frame is one turn, and jobs meet in the talker's step.
+            let leading = |demand| Demand { is_draft: true, ..demand };
+            let brief =
+                |model, program, rows| leading(Demand { is_decoding: true, ..Demand::new(model, program, rows) });
             let demand = match self.phase {
-                Phase::Text => self.text.demand(),
-                Phase::Controls => self.controls.demand(),
+                Phase::Text => self.text.demand().map(leading),
+                Phase::Controls => self.controls.demand().map(leading),
                 Phase::Talk if self.finish_reason.is_some() => return Ok(Next::Finished),
                 Phase::Talk => self.talker.demand(),
                 Phase::Predict(_) => Some(brief(talker, speech.programs.predict, 2)),
@@ -192,6 +191,9 @@ impl Task for Speak {
     }
 
     fn evict(&mut self) -> Result<()> {
+        if let Phase::Predict(predictor) = &mut self.phase {
+            predictor.evict();
+        }
         self.vocoder.evict();
         self.talker.evict()
     }

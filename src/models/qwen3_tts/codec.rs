@@ -4,7 +4,7 @@
 //! It is causal throughout, so with its states it takes frames as they come. Rounding would be heard, so its weights
 //! stay floats.
 
-use super::Voice;
+use super::{Voice, causal};
 use crate::error::Result;
 use crate::ir::{Activation, ConvolutionForm, Epilogue, Graph, ProgramId, Store, ValueId};
 use crate::load::{Checkpoint, Config, Folder, Tensor, defaults};
@@ -131,7 +131,7 @@ fn layers(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>, book_width: usi
 
 fn transformer(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>, input: ValueId) -> Result<ValueId> {
     let names = Names { output_scales: Some(["self_attn_layer_scale.scale", "mlp_layer_scale.scale"]), ..Names::LLAMA };
-    let decoder = Decoder { names, ..Decoder::new(config)? }.with_attention_bias()?;
+    let decoder = Decoder { names, ..causal(Decoder::new(config)?)? }.with_attention_bias()?;
     let (width, window) = (net.graph()[input].width, config.size("sliding_window")?);
     let x = net.linear(input, None, scope.linear("input_proj", decoder.hidden, width, true)?, Epilogue::Store);
     for layer in (0..decoder.layers.len()).map(|index| scope.at("layers").at(index)) {

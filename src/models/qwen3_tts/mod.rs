@@ -40,8 +40,13 @@ pub struct Speech {
     pub codec: Codec,
 }
 
+/// Each of the three transformers runs a row at a time.
+fn causal(decoder: Decoder) -> Result<Decoder> {
+    if decoder.is_causal { Ok(decoder) } else { Err(decoder.config.unsupported("is_causal", "only true for speech")) }
+}
+
 fn describe_talker(config: &Config) -> Result<Decoder> {
-    let decoder = qwen3(&config.with_defaults(defaults::qwen3_tts_talker()))?;
+    let decoder = causal(qwen3(&config.with_defaults(defaults::qwen3_tts_talker()))?)?;
     Ok(Decoder { names: Names { embeddings: "codec_embedding", ..decoder.names }, ..decoder })
 }
 
@@ -61,7 +66,7 @@ pub fn speech(
     let (talker, scope) = (describe_talker(&config.text()?)?, scope.at("talker"));
     let key = "code_predictor_config";
     let predictor = talker.config.section(key)?.ok_or_else(|| talker.config.invalid(key, "is missing"))?;
-    let predictor = qwen3(&predictor.with_defaults(defaults::qwen3_tts_predictor()))?;
+    let predictor = causal(qwen3(&predictor.with_defaults(defaults::qwen3_tts_predictor()))?)?;
     let voice = Voice::read(config, &talker.config, predictor.config.size("vocab_size")?)?;
     let (codec, codebooks) = codec::build(folder, &voice, net.recipe, options, open)?;
 
