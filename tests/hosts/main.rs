@@ -8,3 +8,4 @@ mod bindings;
 mod c;
 mod programs;
 mod sdk;
+mod snippets;
