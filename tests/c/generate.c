@@ -184,6 +184,32 @@ static void choices_are_scored(il_session prompt) {
     CHECK(count == 2 && scores[1] < scores[0] && scores[0] < 0);
 }
 
+/* These are the kernels of a CPU without AVX2 or NEON. */
+static void the_portable_kernels_generate_the_same_and_are_named(void) {
+    il_options options = with_text("backend", "cpu");
+    il_model_info info = {.struct_size = sizeof info};
+    il_token tokens[COUNT(CONTINUATION)] = {0};
+    char log[4096] = "";
+    il_runtime runtime;
+    il_model model;
+    il_session prompt;
+    il_job job;
+    size_t length;
+    OK(il_options_set_text(options, "cpu_kernels", "portable", IL_NUL_TERMINATED, &error));
+    OK(il_runtime_create(options, &runtime, &error));
+    model = load(runtime, llama_folder);
+    OK(il_model_describe(model, &info, &error));
+    OK(il_runtime_read_log(runtime, log, sizeof log - 1, &length, &error));
+    CHECK(strstr(info.device, "portable") && strstr(log, "portable"));
+
+    prompt = prompted(model, PROMPT_LENGTH);
+    job = continue_prompt(prompt, greedy(COUNT(tokens)));
+    OK(il_job_wait(job, -1, NULL, &error));
+    OK(il_job_read_tokens(job, tokens, COUNT(tokens), &length, &error));
+    CHECK(memcmp(tokens, CONTINUATION, sizeof tokens) == 0);
+    OK(il_runtime_release(runtime, &error));
+}
+
 void test_generate(void) {
     il_session prompt = prompted(background.llama, PROMPT_LENGTH);
     streams_join_to_the_result(prompt);
@@ -195,4 +221,5 @@ void test_generate(void) {
     a_chat_renders_as_text();
     a_constraint_decides_the_text(prompt);
     choices_are_scored(prompt);
+    the_portable_kernels_generate_the_same_and_are_named();
 }

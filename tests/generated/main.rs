@@ -3,6 +3,7 @@
 //! `INLAY_UPDATE=1 cargo test --release --test generated` writes them again.
 
 mod coverage;
+mod frozen;
 mod header;
 mod options;
 mod pinvoke;

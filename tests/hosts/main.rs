@@ -4,8 +4,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod arguments;
 mod bindings;
 mod c;
+mod frozen;
 mod programs;
 mod sdk;
 mod snippets;
+mod stress;
