@@ -68,7 +68,8 @@ impl Error {
     }
 
     pub(crate) fn io(path: &Path, cause: &std::io::Error) -> Self {
-        Self::new(Status::Io, format!("can't read {}: {cause}", path.display()))
+        let status = if cause.kind() == std::io::ErrorKind::OutOfMemory { Status::OutOfMemory } else { Status::Io };
+        Self::new(status, format!("can't read {}: {cause}", path.display()))
     }
 
     pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {

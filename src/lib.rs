@@ -1,6 +1,7 @@
 //! Runs language models inside your program, on any GPU through wgpu or on the CPU.
 //!
-//! This is the Rust API. It mirrors the C one in `include/inlay.h`, and `docs/api.md` describes both.
+//! This is the Rust API. It mirrors the C one in `include/inlay.h`, and adds [`quantize()`]. `docs/api.md` describes
+//! both.
 //!
 //! ```
 //! use inlay::options::{Backend, GenerateOptions, RuntimeOptions};

@@ -117,6 +117,14 @@ pub fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
     Ok(vector)
 }
 
+/// Call before another crate takes about `bytes`, since it would abort where they can't be had.
+pub fn check_available(bytes: usize) -> Result<()> {
+    if bytes >= HUGE_PAGE {
+        std::hint::black_box(reserved::<u8>(bytes)?);
+    }
+    Ok(())
+}
+
 fn out_of_memory(bytes: usize) -> Error {
     error!(
         OutOfMemory,

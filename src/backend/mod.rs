@@ -97,6 +97,10 @@ pub trait Executor: Send {
     /// Joins the threads that compile. No step may follow.
     fn stop_compiling(&mut self) {}
 
+    /// As when a driver resets it.
+    #[cfg(test)]
+    fn lose_device(&mut self) {}
+
     /// After a step, the program's result `index`. It starts with one row for each output of the batch.
     fn result(&self, index: usize) -> &[f32];
 

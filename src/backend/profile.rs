@@ -19,6 +19,7 @@ pub struct Limits {
 
 /// All ops of one kind and shape. For `il bench`, and not a part of the stable interface.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct OpProfile {
     /// Such as "linear 576x1536 Q8_0".
     pub name: String,

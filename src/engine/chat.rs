@@ -1,43 +1,13 @@
-//! The calls that sample, generate and chat.
+//! The calls that chat.
 
 use super::state::Lease;
 use super::tasks::{Generate, Score};
 use super::{Job, Model, Session, Token};
 use crate::error::{Result, bail, ensure};
-use crate::options::{GenerateOptions, Overflow, SampleOptions};
-use crate::sample::Sampler;
+use crate::options::{GenerateOptions, Overflow};
 use crate::text::{Message, check_length, message, parse_messages};
 
 impl Session {
-    /// Picks a token from the last logits. It is not appended.
-    pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
-        let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
-        let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
-        match sequence.shortlisted().and_then(|row| sampler.pick_among(row.shortlist(), sequence.tokens())) {
-            Some(token) => Ok(token),
-            None => sampler.pick(sequence.last_logits(model.outline.vocab)?, sequence.tokens(), None),
-        }
-    }
-
-    /// Continues from the session's tokens. If they end with a reply, the text is added to that message.
-    ///
-    /// A constraint is compiled on the calling thread. `docs/generation.md` describes the options and the result.
-    pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
-        options.check()?;
-        options.refuse(|key| GenerateOptions::PROMPT_KEYS.contains(&key), "is for chatting")?;
-        let lease = self.core.lease()?;
-        ensure!(
-            lease.state.sequence.len() > 0,
-            InvalidArgument,
-            "the session is empty: decode a prompt first, or chat"
-        );
-        match (options.resume, &options.choices) {
-            (Some(true), _) => self.scheduler().submit(Generate::resuming(lease, options)?, options.priority),
-            (_, Some(_)) => self.scheduler().submit(Score::continuations(lease, options)?, options.priority),
-            _ => self.scheduler().submit(Generate::continuing(lease, options)?, options.priority),
-        }
-    }
-
     /// Replaces the transcript with `[{"role": …, "content": …}, …]`, and answers it.
     ///
     /// Only the tokens after those that the session already holds are run. The template is rendered, and its text
@@ -67,7 +37,7 @@ impl Session {
 
     fn answer(&self, mut lease: Lease, mut messages: Vec<Message>, options: &GenerateOptions) -> Result<Job> {
         let given = messages.len();
-        let prompt = self.core.model.fit_chat(&mut messages, options, self.core.settings.context)?;
+        let prompt = self.core.model.fit_chat(&mut messages, options, self.core.settings.context, true)?;
         self.core.check_room(0, prompt.len())?;
         let dropped = given - messages.len();
         lease.state.sequence.replace(&prompt);
@@ -82,14 +52,14 @@ impl Session {
 impl Model {
     /// The tokens that [`Session::chat`] would run for the same messages and options, given the model's own context.
     pub fn chat_tokenize(&self, messages_json: &str, options: &GenerateOptions) -> Result<Vec<Token>> {
-        self.loaded.fit_chat(&mut parse_messages(messages_json)?, options, self.info().context)
+        self.loaded.fit_chat(&mut parse_messages(messages_json)?, options, self.info().context, false)
     }
 
     /// The text that those tokens are made from. It doesn't show which control tokens are a message's mere text.
     pub fn chat_render(&self, messages_json: &str, options: &GenerateOptions) -> Result<String> {
         let mut messages = parse_messages(messages_json)?;
         if options.overflow == Some(Overflow::DropTurns) {
-            self.loaded.fit_chat(&mut messages, options, self.info().context)?;
+            self.loaded.fit_chat(&mut messages, options, self.info().context, false)?;
         }
         Ok(self.loaded.render_chat(&messages, options)?.text())
     }

@@ -60,7 +60,7 @@ impl Model {
     }
 
     pub(super) fn encode(&self, task: Embed, priority: Option<i64>) -> Result<Embeddings> {
-        self.loaded.runtime.scheduler.run(task, priority)?.embeddings()
+        self.loaded.runtime.scheduler.run(task, priority)?.take_embeddings()
     }
 
     fn recipe(&self, per_token: bool, options: &EmbedOptions) -> Result<Recipe> {

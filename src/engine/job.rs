@@ -12,7 +12,7 @@ use super::scheduler::Scheduler;
 use super::tasks::{Next, Task};
 use super::{Embeddings, Lora, Model, Snapshot, Summary, Token, Verdict};
 use crate::backend::Slice;
-use crate::error::{Error, Result, contain, error};
+use crate::error::{Error, Result, contain, ensure, error};
 
 /// Work in progress. Dropping it cancels the work.
 ///
@@ -193,9 +193,11 @@ impl Job {
         output.verdict.ok_or_else(|| error!(InvalidArgument, "the job verified no guesses, so it has no verdict"))
     }
 
-    /// The vectors of an embedding or reranking that has ended, but for those that [`Self::read_floats`] has taken.
-    pub fn embeddings(&self) -> Result<Embeddings> {
+    /// The vectors of an embedding or reranking that has ended. They can be taken once, unless any were read.
+    pub fn take_embeddings(&self) -> Result<Embeddings> {
         let shape = self.with_shape(Embeddings::clone)?;
+        let is_whole = self.output().floats.len() == shape.offsets.last().map_or(0, |end| end * shape.dimensions);
+        ensure!(is_whole, InvalidArgument, "the job's vectors were read or taken already");
         Ok(Embeddings { values: self.read_floats(), ..shape })
     }
 
@@ -212,7 +214,7 @@ impl Job {
 
     /// The adapter that a job has loaded. It can be taken once.
     pub fn take_lora(&self) -> Result<Lora> {
-        self.take("adapter", |output| output.lora.take())
+        self.take("LoRA adapter", |output| output.lora.take())
     }
 
     /// The snapshot that a job has read from a file. It can be taken once.

@@ -3,6 +3,9 @@
 mod chat;
 mod driver;
 mod embed;
+#[cfg(test)]
+mod faults;
+mod generate;
 mod job;
 mod ledger;
 mod lora;

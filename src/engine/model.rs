@@ -15,7 +15,7 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::ir::{PAGE_TOKENS, PerStore, ProgramId, Store};
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::{MatrixSource, Outline};
-use crate::options::{Backend, Handle, JobOptions, SessionOptions, TokenizeOptions};
+use crate::options::{Backend, DetokenizeOptions, Handle, JobOptions, SessionOptions, TokenizeOptions};
 use crate::sample::Vocabulary;
 use crate::text::{ChatTemplate, Tokenizer};
 
@@ -110,21 +110,19 @@ impl Model {
         if options.add_special.unwrap_or(true) { tokenizer.wrap(&tokens) } else { Ok(tokens) }
     }
 
-    /// Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
-    pub fn detokenize(&self, tokens: &[Token]) -> Result<String> {
+    /// Turns tokens into text. Bytes that aren't UTF-8 become U+FFFD.
+    pub fn detokenize(&self, tokens: &[Token], options: &DetokenizeOptions) -> Result<String> {
+        options.check()?;
         self.loaded.check_tokens(tokens)?;
-        self.loaded.tokenizer()?.decode(tokens, false)
+        self.loaded.tokenizer()?.decode(tokens, options.skip_special.unwrap_or(false))
     }
 
     /// The rows that [`Session::decode_embeds`] takes in place of these tokens, end to end.
-    pub fn token_embeddings(&self, tokens: &[Token]) -> Result<Vec<f32>> {
+    pub fn token_embeddings(&self, tokens: &[Token], options: &JobOptions) -> Result<Vec<f32>> {
+        options.check()?;
         self.loaded.check_tokens(tokens)?;
-        Ok(self
-            .loaded
-            .runtime
-            .scheduler
-            .run(Lookup::new(&self.loaded.resident, self.loaded.outline.lookup, tokens)?, None)?
-            .read_floats())
+        let lookup = Lookup::new(&self.loaded.resident, self.loaded.outline.lookup, tokens)?;
+        Ok(self.loaded.runtime.scheduler.run(lookup, options.priority)?.read_floats())
     }
 
     /// Pays the costs of first use now, so that later steps take steady times. No session is changed.

@@ -9,7 +9,7 @@ use super::tasks::Decode;
 use super::{Job, Lora, Token};
 use crate::cache::Outputs as OutputRows;
 use crate::error::{Result, bail, ensure};
-use crate::options::{DecodeOptions, Handle, Outputs, SessionOptions};
+use crate::options::{DecodeOptions, Handle, JobOptions, Outputs, SessionOptions};
 
 /// A sequence of tokens with its KV cache and chat transcript.
 ///
@@ -97,13 +97,15 @@ impl Session {
     }
 
     /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
-    pub fn rewind(&self, length: usize) -> Result<()> {
-        self.scheduler().run(self.rewind_task(length)?, None).map(drop)
+    pub fn rewind(&self, length: usize, options: &JobOptions) -> Result<()> {
+        options.check()?;
+        self.scheduler().run(self.rewind_task(length)?, options.priority).map(drop)
     }
 
     /// Starts [`Self::rewind`] as a job, which is all or nothing.
-    pub fn rewind_async(&self, length: usize) -> Result<Job> {
-        self.scheduler().submit(self.rewind_task(length)?, None)
+    pub fn rewind_async(&self, length: usize, options: &JobOptions) -> Result<Job> {
+        options.check()?;
+        self.scheduler().submit(self.rewind_task(length)?, options.priority)
     }
 
     /// A new session with the same state, sharing its KV pages. Its options default to this session's.

@@ -38,13 +38,18 @@ pub unsafe fn c_text<'a>(data: *const c_char, name: &str) -> Result<&'a str> {
     unsafe { text(data, NUL_TERMINATED, name) }
 }
 
-pub unsafe fn texts<'a>(data: *const *const c_char, lengths: *const usize, count: usize) -> Result<Vec<&'a str>> {
-    let pointers = unsafe { slice(data, count, "texts") }?;
+pub unsafe fn texts<'a>(
+    data: *const *const c_char,
+    lengths: *const usize,
+    count: usize,
+    name: &str,
+) -> Result<Vec<&'a str>> {
+    let pointers = unsafe { slice(data, count, name) }?;
     let lengths = (!lengths.is_null()).then(|| unsafe { slice(lengths, count, "lengths") }).transpose()?;
     let mut texts = crate::memory::reserved(count)?;
     for (index, &data) in pointers.iter().enumerate() {
         texts.push(unsafe {
-            text(data, lengths.map_or(NUL_TERMINATED, |lengths| lengths[index]), &format!("texts[{index}]"))
+            text(data, lengths.map_or(NUL_TERMINATED, |lengths| lengths[index]), &format!("{name}[{index}]"))
         }?);
     }
     Ok(texts)

@@ -49,7 +49,7 @@ pub unsafe extern "C" fn il_embed(
             if !out.announce(count.saturating_mul(model.embedding_dimensions(&options)?))? {
                 return Ok(());
             }
-            write(&model.embed(&arguments::texts(texts, lengths, count)?, &options)?, &out, token_counts)
+            write(&model.embed(&arguments::texts(texts, lengths, count, "texts")?, &options)?, &out, token_counts)
         })
     }
 }
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn il_embed_async(
         boundary(error, || {
             let (out, model) = (Out::new(out, "out")?, model.get()?);
             out.set(il_job::register(
-                model.embed_async(&arguments::texts(texts, lengths, count)?, &options.read()?)?,
+                model.embed_async(&arguments::texts(texts, lengths, count, "texts")?, &options.read()?)?,
                 model.owner,
             )?);
             Ok(())
@@ -106,7 +106,7 @@ pub unsafe extern "C" fn il_embed_tokens(
 ) -> il_status {
     unsafe {
         boundary(error, || {
-            let (out, texts) = (Buffer::new(out, cap, len)?, arguments::texts(texts, lengths, count)?);
+            let (out, texts) = (Buffer::new(out, cap, len)?, arguments::texts(texts, lengths, count, "texts")?);
             let embeddings = model.get()?.embed_tokens_if(&texts, &options.read()?, |starts, dimensions| {
                 if !offsets.is_null() {
                     Buffer::new(offsets, starts.len(), &mut 0)?.write(starts)?;
@@ -138,7 +138,7 @@ pub unsafe extern "C" fn il_embed_tokens_async(
         boundary(error, || {
             let (out, model) = (Out::new(out, "out")?, model.get()?);
             out.set(il_job::register(
-                model.embed_tokens_async(&arguments::texts(texts, lengths, count)?, &options.read()?)?,
+                model.embed_tokens_async(&arguments::texts(texts, lengths, count, "texts")?, &options.read()?)?,
                 model.owner,
             )?);
             Ok(())
@@ -176,7 +176,11 @@ pub unsafe extern "C" fn il_rerank(
             if labels > 0 && !out.announce(count.saturating_mul(labels))? {
                 return Ok(());
             }
-            write(&model.rerank(query, &arguments::texts(documents, lengths, count)?, &options)?, &out, token_counts)
+            write(
+                &model.rerank(query, &arguments::texts(documents, lengths, count, "documents")?, &options)?,
+                &out,
+                token_counts,
+            )
         })
     }
 }
@@ -202,7 +206,7 @@ pub unsafe extern "C" fn il_rerank_async(
         boundary(error, || {
             let (out, model) = (Out::new(out, "out")?, model.get()?);
             let (query, documents) =
-                (arguments::text(query, n, "query")?, arguments::texts(documents, lengths, count)?);
+                (arguments::text(query, n, "query")?, arguments::texts(documents, lengths, count, "documents")?);
             out.set(il_job::register(model.rerank_async(query, &documents, &options.read()?)?, model.owner)?);
             Ok(())
         })

@@ -117,3 +117,26 @@ pub unsafe extern "C" fn il_chat_render(
         })
     }
 }
+
+/// Gives the tokens that il_chat would run for the same messages and options.
+///
+/// Threading: renders and tokenises on this thread.
+/// Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_BUFFER_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn il_chat_tokenize(
+    model: il_model,
+    messages_json: *const c_char,
+    n: usize,
+    options: il_options,
+    out: *mut il_token,
+    cap: usize,
+    len: *mut usize,
+    error: *mut il_error,
+) -> il_status {
+    unsafe {
+        boundary(error, || {
+            let (out, messages) = (Buffer::new(out, cap, len)?, arguments::text(messages_json, n, "messages_json")?);
+            out.write(&model.get()?.chat_tokenize(messages, &options.read()?)?)
+        })
+    }
+}

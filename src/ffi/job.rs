@@ -139,12 +139,12 @@ pub unsafe extern "C" fn il_job_read_floats(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_job_result(
     job: il_job,
-    json: *mut c_char,
+    out: *mut c_char,
     cap: usize,
     len: *mut usize,
     error: *mut il_error,
 ) -> il_status {
-    unsafe { boundary(error, || Buffer::new(json, cap, len)?.write_text(&job.get()?.result()?)) }
+    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.result()?)) }
 }
 
 /// Tells how a generation that has ended went: the figures of il_job_result, without JSON.

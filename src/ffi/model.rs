@@ -124,8 +124,9 @@ pub unsafe extern "C" fn il_tokenize(
     }
 }
 
-/// Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
+/// Turns tokens into text. Bytes that aren't UTF-8 become U+FFFD.
 ///
+/// Options: `skip_special`.
 /// Threading: works on this thread.
 /// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
 /// model has no tokenizer.
@@ -134,6 +135,7 @@ pub unsafe extern "C" fn il_detokenize(
     model: il_model,
     tokens: *const il_token,
     count: usize,
+    options: il_options,
     out: *mut c_char,
     cap: usize,
     len: *mut usize,
@@ -142,36 +144,14 @@ pub unsafe extern "C" fn il_detokenize(
     unsafe {
         boundary(error, || {
             Buffer::new(out, cap, len)?
-                .write_text(&model.get()?.detokenize(arguments::slice(tokens, count, "tokens")?)?)
-        })
-    }
-}
-
-/// Gives the tokens that il_chat would run for the same messages and options.
-///
-/// Threading: renders and tokenises on this thread.
-/// Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_BUFFER_TOO_SMALL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_chat_tokenize(
-    model: il_model,
-    messages_json: *const c_char,
-    n: usize,
-    options: il_options,
-    out: *mut il_token,
-    cap: usize,
-    len: *mut usize,
-    error: *mut il_error,
-) -> il_status {
-    unsafe {
-        boundary(error, || {
-            let (out, messages) = (Buffer::new(out, cap, len)?, arguments::text(messages_json, n, "messages_json")?);
-            out.write(&model.get()?.chat_tokenize(messages, &options.read()?)?)
+                .write_text(&model.get()?.detokenize(arguments::slice(tokens, count, "tokens")?, &options.read()?)?)
         })
     }
 }
 
 /// Gives the `count` rows of `hidden_size` floats that il_decode_embeds takes in place of these tokens.
 ///
+/// Options: `priority`.
 /// Threading: blocks until it is done, and may do the work on this thread.
 /// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL.
 #[unsafe(no_mangle)]
@@ -179,6 +159,7 @@ pub unsafe extern "C" fn il_token_embeddings(
     model: il_model,
     tokens: *const il_token,
     count: usize,
+    options: il_options,
     out: *mut f32,
     cap: usize,
     len: *mut usize,
@@ -188,8 +169,9 @@ pub unsafe extern "C" fn il_token_embeddings(
         boundary(error, || {
             let (out, model, tokens) =
                 (Buffer::new(out, cap, len)?, model.get()?, arguments::slice(tokens, count, "tokens")?);
+            let options = options.read()?;
             if out.announce(count.saturating_mul(model.info().hidden_size))? {
-                out.write(&model.token_embeddings(tokens)?)?;
+                out.write(&model.token_embeddings(tokens, &options)?)?;
             }
             Ok(())
         })

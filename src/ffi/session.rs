@@ -238,11 +238,17 @@ pub unsafe extern "C" fn il_session_messages(
 /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
 /// Otherwise the last token is run again, so that il_logits works.
 ///
+/// Options: `priority`.
 /// Threading: blocks until it is done, and may do the work on this thread.
 /// Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_session_rewind(session: il_session, length: usize, error: *mut il_error) -> il_status {
-    unsafe { boundary(error, || session.get()?.rewind(length)) }
+pub unsafe extern "C" fn il_session_rewind(
+    session: il_session,
+    length: usize,
+    options: il_options,
+    error: *mut il_error,
+) -> il_status {
+    unsafe { boundary(error, || session.get()?.rewind(length, &options.read()?)) }
 }
 
 /// Starts il_session_rewind as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
@@ -255,13 +261,14 @@ pub unsafe extern "C" fn il_session_rewind(session: il_session, length: usize, e
 pub unsafe extern "C" fn il_session_rewind_async(
     session: il_session,
     length: usize,
+    options: il_options,
     out: *mut il_job,
     error: *mut il_error,
 ) -> il_status {
     unsafe {
         boundary(error, || {
             let (out, session) = (Out::new(out, "out")?, session.get()?);
-            out.set(il_job::register(session.rewind_async(length)?, session.owner)?);
+            out.set(il_job::register(session.rewind_async(length, &options.read()?)?, session.owner)?);
             Ok(())
         })
     }

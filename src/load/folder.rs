@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Blob, Checkpoint, Config, Files, gguf};
 use crate::error::{Error, Result, ensure, error};
+use crate::memory::check_available;
 
 /// Far above the largest real tokenizer.json, which has about 35 MB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -108,6 +109,7 @@ impl Folder {
         let text = str::from_utf8(&bytes)
             .map_err(|_| error!(BadModel, "{} is not UTF-8: save it again as UTF-8", path.display()))?;
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        check_available(text.len())?;
         Ok(Some(if text.contains('\r') { text.replace("\r\n", "\n") } else { text.into() }))
     }
 

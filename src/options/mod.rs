@@ -279,6 +279,14 @@ option_set! {
 }
 
 option_set! {
+    /// Options of [`Model::detokenize`](crate::Model::detokenize).
+    DetokenizeOptions {
+        /// Leaves out control tokens. Default: 0.
+        skip_special: bool,
+    }
+}
+
+option_set! {
     /// Options of [`Model::embed`](crate::Model::embed). Unset keys follow the model's sentence-transformers files.
     EmbedOptions {
         /// The name of one of the model's prompts, to put before each text; empty for none. Default: the model's.

@@ -8,7 +8,7 @@ use super::jinja::{FUEL, Template};
 use super::mask::{Masker, unused_character};
 use super::messages::alias_reasoning;
 use super::reply::THINK_END;
-use super::{CallFormat, MAX_TEXT_BYTES, Message, Tokenizer, Tools, check_length};
+use super::{CallFormat, MAX_TEXT_BYTES, Message, Tokenizer, Tools, check_length, far_exceeds};
 use crate::error::{Result, ensure, error};
 use crate::load::Folder;
 use crate::options::GenerateOptions;
@@ -153,6 +153,10 @@ impl ChatTemplate {
 impl Prompt {
     pub fn text(&self) -> String {
         self.masked.replace(self.mask, "")
+    }
+
+    pub fn far_exceeds(&self, tokenizer: &Tokenizer, tokens: usize) -> Result<bool> {
+        far_exceeds(&self.masked, tokens, |start| tokenizer.encode_masked(start, self.mask))
     }
 
     pub fn tokens(&self, tokenizer: &Tokenizer) -> Result<Vec<i32>> {

@@ -35,3 +35,17 @@ pub fn check_length(what: &str, bytes: usize) -> Result<()> {
     );
     Ok(())
 }
+
+/// Whether a start of `text` shows that the whole has more than `tokens`. It takes time by that limit, not by the text.
+pub fn far_exceeds(text: &str, tokens: usize, encode: impl Fn(&str) -> Result<Vec<i32>>) -> Result<bool> {
+    // A cut may split its last word into more tokens than the whole word has.
+    let enough = tokens + 1024;
+    for bytes in
+        std::iter::successors(Some(8 * enough), |bytes| Some(4 * bytes)).take_while(|bytes| 2 * bytes < text.len())
+    {
+        if encode(&text[..text.floor_char_boundary(bytes)])?.len() > enough {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

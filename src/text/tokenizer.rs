@@ -13,10 +13,15 @@ use super::check_length;
 use super::pieces::Pieces;
 use crate::error::{Error, Result, error};
 use crate::load::{Folder, tokenizer_json};
+use crate::memory::check_available;
 
 type Inner = TokenizerImpl<Pieces, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
 
 const FILE: &str = "tokenizer.json";
+
+/// About the most memory that the crate takes for each byte of a text, and of its file.
+const TEXT_GROWTH: usize = 100;
+const FILE_GROWTH: usize = 8;
 
 /// Stands for a whole text.
 const MARK: u32 = u32::MAX;
@@ -53,6 +58,7 @@ impl Tokenizer {
         let damaged = |cause: tokenizers::Error| {
             error!(BadModel, "{FILE} in {} is not valid ({cause}): download it again", folder.root().display())
         };
+        check_available(FILE_GROWTH * json.len())?;
         let mut inner: Inner = serde_json::from_str(&json).map_err(|cause| damaged(cause.into()))?;
         drop(json);
         // These are left over from training. Batches are packed, and limits come from the model.
@@ -133,6 +139,7 @@ impl Tokenizer {
     }
 
     fn run(&self, added: &AddedVocabulary, text: &str, mask: Option<char>) -> Result<Vec<i32>> {
+        check_available(TEXT_GROWTH * text.len())?;
         let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), text);
         if let Some(mask) = mask {
             pieces.normalize(|piece| piece.replace(mask, "")).map_err(failed)?;

@@ -12,7 +12,7 @@ fn transcript(session: &Session) -> Value {
 }
 
 fn rendered(model: &Model, messages: Value, options: &GenerateOptions) -> inlay::Result<String> {
-    model.detokenize(&model.chat_tokenize(&messages.to_string(), options)?)
+    model.detokenize(&model.chat_tokenize(&messages.to_string(), options)?, &Default::default())
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn say_and_chat_are_the_same_and_a_restore_brings_the_transcript_back() {
     assert_eq!(transcript(&saying), json!(messages));
 
     let rewound = saying.fork(&Default::default()).unwrap();
-    rewound.rewind(held).unwrap();
+    rewound.rewind(held, &Default::default()).unwrap();
     saying.restore(&start, &Default::default()).unwrap();
     for session in [saying, rewound] {
         assert_eq!(transcript(&session), json!(messages[..1]));
@@ -68,7 +68,7 @@ fn say_does_not_drop_decoded_tokens() {
     let held = session.tokens().len();
     session.decode(&[5, 6], &Default::default()).unwrap();
     assert_refused(session.say("user", "Again", &greedy(2)), Status::InvalidArgument, &format!("rewind to {held}"));
-    session.rewind(held).unwrap();
+    session.rewind(held, &Default::default()).unwrap();
     finish(&session.say("user", "Again", &greedy(2)).unwrap());
     assert_eq!(transcript(&session).as_array().unwrap().len(), 4);
 }
@@ -90,7 +90,7 @@ fn a_stop_string_stays_in_the_tokens_but_not_in_the_text_or_the_transcript() {
     let text: String = field(&whole, "text");
     let without_control: Vec<_> =
         field::<Vec<Token>>(&whole, "tokens").into_iter().filter(|&token| token >= 3).collect();
-    assert_eq!(text, model.detokenize(&without_control).unwrap());
+    assert_eq!(text, model.detokenize(&without_control, &Default::default()).unwrap());
     let stop: String = text.chars().skip(12).take(5).collect();
 
     let stopped = session(&model, &[]);
@@ -98,7 +98,7 @@ fn a_stop_string_stays_in_the_tokens_but_not_in_the_text_or_the_transcript() {
     let before = text.split(&stop).next().unwrap();
     assert_eq!((result["finish_reason"].as_str(), result["text"].as_str()), (Some("stop"), Some(before)));
     assert_eq!(transcript(&stopped)[1]["content"], before);
-    assert!(model.detokenize(&stopped.tokens()).unwrap().contains(&stop));
+    assert!(model.detokenize(&stopped.tokens(), &Default::default()).unwrap().contains(&stop));
     assert!(stopped.logits().unwrap() == session(&model, &stopped.tokens()).logits().unwrap());
 }
 

@@ -253,3 +253,13 @@ fn what_cannot_be_done_is_refused() {
     let max_pooling = Scratch::of("tiny-bert").set("1_Pooling/config.json", json!({"pooling_mode_max_tokens": true}));
     assert_refused(max_pooling.load(&runtime), Status::Unsupported, "pooling_mode_max_tokens");
 }
+
+#[test]
+fn a_job_s_vectors_are_taken_once() {
+    let runtime = cpu();
+    let (model, texts) = (load(&runtime, "tiny-bert"), ["The ferry", "leaves at noon"]);
+    let job = model.embed_async(&texts, &Default::default()).unwrap();
+    finish(&job);
+    assert_eq!(job.take_embeddings().unwrap().values, model.embed(&texts, &Default::default()).unwrap().values);
+    assert_refused(job.take_embeddings(), inlay::Status::InvalidArgument, "taken already");
+}

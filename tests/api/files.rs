@@ -76,6 +76,10 @@ fn a_model_without_a_tokenizer_serves_token_level_calls() {
 fn each_broken_folder_has_its_own_message() {
     let (runtime, whole) = (cpu(), || Scratch::of("tiny-llama"));
     let index = "model.safetensors.index.json";
+    let with_modules = |path: serde_json::Value| {
+        whole()
+            .write("modules.json", json!([{"type": "sentence_transformers.models.Pooling", "path": path}]).to_string())
+    };
     let cases = [
         (whole().remove("config.json"), Status::Io, "has no config.json"),
         (whole().remove(SHARD), Status::Io, SHARD),
@@ -88,6 +92,13 @@ fn each_broken_folder_has_its_own_message() {
         (whole().write("config.json", "{\"a\": "), Status::BadModel, "config.json is not valid JSON"),
         (whole().write("tokenizer.json", "{}"), Status::BadModel, "tokenizer.json"),
         (whole().set(index, json!({"weight_map": {"a": "../other.safetensors"}})), Status::BadModel, "outside"),
+        (
+            whole().set(index, json!({"weight_map": {"a": data("tiny-bert/model.safetensors")}})),
+            Status::BadModel,
+            "outside",
+        ),
+        (with_modules(json!("../tiny-bert/1_Pooling")), Status::BadModel, "outside"),
+        (with_modules(json!(data("tiny-bert/1_Pooling"))), Status::BadModel, "outside"),
         (configured(json!({"model_type": "rwkv"})), Status::Unsupported, "\"rwkv\""),
         (
             configured(json!({"quantization_config": {"quant_method": "hqq"}})),

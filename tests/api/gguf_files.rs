@@ -97,7 +97,7 @@ fn text_is_handled_as_transformers_does() {
     for case in cases["tokenize"].as_array().unwrap() {
         let (text, bare): (String, Vec<Token>) = (field(case, "text"), field(case, "bare_ids"));
         assert_eq!(json!(model.tokenize(&text, &Default::default()).unwrap()), case["ids"]);
-        assert_eq!(model.detokenize(&bare).unwrap(), case["decoded"]);
+        assert_eq!(model.detokenize(&bare, &Default::default()).unwrap(), case["decoded"]);
     }
     for case in cases["chat"].as_array().unwrap() {
         assert_eq!(

@@ -126,7 +126,7 @@ fn dropping_the_runtime_ends_its_jobs_at_any_moment() {
         });
         assert!(!matches!(load.wait(Some(Duration::ZERO)), Ok(false)));
         assert_eq!(session.tokens().len(), 1 + generation.read_tokens().len());
-        assert_refused(session.rewind(0), Status::InvalidHandle, "released");
+        assert_refused(session.rewind(0, &Default::default()), Status::InvalidHandle, "released");
     }
 }
 

@@ -91,7 +91,7 @@ pub fn assert_same_text_handling(folder: &Path, references: &str) {
         let (text, bare): (String, Vec<Token>) = (field(case, "text"), field(case, "bare_ids"));
         assert_eq!(model.tokenize(&text, &Default::default()).unwrap(), field::<Vec<Token>>(case, "ids"), "{text}");
         assert_eq!(model.tokenize(&text, &TokenizeOptions::default().add_special(false)).unwrap(), bare, "{text}");
-        assert_eq!(model.detokenize(&bare).unwrap(), case["decoded"]);
+        assert_eq!(model.detokenize(&bare, &Default::default()).unwrap(), case["decoded"]);
     }
     for case in cases["chat"].as_array().unwrap() {
         let tokens = model.chat_tokenize(&case["messages"].to_string(), &Default::default()).unwrap();

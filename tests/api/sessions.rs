@@ -80,7 +80,7 @@ fn assert_random_use_stays_right(runtime: &Runtime, model: &Model, rounds: usize
             }
             choice if choice == 4 || tokens.len() + more.len() > 500 => {
                 tokens.truncate(tokens.len() - below(tokens.len()) * below(4) / 3);
-                session.rewind(tokens.len()).unwrap();
+                session.rewind(tokens.len(), &Default::default()).unwrap();
             }
             5 => {
                 let job = session.decode_async(&more, &Default::default()).unwrap();
@@ -139,7 +139,7 @@ fn rewinding_to_each_length_gives_the_logits_of_that_prefix() {
         whole.decode(&tokens, &DecodeOptions::default().outputs(Outputs::All)).unwrap();
         for (index, expected) in whole.logits().unwrap().chunks(vocab).enumerate() {
             let fork = whole.fork(&Default::default()).unwrap();
-            fork.rewind(index + 1).unwrap();
+            fork.rewind(index + 1, &Default::default()).unwrap();
             assert!(fork.logits().unwrap().ends_with(expected), "{name} at {}", index + 1);
         }
     }
@@ -155,7 +155,7 @@ fn going_back_a_little_runs_only_the_tokens_after_a_checkpoint() {
         // Checkpoints are few, and farther apart the farther back they are.
         for (back, most_replayed) in [(1, 512), (100, 512), (1000, 4000)] {
             let fork = whole.fork(&Default::default()).unwrap();
-            let job = fork.rewind_async(8000 - back).unwrap();
+            let job = fork.rewind_async(8000 - back, &Default::default()).unwrap();
             let replayed = finish(&job)["tokens_run"].as_u64().unwrap();
             assert!((1..=most_replayed).contains(&replayed), "{name}: {replayed} tokens to go back {back}");
         }
@@ -208,10 +208,12 @@ fn embedded_rows_stand_in_for_tokens_and_survive_a_rewind() {
     for runtime in [Some(cpu()), gpu()].into_iter().flatten() {
         let (model, tokens) = (tiny_llama(&runtime), some_tokens(90, 3));
         let mixed = session(&model, &tokens[..10]);
-        mixed.decode_embeds(&model.token_embeddings(&tokens[10..]).unwrap(), &Default::default()).unwrap();
+        mixed
+            .decode_embeds(&model.token_embeddings(&tokens[10..], &Default::default()).unwrap(), &Default::default())
+            .unwrap();
         assert_eq!(mixed.tokens(), [&tokens[..10], &[-1; 80]].concat());
         for length in [90, 50] {
-            mixed.rewind(length).unwrap();
+            mixed.rewind(length, &Default::default()).unwrap();
             assert!(
                 relative_error(&mixed.logits().unwrap(), &session(&model, &tokens[..length]).logits().unwrap()) < 1e-4
             );
@@ -234,7 +236,7 @@ fn a_refused_call_changes_nothing() {
     assert_refused(decode(&[]), Status::InvalidArgument, "at least one");
     assert_refused(small.decode_embeds(&[f32::NAN; 96], &Default::default()), Status::InvalidArgument, "NaN");
     assert_refused(small.decode_embeds(&[0.0; 95], &Default::default()), Status::InvalidArgument, "rows of 96");
-    assert_refused(small.rewind(61), Status::InvalidArgument, "has 60");
+    assert_refused(small.rewind(61, &Default::default()), Status::InvalidArgument, "has 60");
     assert_refused(small.fork(&SessionOptions::default().context(59)), Status::ContextFull, "59");
     assert_refused(restore(session(&model, &some_tokens(65, 0))), Status::ContextFull, "65");
     assert_refused(restore(session(&load(&runtime, KINDS[0]), &tokens)), Status::WrongModel, "another tokenizer");

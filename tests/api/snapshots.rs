@@ -84,7 +84,9 @@ fn a_compact_snapshot_is_small_and_is_run_again_embedded_rows_too() {
     let (runtime, tokens) = (manual(), some_tokens(300, 0));
     let model = tiny_llama(&runtime);
     let original = session(&model, &tokens[3..]);
-    original.decode_embeds(&model.token_embeddings(&tokens[..3]).unwrap(), &Default::default()).unwrap();
+    original
+        .decode_embeds(&model.token_embeddings(&tokens[..3], &Default::default()).unwrap(), &Default::default())
+        .unwrap();
     let bytes = bytes_of(&original.snapshot(&SnapshotOptions::default().kind(SnapshotKind::Compact)).unwrap());
     let (copy, run) = restored(&model, &from_bytes(&runtime, &bytes), &Default::default());
     assert!(bytes.len() < 4000 && run == 300 && saved(&copy) == saved(&original));

@@ -170,6 +170,6 @@ fn mistakes_in_a_source_are_named() {
     let load = |path: &str| runtime.load(path, &exact().source(&source));
     assert_refused(load("a"), Status::Io, "no range from 1");
     assert_refused(load("b"), Status::Io, "no such pak");
-    assert!(load("c.gguf").is_err());
+    assert!(load("c.gguf").is_err() && load("../a").is_err());
     assert_refused(load("e"), Status::Io, "a/config.json, b/config.json");
 }

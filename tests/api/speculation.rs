@@ -150,7 +150,7 @@ fn turns_rewinds_and_changes_of_drafter_leave_nothing_stale() {
         let messages = json!([{"role": "user", "content": numerals(&some_tokens(300 - 40 * (turn % 3), 4))}]);
         for (session, options) in [(&plain, &seeded(30, 2)), (&session, &drafters[drafter].1)] {
             finish(&session.chat(&messages.to_string(), options).unwrap());
-            session.rewind(session.tokens().len() - 7).unwrap();
+            session.rewind(session.tokens().len() - 7, &Default::default()).unwrap();
             finish(&session.generate(options).unwrap());
         }
         assert_as_fresh(&model, &session, &plain.tokens());

@@ -252,6 +252,7 @@ fn what_cannot_be_spoken_is_refused() {
         assert_refused(model.speak(text, &options), Status::InvalidArgument, words);
     }
     assert_refused(model.speak(&"ferry ".repeat(2000), &options()), Status::ContextFull, "speak it in parts");
+    assert_refused(model.speak(&"ferry ".repeat(1 << 20), &options()), Status::ContextFull, "far more");
     assert_refused(tiny_llama(&runtime).speak("Hi", &options()), Status::Unsupported, "doesn't speak");
 
     let changed = |file: &str, section: &str, changes: Value| {

@@ -96,6 +96,7 @@ fn option_facts() -> Facts {
         set_facts::<SnapshotOptions>,
         set_facts::<RestoreOptions>,
         set_facts::<TokenizeOptions>,
+        set_facts::<DetokenizeOptions>,
         set_facts::<SampleOptions>,
         set_facts::<VerifyOptions>,
         set_facts::<GenerateOptions>,

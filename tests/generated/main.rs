@@ -5,6 +5,7 @@
 mod coverage;
 mod frozen;
 mod header;
+mod layers;
 mod options;
 mod pinvoke;
 

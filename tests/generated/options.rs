@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{assert_current, in_repository, read};
 
-fn sets() -> [(&'static str, &'static str, Vec<Key>); 16] {
+fn sets() -> [(&'static str, &'static str, Vec<Key>); 17] {
     [
         ("Runtime", "creating a runtime", RuntimeOptions::keys()),
         ("Model", "loading a model", ModelOptions::keys()),
@@ -20,6 +20,7 @@ fn sets() -> [(&'static str, &'static str, Vec<Key>); 16] {
         ("Snapshot", "taking a snapshot", SnapshotOptions::keys()),
         ("Restore", "restoring a snapshot", RestoreOptions::keys()),
         ("Tokenize", "tokenising", TokenizeOptions::keys()),
+        ("Detokenize", "turning tokens into text", DetokenizeOptions::keys()),
         ("Sample", "sampling a token", SampleOptions::keys()),
         ("Verify", "verifying guesses", VerifyOptions::keys()),
         ("Generate", "generating and chatting", GenerateOptions::keys()),

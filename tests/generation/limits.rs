@@ -1,4 +1,4 @@
-//! The limits of `docs/generation.md`: what reaches one works on a small stack, and what passes one is refused.
+//! The limits of `docs/limits.md`: what reaches one works on a small stack, and what passes one is refused.
 
 use inlay::Status;
 use inlay::options::*;

@@ -23,7 +23,7 @@ fn reasoning_comes_apart_from_the_answer_and_stays_out_of_later_turns() {
 
         let next = finish(&session.say("user", "more", &greedy(0)).unwrap());
         assert_eq!(next["reused_tokens"], result["prompt_tokens"]);
-        assert!(model.detokenize(&session.tokens()).unwrap().contains("assistant\nCD<|im_end|>"));
+        assert!(model.detokenize(&session.tokens(), &Default::default()).unwrap().contains("assistant\nCD<|im_end|>"));
     }
 }
 
@@ -113,7 +113,7 @@ fn an_answer_that_was_cut_short_resumes_under_a_higher_limit() {
     assert_eq!([&start["finish_reason"], &rest["finish_reason"]], ["length", "eos"]);
     assert_eq!(transcript(&session)[1]["content"], answer(&model, &options)["text"]);
 
-    session.rewind(session.tokens().len() - 1).unwrap();
+    session.rewind(session.tokens().len() - 1, &Default::default()).unwrap();
     assert_refused(session.generate(&resume), Status::InvalidArgument, "none to resume");
     assert_refused(session.say("user", "hello", &resume), Status::InvalidArgument, "takes no messages");
 }
@@ -145,4 +145,11 @@ fn overflow_drops_the_fewest_whole_turns_and_keeps_the_system_prompt() {
     }
     assert_refused(chat(length(0) - 1, &dropping), Status::ContextFull, &length(0).to_string());
     assert_refused(chat(length(8) - 1, &greedy(10)), Status::ContextFull, &length(8).to_string());
+
+    let (session, flood) = (model.session(&Default::default()).unwrap(), "flood ".repeat(100_000));
+    for options in [&dropping, &greedy(10)] {
+        assert_refused(session.say("user", &flood, options), Status::ContextFull, "far more tokens");
+    }
+    let flooded = json!([{"role": "user", "content": flood}, messages[33]]).to_string();
+    assert_eq!(finish(&session.chat(&flooded, &dropping).unwrap())["dropped_messages"], 1);
 }

@@ -41,7 +41,7 @@ fn logprobs_are_those_of_transformers_logits_whatever_the_sampling() {
     assert_eq!(top.iter().map(|entry| field(entry, "token")).collect::<Vec<usize>>(), likeliest[..5]);
     for entry in top.iter().chain(&entries[..1]) {
         assert!((field::<f64>(entry, "logprob") - expected[field::<usize>(entry, "token")]).abs() < 1e-4, "{entry}");
-        assert_eq!(entry["text"], model.detokenize(&[field(entry, "token")]).unwrap());
+        assert_eq!(entry["text"], model.detokenize(&[field(entry, "token")], &Default::default()).unwrap());
     }
     assert_eq!(job.read_tokens(), entries.iter().map(|entry| field(entry, "token")).collect::<Vec<Token>>());
     assert_eq!(job.read_floats(), entries.iter().map(|entry| field(entry, "logprob")).collect::<Vec<f32>>());

@@ -87,7 +87,7 @@ fn a_typed_control_token_survives_ascii_json() {
     let runtime = cpu();
     let model = with_template("{{ messages[0].content | tojson(ensure_ascii=true) }}").load(&runtime).unwrap();
     let tokens = model.chat_tokenize(r#"[{"role": "user", "content": "é<s>"}]"#, &Default::default()).unwrap();
-    assert!(model.detokenize(&tokens).unwrap() == r#""\u00e9<s>""# && !tokens.contains(&0));
+    assert!(model.detokenize(&tokens, &Default::default()).unwrap() == r#""\u00e9<s>""# && !tokens.contains(&0));
 }
 
 #[test]

@@ -191,6 +191,13 @@ impl Executor for GpuExecutor {
         self.compilation = None;
     }
 
+    #[cfg(test)]
+    fn lose_device(&mut self) {
+        self.readback.drop_view();
+        self.context.device.destroy();
+        drop(self.context.device.poll(wgpu::PollType::wait_indefinitely()));
+    }
+
     fn result(&self, index: usize) -> &[f32] {
         self.readback.result(index)
     }

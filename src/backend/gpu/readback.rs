@@ -114,8 +114,12 @@ impl Readback {
 
     /// Submits commands that end with those of the last [`Self::encode`].
     pub fn submit(&mut self, context: &Context, commands: impl Iterator<Item = wgpu::CommandBuffer>) {
-        self.view = None;
+        self.drop_view();
         self.staging.submit(context, commands, 4 * self.len());
+    }
+
+    pub fn drop_view(&mut self) {
+        self.view = None;
     }
 
     pub fn poll(&mut self, context: &Context, slice: Slice) -> Result<Progress> {

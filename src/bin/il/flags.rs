@@ -35,9 +35,9 @@ impl<T: OptionSet> FromArgMatches for Flags<T> {
     }
 }
 
-/// A command line can't give an object, and its jobs don't compete.
+/// A command line can't give an object, its jobs don't compete, and it has no earlier answer to resume.
 fn keys<T: OptionSet>() -> impl Iterator<Item = Key> {
-    T::keys().into_iter().filter(|key| key.kind != Kind::Handle && key.name != "priority")
+    T::keys().into_iter().filter(|key| key.kind != Kind::Handle && !["priority", "resume"].contains(&key.name))
 }
 
 fn flag(key: Key) -> Arg {

@@ -45,10 +45,9 @@ struct Cli {
 enum Command {
     /// Answers a prompt with a chat model.
     #[command(mut_arg("add_special", |flag| flag.requires("raw")), mut_arg("parse_special", |flag| flag.requires("raw")))]
-    #[command(mut_arg("resume", |flag| flag.hide(true)))]
     Run(run::Arguments),
     /// Chats with a model in the terminal.
-    #[command(mut_arg("overflow", |flag| flag.default_value("drop_turns")), mut_arg("resume", |flag| flag.hide(true)))]
+    #[command(mut_arg("overflow", |flag| flag.default_value("drop_turns")))]
     Chat(chat::Arguments),
     /// Turns texts into vectors.
     Embed(embed::Arguments),

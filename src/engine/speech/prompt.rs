@@ -7,6 +7,7 @@ use crate::engine::Token;
 use crate::error::{Result, bail, ensure};
 use crate::models::{Speaker, Voice};
 use crate::options::SpeakOptions;
+use crate::text::far_exceeds;
 
 pub struct Prompt {
     /// One for each row of the prompt, and then one for each frame. The last serves all later frames too.
@@ -24,9 +25,16 @@ enum Addend {
 }
 
 impl Prompt {
-    pub fn new(speech: &Speech, hidden: usize, text: &str, options: &SpeakOptions) -> Result<Self> {
+    pub fn new(speech: &Speech, [hidden, context]: [usize; 2], text: &str, options: &SpeakOptions) -> Result<Self> {
         let (voice, tokenizer) = (&speech.voice, speech.tokenizer.as_ref().map_err(Clone::clone)?);
         ensure!(!text.trim().is_empty(), InvalidArgument, "there is nothing to speak: pass some text");
+        for text in [Some(text), options.instructions.as_deref()].into_iter().flatten() {
+            ensure!(
+                !far_exceeds(text, context, |start| tokenizer.encode(start, false))?,
+                ContextFull,
+                "the text needs far more than the model's {context} positions: speak it in parts"
+            );
+        }
         let mut prompt = Self { text: Vec::new(), addends: Vec::new(), embedding: embedding(options, hidden)? };
         let speaker = options.speaker.as_deref().filter(|name| !name.is_empty());
         let speaker = speaker.map(|name| find(&voice.speakers, "speaker", name)).transpose()?;

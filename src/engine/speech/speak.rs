@@ -50,7 +50,7 @@ impl Speak {
     pub fn new(model: &Arc<LoadedModel>, text: &str, options: &SpeakOptions) -> Result<Self> {
         options.check()?;
         let (started, speech, context) = (Instant::now(), model.speech()?, model.info.context);
-        let prompt = Prompt::new(speech, model.outline.hidden, text, options)?;
+        let prompt = Prompt::new(speech, [model.outline.hidden, context], text, options)?;
         ensure!(
             prompt.text.len() < context,
             ContextFull,

@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments, path: &Path, json: bool) -> Result<()> {
 
     let (mut tally, progress) = (Tally::default(), ProgressBar::new_spinner());
     while let Some(tokens) = windows.next()? {
-        sessions.iter().try_for_each(|session| session.rewind(0))?;
+        sessions.iter().try_for_each(|session| session.rewind(0, &Default::default()))?;
         // Only the text's own tokens are predicted.
         let first = windows.opening_len().saturating_sub(1);
         for (start, inputs) in (0..).step_by(ROWS).zip(tokens[..tokens.len() - 1].chunks(ROWS)) {

@@ -85,7 +85,9 @@ fn tokenize(models: [&Model; 2], text: &str, add_special: bool) -> Result<Vec<To
     }
     let same = own.iter().zip(&original).take_while(|(own, original)| own == original).count();
     let [own, original] = [&own, &original].map(|tokens| &tokens[same..tokens.len().min(same + 4)]);
-    let place =
-        format!("{:?} is {own:?} to the model and {original:?} to the original", models[1].detokenize(original)?);
+    let place = format!(
+        "{:?} is {own:?} to the model and {original:?} to the original",
+        models[1].detokenize(original, &Default::default())?
+    );
     Err(format!("the tokenizers differ: {place}. Pass the model that it was made from").into())
 }

@@ -1,0 +1,38 @@
+//! The calls that continue from a session's tokens.
+
+use super::tasks::{Generate, Score};
+use super::{Job, Session, Token};
+use crate::error::{Result, ensure};
+use crate::options::{GenerateOptions, SampleOptions};
+use crate::sample::Sampler;
+
+impl Session {
+    /// Picks a token from the last logits. It is not appended.
+    pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
+        let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
+        let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
+        match sequence.shortlisted().and_then(|row| sampler.pick_among(row.shortlist(), sequence.tokens())) {
+            Some(token) => Ok(token),
+            None => sampler.pick(sequence.last_logits(model.outline.vocab)?, sequence.tokens(), None),
+        }
+    }
+
+    /// Continues from the session's tokens. If they end with a reply, the text is added to that message.
+    ///
+    /// A constraint is compiled on the calling thread. `docs/generation.md` describes the options and the result.
+    pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
+        options.check()?;
+        options.refuse(|key| GenerateOptions::PROMPT_KEYS.contains(&key), "is for chatting")?;
+        let lease = self.core.lease()?;
+        ensure!(
+            lease.state.sequence.len() > 0,
+            InvalidArgument,
+            "the session is empty: decode a prompt first, or chat"
+        );
+        match (options.resume, &options.choices) {
+            (Some(true), _) => self.scheduler().submit(Generate::resuming(lease, options)?, options.priority),
+            (_, Some(_)) => self.scheduler().submit(Score::continuations(lease, options)?, options.priority),
+            _ => self.scheduler().submit(Generate::continuing(lease, options)?, options.priority),
+        }
+    }
+}
