@@ -50,21 +50,21 @@ func (s *Session) decodeEmbeds(rows [][]float32, options []DecodeOption) work[Ou
 }
 
 // Rewind keeps the first length tokens, and the messages that were complete at that length. 0 resets the session.
-func (s *Session) Rewind(ctx context.Context, length int) error {
-	return errorOf(s.rewind(length).run(ctx))
+func (s *Session) Rewind(ctx context.Context, length int, options ...JobOption) error {
+	return errorOf(s.rewind(length, options).run(ctx))
 }
 
 // StartRewind starts [Session.Rewind] as a job.
-func (s *Session) StartRewind(ctx context.Context, length int) (*Job[Outcome], error) {
-	return s.rewind(length).start(ctx)
+func (s *Session) StartRewind(ctx context.Context, length int, options ...JobOption) (*Job[Outcome], error) {
+	return s.rewind(length, options).start(ctx)
 }
 
-func (s *Session) rewind(length int) work[Outcome] {
+func (s *Session) rewind(length int, options []JobOption) work[Outcome] {
 	if err := notNegative("length", int64(length)); err != nil {
 		return work[Outcome]{err: err}
 	}
-	return s.change(nil, func(_ C.il_options, job *C.il_job, e *C.il_error) {
-		C.il_session_rewind_async(s.handle.id, C.size_t(length), job, e)
+	return s.change(gather(options), func(o C.il_options, job *C.il_job, e *C.il_error) {
+		C.il_session_rewind_async(s.handle.id, C.size_t(length), o, job, e)
 	})
 }
 

@@ -37,6 +37,13 @@ func TestTokensMatchTheReference(t *testing.T) {
 	refused(t, errorOf(model.TokenizeChat(nil)), "empty")
 }
 
+func TestControlTokensCanBeLeftOut(t *testing.T) {
+	model := llama(t)
+	tokens := must(model.Tokenize("Hi"))
+	equal(t, must(model.Detokenize(tokens)), "<s>Hi")
+	equal(t, must(model.Detokenize(tokens, inlay.WithSkipSpecial(true))), "Hi")
+}
+
 func TestADecodeMatchesTheReference(t *testing.T) {
 	session, last := must(llama(t).NewSession()), len(gold.Prompt)-1
 	job := must(session.StartDecode(t.Context(), gold.Prompt, inlay.WithOutputs(inlay.OutputsAll)))
@@ -76,7 +83,7 @@ func TestAForkRewindsAlone(t *testing.T) {
 	must(session.Generate(t.Context(), greedy, goldLength))
 	fork := must(session.Fork())
 	check(fork.Rewind(t.Context(), len(gold.Prompt)+1))
-	equal(t, must(must(fork.StartRewind(t.Context(), len(gold.Prompt))).Wait()).TokensRun, 1)
+	equal(t, must(must(fork.StartRewind(t.Context(), len(gold.Prompt), inlay.WithPriority(1))).Wait()).TokensRun, 1)
 	near(t, must(fork.Logits())[0], goldLogits)
 	equal(t, must(session.Tokens()), slices.Concat(gold.Prompt, gold.Continuation))
 	refused(t, fork.Rewind(t.Context(), -1), "negative")

@@ -13,10 +13,11 @@ func (m *Model) Tokenize(text string, options ...TokenizeOption) ([]Token, error
 	})
 }
 
-// Detokenize turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
-func (m *Model) Detokenize(tokens []Token) (string, error) {
-	return asString(fill[byte](&m.handle, 8*len(tokens), func(b buffer[C.char]) {
-		C.il_detokenize(m.handle.id, first[C.il_token](tokens), C.size_t(len(tokens)), b.out, b.cap, b.len, b.e)
+// Detokenize turns tokens into text, control tokens too unless [WithSkipSpecial] is set. Bytes that aren't UTF-8
+// become U+FFFD.
+func (m *Model) Detokenize(tokens []Token, options ...DetokenizeOption) (string, error) {
+	return asString(fillWith[byte](&m.handle, gather(options), 8*len(tokens), func(o C.il_options, b buffer[C.char]) {
+		C.il_detokenize(m.handle.id, first[C.il_token](tokens), C.size_t(len(tokens)), o, b.out, b.cap, b.len, b.e)
 	}))
 }
 
@@ -45,9 +46,10 @@ func (m *Model) RenderChat(messages []Message, options ...GenerateOption) (strin
 
 // TokenEmbeddings returns the rows that [Session.DecodeEmbeds] takes in place of these tokens. It is a blocking call
 // that can't be cancelled.
-func (m *Model) TokenEmbeddings(tokens []Token) ([][]float32, error) {
-	values, err := fill[float32](&m.handle, len(tokens)*m.info.HiddenSize, func(b buffer[C.float]) {
-		C.il_token_embeddings(m.handle.id, first[C.il_token](tokens), C.size_t(len(tokens)), b.out, b.cap, b.len, b.e)
+func (m *Model) TokenEmbeddings(tokens []Token, options ...JobOption) ([][]float32, error) {
+	count, size := C.size_t(len(tokens)), len(tokens)*m.info.HiddenSize
+	values, err := fillWith[float32](&m.handle, gather(options), size, func(o C.il_options, b buffer[C.float]) {
+		C.il_token_embeddings(m.handle.id, first[C.il_token](tokens), count, o, b.out, b.cap, b.len, b.e)
 	})
 	return rows(values, m.info.HiddenSize), err
 }

@@ -63,12 +63,17 @@ public:
         return call.fill<Span<Token>>(buffer, il_tokenize, raw(), text.data(), text.size(), call.options(options));
     }
 
-    /// Turns tokens into text, control tokens too.
-    Result<std::string> detokenize(Span<const Token> tokens) const {
-        return detail::Call().whole<std::string>(tokens.size() * 6, il_detokenize, raw(), tokens.data(), tokens.size());
+    /// Turns tokens into text, control tokens too unless `skip_special` is set.
+    Result<std::string> detokenize(Span<const Token> tokens, const DetokenizeOptions &options = {}) const {
+        detail::Call call;
+        return call.whole<std::string>(tokens.size() * 6, il_detokenize, raw(), tokens.data(), tokens.size(),
+                                       call.options(options));
     }
-    Result<std::string_view> detokenize_into(Span<const Token> tokens, Span<char> buffer) const {
-        return detail::Call().fill<std::string_view>(buffer, il_detokenize, raw(), tokens.data(), tokens.size());
+    Result<std::string_view> detokenize_into(Span<const Token> tokens, Span<char> buffer,
+                                             const DetokenizeOptions &options = {}) const {
+        detail::Call call;
+        return call.fill<std::string_view>(buffer, il_detokenize, raw(), tokens.data(), tokens.size(),
+                                           call.options(options));
     }
 
     /// The tokens that Session::chat() would run.
@@ -85,8 +90,10 @@ public:
     }
 
     /// The rows that Session::decode_embeds() takes in place of these tokens.
-    Result<std::vector<float>> token_embeddings(Span<const Token> tokens) const {
-        return detail::Call().whole<std::vector<float>>(0, il_token_embeddings, raw(), tokens.data(), tokens.size());
+    Result<std::vector<float>> token_embeddings(Span<const Token> tokens, const JobOptions &options = {}) const {
+        detail::Call call;
+        return call.whole<std::vector<float>>(0, il_token_embeddings, raw(), tokens.data(), tokens.size(),
+                                              call.options(options));
     }
 
     /// A vector for each text.

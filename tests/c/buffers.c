@@ -18,7 +18,7 @@ static il_status tokenize(void *out, size_t cap, size_t *len) {
 }
 
 static il_status detokenize(void *out, size_t cap, size_t *len) {
-    return il_detokenize(background.llama, PROMPT, 8, out, cap, len, &error);
+    return il_detokenize(background.llama, PROMPT, 8, IL_DEFAULTS, out, cap, len, &error);
 }
 
 static il_status chat_tokenize(void *out, size_t cap, size_t *len) {
@@ -26,7 +26,7 @@ static il_status chat_tokenize(void *out, size_t cap, size_t *len) {
 }
 
 static il_status token_embeddings(void *out, size_t cap, size_t *len) {
-    return il_token_embeddings(background.llama, PROMPT, 2, out, cap, len, &error);
+    return il_token_embeddings(background.llama, PROMPT, 2, IL_DEFAULTS, out, cap, len, &error);
 }
 
 static il_status embed(void *out, size_t cap, size_t *len) {
@@ -83,8 +83,17 @@ static void text_survives_tokenizing(void) {
     char text[64] = "";
     size_t count = 0, length;
     OK(il_tokenize(background.llama, TEXT, strlen(TEXT), bare, tokens, COUNT(tokens), &count, &error));
-    OK(il_detokenize(background.llama, tokens, count, text, sizeof text, &length, &error));
+    OK(il_detokenize(background.llama, tokens, count, IL_DEFAULTS, text, sizeof text, &length, &error));
     CHECK(strcmp(text, TEXT) == 0);
+}
+
+static void control_tokens_can_be_left_out(void) {
+    char text[64] = "";
+    size_t length;
+    OK(il_detokenize(background.llama, PROMPT, 6, IL_DEFAULTS, text, sizeof text, &length, &error));
+    CHECK(strcmp(text, "<s>The ferry") == 0);
+    OK(il_detokenize(background.llama, PROMPT, 6, with_int("skip_special", 1), text, sizeof text, &length, &error));
+    CHECK(strcmp(text, "The ferry") == 0);
 }
 
 static void text_ends_at_its_length(void) {
@@ -112,5 +121,6 @@ void test_buffers(void) {
     follows_the_rules(session_messages, sizeof(char));
     follows_the_rules(job_result, sizeof(char));
     text_survives_tokenizing();
+    control_tokens_can_be_left_out();
     text_ends_at_its_length();
 }

@@ -59,7 +59,8 @@ static void streams_join_to_the_result(il_session prompt) {
     size_t length;
 
     stream_text(job, text, sizeof text);
-    OK(il_detokenize(background.llama, CONTINUATION, COUNT(CONTINUATION), expected, sizeof expected, &length, &error));
+    OK(il_detokenize(background.llama, CONTINUATION, COUNT(CONTINUATION), IL_DEFAULTS, expected, sizeof expected,
+                     &length, &error));
     CHECK(strcmp(text, expected) == 0 && result_text_is(job, text));
 
     OK(il_job_read_tokens(job, tokens, 5, &length, &error));
@@ -73,8 +74,8 @@ static void any_stop_string_of_a_list_ends_the_text(il_session prompt) {
     il_options options = greedy(COUNT(CONTINUATION));
     il_job job;
     size_t length;
-    OK(il_detokenize(background.llama, CONTINUATION, 2, before, sizeof before, &length, &error));
-    OK(il_detokenize(background.llama, CONTINUATION + 2, 2, stop, sizeof stop, &length, &error));
+    OK(il_detokenize(background.llama, CONTINUATION, 2, IL_DEFAULTS, before, sizeof before, &length, &error));
+    OK(il_detokenize(background.llama, CONTINUATION + 2, 2, IL_DEFAULTS, stop, sizeof stop, &length, &error));
     OK(il_options_add_text(options, "stop", "never said", IL_NUL_TERMINATED, &error));
     OK(il_options_add_text(options, "stop", stop, length, &error));
     OK(il_options_add_text(options, "stop", "nor this", IL_NUL_TERMINATED, &error));

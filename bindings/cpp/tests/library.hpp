@@ -62,6 +62,16 @@ TEST(text_becomes_tokens_and_back) {
     FAILS(model.tokenize_into(text, {}), buffer_too_small, "33");
 }
 
+TEST(control_tokens_can_be_left_out) {
+    Fixture fixture;
+    Tokens tokens = fixture.llama.tokenize("Hi").value();
+    auto plain = DetokenizeOptions().skip_special(true);
+    char characters[16];
+    CHECK(fixture.llama.detokenize(tokens).value() == "<s>Hi");
+    CHECK(fixture.llama.detokenize(tokens, plain).value() == "Hi");
+    CHECK(fixture.llama.detokenize_into(tokens, characters, plain).value() == "Hi");
+}
+
 TEST(a_nul_is_kept_in_text_and_refused_elsewhere) {
     Fixture fixture;
     auto tokens = fixture.llama.tokenize("a\0b"sv, TokenizeOptions().add_special(false)).value();

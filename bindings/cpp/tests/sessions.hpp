@@ -43,7 +43,7 @@ TEST(a_fork_and_a_rewind_go_back) {
     Session origin = prompted(fixture.llama), forked = origin.fork().value();
     OK(origin.decode({1, 2, 3}));
     CHECK(has_gold_logits(forked) && !has_gold_logits(origin));
-    OK(origin.rewind_async(prompt().size())->wait());
+    OK(origin.rewind_async(prompt().size(), JobOptions().priority(1))->wait());
     CHECK(has_gold_logits(origin));
     FAILS(origin.fork(SessionOptions().context(8)), context_full, "8");
 }

@@ -25,8 +25,8 @@ namespace Inlay
             T* items, nuint capacity, nuint* length, il_error* error) where T : unmanaged;
 
         private delegate int TokenCall<T>(
-            il_model model, int* tokens, nuint count, T* items, nuint capacity, nuint* length, il_error* error)
-            where T : unmanaged;
+            il_model model, int* tokens, nuint count, il_options options,
+            T* items, nuint capacity, nuint* length, il_error* error) where T : unmanaged;
 
         /// <summary>The facts about the model.</summary>
         public ModelInfo Info { get; }
@@ -59,9 +59,12 @@ namespace Inlay
         public int[] Tokenize(string text, TokenizeOptions? options = null) =>
             FetchFor<int>(Utf8.Text(text, nameof(text)), options, il_tokenize);
 
-        /// <summary>Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.</summary>
-        public string Detokenize(int[] tokens) =>
-            Encoding.UTF8.GetString(FetchFor<byte>(tokens, il_detokenize));
+        /// <summary>
+        /// Turns tokens into text, control tokens too unless <see cref="DetokenizeOptions.SkipSpecial"/> is set. Bytes
+        /// that aren't UTF-8 become U+FFFD.
+        /// </summary>
+        public string Detokenize(int[] tokens, DetokenizeOptions? options = null) =>
+            Encoding.UTF8.GetString(FetchFor<byte>(tokens, options, il_detokenize));
 
         /// <summary>Gives the tokens that <see cref="Session.Chat"/> would run.</summary>
         public int[] TokenizeChat(Transcript transcript, GenerateOptions? options = null) =>
@@ -72,7 +75,8 @@ namespace Inlay
             Encoding.UTF8.GetString(FetchFor<byte>(Transcript.Encode(transcript), options, il_chat_render));
 
         /// <summary>Gives the rows that <see cref="Session.DecodeEmbeddings"/> takes for these tokens.</summary>
-        public float[] GetTokenEmbeddings(int[] tokens) => FetchFor<float>(tokens, il_token_embeddings);
+        public float[] GetTokenEmbeddings(int[] tokens, JobOptions? options = null) =>
+            FetchFor<float>(tokens, options, il_token_embeddings);
 
         /// <summary>Loads a LoRA adapter that PEFT saved for this model. Its files are not used afterwards.</summary>
         public Lora LoadLora(string path, LoraOptions? options = null, CancellationToken cancellationToken = default) =>
@@ -134,14 +138,15 @@ namespace Inlay
                 text.Length + RoomForMarkup);
         }
 
-        private T[] FetchFor<T>(int[] tokens, TokenCall<T> read) where T : unmanaged
+        private T[] FetchFor<T>(int[] tokens, Options? options, TokenCall<T> read) where T : unmanaged
         {
             Argument.NotNull(tokens, nameof(tokens));
+            using var native = new NativeOptions(options);
             return Fetch<T>((items, capacity, length, error) =>
             {
                 fixed (int* start = tokens)
                 {
-                    return read(Handle, start, (nuint)tokens.Length, items, capacity, length, error);
+                    return read(Handle, start, (nuint)tokens.Length, native.Handle, items, capacity, length, error);
                 }
             });
         }

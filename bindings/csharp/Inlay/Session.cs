@@ -94,13 +94,16 @@ namespace Inlay
             Restoring(snapshot, options).RunAsync(progress, cancellationToken);
 
         /// <summary>Keeps the first tokens, and the messages that were complete there. 0 resets the session.</summary>
-        public void Rewind(int length, CancellationToken cancellationToken = default) =>
-            Rewinding(length).Run(cancellationToken);
+        public void Rewind(int length, JobOptions? options = null, CancellationToken cancellationToken = default) =>
+            Rewinding(length, options).Run(cancellationToken);
 
         /// <inheritdoc cref="Rewind"/>
         public Task RewindAsync(
-            int length, IProgress<float>? progress = null, CancellationToken cancellationToken = default) =>
-            Rewinding(length).RunAsync(progress, cancellationToken);
+            int length,
+            JobOptions? options = null,
+            IProgress<float>? progress = null,
+            CancellationToken cancellationToken = default) =>
+            Rewinding(length, options).RunAsync(progress, cancellationToken);
 
         private protected override void Release(bool isFinalizing) => _ = il_session_release(Handle, null);
 
@@ -117,10 +120,11 @@ namespace Inlay
             });
         }
 
-        private Operation<bool> Rewinding(int length)
+        private Operation<bool> Rewinding(int length, JobOptions? options)
         {
             var kept = (nuint)Argument.NotNegative(length, nameof(length));
-            return Operation.Of(this, null, (_, job, error) => il_session_rewind_async(Handle, kept, job, error));
+            return Operation.Of(this, options, (native, job, error) =>
+                il_session_rewind_async(Handle, kept, native, job, error));
         }
     }
 }

@@ -108,8 +108,8 @@ namespace Inlay.Tests
                 source.Cancel();
                 bench.Runtime.Step(TimeSpan.Zero);
                 Assert.Equal(source.Token, Assert.Throws<OperationCanceledException>(decoding).CancellationToken);
-                Assert.That(decoding.IsCanceled && session.RewindAsync(0, null, source.Token).IsCanceled);
-                Assert.Throws<OperationCanceledException>(() => session.Rewind(0, source.Token));
+                Assert.That(decoding.IsCanceled && session.RewindAsync(0, null, null, source.Token).IsCanceled);
+                Assert.Throws<OperationCanceledException>(() => session.Rewind(0, null, source.Token));
                 Assert.Same(Prompt, session.GetTokens());
             }
         }

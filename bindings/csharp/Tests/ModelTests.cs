@@ -92,6 +92,13 @@ namespace Inlay.Tests
             }
         }
 
+        public static void ControlTokensCanBeLeftOut()
+        {
+            int[] tokens = Shared.Model.Tokenize("Hi");
+            Assert.Equal("<s>Hi", Shared.Model.Detokenize(tokens));
+            Assert.Equal("Hi", Shared.Model.Detokenize(tokens, new() { SkipSpecial = true }));
+        }
+
         public static void ChatsMatchTheReference()
         {
             foreach (Json chat in ReadJson("tiny-llama/text.json")["chat"].Items)

@@ -37,7 +37,7 @@ namespace Inlay.Tests
             using Session session = Shared.Model.Prompted();
             await session.DecodeAsync(Continuation);
             using Session fork = session.Fork();
-            await fork.RewindAsync(Prompt.Length);
+            await fork.RewindAsync(Prompt.Length, new() { Priority = 1 });
             Assert.Close(Logits, fork.GetLogits());
             fork.Rewind(0);
             Assert.Equal(0, fork.GetTokens().Length);

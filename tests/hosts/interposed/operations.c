@@ -179,7 +179,7 @@ static int chat(Slot *slot, uint64_t *random) {
 static int rewind_session(Slot *slot, uint64_t *random) {
     size_t length = below(random, slot->shadow.count + 1);
     il_job job;
-    OK(il_session_rewind_async(slot->session, length, &job, &error));
+    OK(il_session_rewind_async(slot->session, length, IL_DEFAULTS, &job, &error));
     if (took_effect(job, random)) slot->shadow.count = length;
     return 1;
 }

@@ -82,15 +82,19 @@ public final class Model: Sendable {
     /// The rows, end to end, that ``Session/decode(embeddings:options:)`` takes in place of these tokens.
     ///
     /// The library has no job for this, so it can't be cancelled, and it works on a Dispatch thread under any drive.
-    public func inputEmbeddings(of tokens: [Token]) async throws -> [Float] {
+    public func inputEmbeddings(of tokens: [Token], options: JobOptions = .init()) async throws -> [Float] {
         try await withCheckedThrowingContinuation { caller in
-            DispatchQueue.global().async { caller.resume(with: Result { try self.lookUpEmbeddings(of: tokens) }) }
+            DispatchQueue.global().async {
+                caller.resume(with: Result { try self.lookUpEmbeddings(of: tokens, options) })
+            }
         }
     }
 
-    private func lookUpEmbeddings(of tokens: [Token]) throws -> [Float] {
-        try fetchArray(expecting: tokens.count * info.hiddenSize) {
-            il_token_embeddings(handle, tokens, tokens.count, $0, $1, $2, $3)
+    private func lookUpEmbeddings(of tokens: [Token], _ options: JobOptions) throws -> [Float] {
+        try options.lend { options in
+            try fetchArray(expecting: tokens.count * info.hiddenSize) {
+                il_token_embeddings(handle, tokens, tokens.count, options, $0, $1, $2, $3)
+            }
         }
     }
 

@@ -43,14 +43,14 @@ public final class Session: Sendable {
     }
 
     /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
-    public func rewind(to length: Int) async throws {
-        try await startRewinding(to: length).value
+    public func rewind(to length: Int, options: JobOptions = .init()) async throws {
+        try await startRewinding(to: length, options: options).value
     }
 
-    /// Starts ``rewind(to:)`` as a job.
-    public func startRewinding(to length: Int) throws -> Job<Void> {
+    /// Starts ``rewind(to:options:)`` as a job.
+    public func startRewinding(to length: Int, options: JobOptions = .init()) throws -> Job<Void> {
         guard length >= 0 else { throw InlayError(.invalidArgument, "a session can't keep \(length) tokens") }
-        return try Job(model.runtime, JobOptions()) { il_session_rewind_async(handle, length, $1, $2) }
+        return try Job(model.runtime, options) { il_session_rewind_async(handle, length, $0, $1, $2) }
     }
 
     /// Makes a session with the same state, at once. The two share memory, and neither affects the other.

@@ -6,9 +6,11 @@ extension Model {
         try convert(text, options) { il_tokenize($0, $1, $2, $3, $4, $5, $6, $7) }
     }
 
-    /// Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
-    public func detokenize(_ tokens: [Token]) throws -> String {
-        String(characters: try fetchArray { il_detokenize(handle, tokens, tokens.count, $0, $1, $2, $3) })
+    /// Turns tokens into text, control tokens too unless `skipSpecial` is set. Bytes that aren't UTF-8 become U+FFFD.
+    public func detokenize(_ tokens: [Token], options: DetokenizeOptions = .init()) throws -> String {
+        try options.lend { options in
+            String(characters: try fetchArray { il_detokenize(handle, tokens, tokens.count, options, $0, $1, $2, $3) })
+        }
     }
 
     /// The tokens that ``Session/chat(_:options:)`` would run.

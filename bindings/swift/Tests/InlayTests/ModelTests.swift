@@ -58,6 +58,13 @@ import Testing
         #expect(try model.detokenize(model.tokenize(long, options: .init(addSpecial: false))) == long)
     }
 
+    @Test func controlTokensCanBeLeftOut() throws {
+        let model = try load()
+        let tokens = try model.tokenize("Hi")
+        #expect(try model.detokenize(tokens) == "<s>Hi")
+        #expect(try model.detokenize(tokens, options: .init(skipSpecial: true)) == "Hi")
+    }
+
     @Test func embeddingsMatchSentenceTransformers() async throws {
         struct Cases: Decodable {
             struct Case: Decodable {

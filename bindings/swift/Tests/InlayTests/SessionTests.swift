@@ -42,7 +42,7 @@ import Testing
         let session = try prompted(model)
         try await session.decode([4, 5])
         let fork = try session.fork()
-        try await fork.rewind(to: gold.promptIds.count)
+        try await fork.rewind(to: gold.promptIds.count, options: .init(priority: 1))
         try expectClose(fork.logits, Gold.logits())
         #expect(try session.tokens == gold.promptIds + [4, 5])
         await expectFailure(.invalidArgument, "-1") { try await fork.rewind(to: -1) }
