@@ -16,6 +16,7 @@ type Option interface {
 	SnapshotOption
 	RestoreOption
 	TokenizeOption
+	DetokenizeOption
 	SampleOption
 	VerifyOption
 	GenerateOption
@@ -103,6 +104,14 @@ type TokenizeOption interface {
 }
 
 func (setting) isTokenizeOption() {}
+
+// DetokenizeOption is an option of [Model.Detokenize].
+type DetokenizeOption interface {
+	option
+	isDetokenizeOption()
+}
+
+func (setting) isDetokenizeOption() {}
 
 // SampleOption is an option of [Session.Sample].
 type SampleOption interface {
@@ -472,6 +481,11 @@ func WithParseSpecial(value bool) interface {
 	RerankOption
 } {
 	return setting{"parse_special", value}
+}
+
+// WithSkipSpecial sets skip_special. Leaves out control tokens. Default: false.
+func WithSkipSpecial(value bool) DetokenizeOption {
+	return setting{"skip_special", value}
 }
 
 // WithTemperature sets temperature. Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.

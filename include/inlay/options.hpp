@@ -434,6 +434,14 @@ public:
     TokenizeOptions parse_special(bool value) && { return std::move(parse_special(value)); }
 };
 
+/// Options of turning tokens into text.
+class DetokenizeOptions : public OptionSet<DetokenizeOptions> {
+public:
+    /// Leaves out control tokens. Default: 0.
+    DetokenizeOptions &skip_special(bool value) & { return set("skip_special", value); }
+    DetokenizeOptions skip_special(bool value) && { return std::move(skip_special(value)); }
+};
+
 /// Options of sampling a token.
 class SampleOptions : public OptionSet<SampleOptions> {
 public:

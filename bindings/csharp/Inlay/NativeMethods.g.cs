@@ -127,13 +127,10 @@ namespace Inlay.Native
         internal static extern int il_tokenize(il_model model, byte* text, nuint n, il_options options, int* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_detokenize", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_detokenize(il_model model, int* tokens, nuint count, byte* @out, nuint cap, nuint* len, il_error* error);
-
-        [DllImport(__DllName, EntryPoint = "il_chat_tokenize", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_chat_tokenize(il_model model, byte* messages_json, nuint n, il_options options, int* @out, nuint cap, nuint* len, il_error* error);
+        internal static extern int il_detokenize(il_model model, int* tokens, nuint count, il_options options, byte* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_token_embeddings", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_token_embeddings(il_model model, int* tokens, nuint count, float* @out, nuint cap, nuint* len, il_error* error);
+        internal static extern int il_token_embeddings(il_model model, int* tokens, nuint count, il_options options, float* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_model_release", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_model_release(il_model model, il_error* error);
@@ -199,10 +196,10 @@ namespace Inlay.Native
         internal static extern int il_session_messages(il_session session, byte* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_session_rewind", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_session_rewind(il_session session, nuint length, il_error* error);
+        internal static extern int il_session_rewind(il_session session, nuint length, il_options options, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_session_rewind_async", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_session_rewind_async(il_session session, nuint length, il_job* @out, il_error* error);
+        internal static extern int il_session_rewind_async(il_session session, nuint length, il_options options, il_job* @out, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_session_fork", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_session_fork(il_session session, il_options options, il_session* @out, il_error* error);
@@ -263,6 +260,9 @@ namespace Inlay.Native
 
         [DllImport(__DllName, EntryPoint = "il_chat_render", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_chat_render(il_model model, byte* messages_json, nuint n, il_options options, byte* @out, nuint cap, nuint* len, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_chat_tokenize", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_chat_tokenize(il_model model, byte* messages_json, nuint n, il_options options, int* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_verify", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_verify(il_session session, int* tokens, int* parents, nuint count, il_options options, nuint* last, int* next, il_error* error);
@@ -325,7 +325,7 @@ namespace Inlay.Native
         internal static extern int il_job_read_floats(il_job job, float* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_job_result", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_job_result(il_job job, byte* json, nuint cap, nuint* len, il_error* error);
+        internal static extern int il_job_result(il_job job, byte* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_job_summary", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_job_summary(il_job job, il_summary* @out, il_error* error);

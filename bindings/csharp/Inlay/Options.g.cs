@@ -428,6 +428,21 @@ namespace Inlay
     }
 
     /// <summary>
+    /// Options of turning tokens into text.
+    /// </summary>
+    public sealed class DetokenizeOptions : Options
+    {
+        /// <summary>
+        /// Leaves out control tokens. Default: 0.
+        /// </summary>
+        public bool? SkipSpecial
+        {
+            get => GetFlag("skip_special");
+            set => this["skip_special"] = value;
+        }
+    }
+
+    /// <summary>
     /// Options of sampling a token.
     /// </summary>
     public sealed class SampleOptions : Options

@@ -31,7 +31,7 @@ static const Trial TRIALS[] = {
     {"no memory", NO_MEMORY, IL_ERR_OUT_OF_MEMORY, SESSION_STORY, "background", 2},
     {"no memory", NO_MEMORY, IL_ERR_OUT_OF_MEMORY, EMBEDDING_STORY, "background", 2},
     {"no memory", NO_MEMORY, IL_ERR_OUT_OF_MEMORY, SPEECH_STORY, "manual", 1},
-    {"no file mapping", NO_FILE_MAPPING, IL_ERR_IO, SESSION_STORY, "background", 1},
+    {"no file mapping", NO_FILE_MAPPING, IL_ERR_OUT_OF_MEMORY, SESSION_STORY, "background", 1},
     {"no thread", NO_THREAD, IL_ERR_OUT_OF_MEMORY, SESSION_STORY, "background", 3},
     {"no thread", NO_THREAD, IL_ERR_OUT_OF_MEMORY, EMBEDDING_STORY, "background", 3},
     {"disk full", DISK_FULL, IL_ERR_IO, SESSION_STORY, "manual", 1},

@@ -592,6 +592,29 @@ public struct TokenizeOptions: Options {
     }
 }
 
+/// Options of turning tokens into text.
+public struct DetokenizeOptions: Options {
+    /// Leaves out control tokens. Default: 0.
+    public var skipSpecial: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        skipSpecial: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.skipSpecial = skipSpecial
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["skip_special"] = skipSpecial.map { .flag($0) }
+        return values
+    }
+}
+
 /// Options of sampling a token.
 public struct SampleOptions: Options {
     /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
