@@ -1,0 +1,39 @@
+//! What `tests/fuzz` can't reach through the API: reading a reply that no model wrote.
+
+use std::path::Path;
+
+use crate::error::Result;
+use crate::load::Loan;
+use crate::options::GenerateOptions;
+use crate::text::{CallFormat, Reply, StopStrings, Thinking, Tokenizer, Tools};
+
+/// Reads replies as a generation does.
+pub struct ReplyReader {
+    tokenizer: Tokenizer,
+    format: CallFormat,
+}
+
+impl ReplyReader {
+    /// With the tokenizer in `folder`, and the format of calls that `template` has.
+    pub fn new(folder: &Path, template: &str) -> Self {
+        let folder = Loan::new(None).unwrap().opener(folder)().unwrap();
+        let tokenizer = Tokenizer::read(&folder).unwrap().unwrap();
+        Self { tokenizer, format: CallFormat::of(template).unwrap() }
+    }
+
+    /// Flushes after each part, as a generation does that ends and is resumed.
+    pub fn read(&self, parts: &[&str], options: &GenerateOptions) -> Result<()> {
+        let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
+        let mut reply = Reply::new(None, Thinking::Maybe, Some(self.format), stops);
+        for part in parts {
+            for token in self.tokenizer.encode(part, true)? {
+                reply.push(&self.tokenizer, token)?;
+            }
+            reply.flush(&self.tokenizer)?;
+        }
+        match Tools::from_options(options)?.zip(reply.calls()) {
+            Some((tools, calls)) => tools.parse(self.format, calls).map(drop),
+            None => Ok(()),
+        }
+    }
+}
