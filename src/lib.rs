@@ -27,6 +27,8 @@ mod cache;
 mod engine;
 mod error;
 mod ffi;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod ir;
 mod load;
 mod memory;

@@ -115,7 +115,7 @@ fn a_session_outlives_its_gpu_and_goes_on_on_the_cpu() {
         let session = prompted(&model);
         let (job, mut tokens) = (session.generate(&rest_of_answer(&session)).unwrap(), PROMPT.to_vec());
         while tokens.len() < PROMPT.len() + streamed {
-            runtime.step(Duration::ZERO);
+            assert_eq!(runtime.step(Duration::from_micros(50)), 1);
             tokens.extend(job.read_tokens());
         }
         model.loaded.executor.lock().lose_device();

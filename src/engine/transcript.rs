@@ -25,6 +25,11 @@ impl Transcript {
         self.turns.iter().map(|(message, _)| Message::clone(message)).collect()
     }
 
+    /// Messages are checked as they are given, so only a saved transcript can lack one.
+    pub fn has_roles(&self) -> bool {
+        self.turns.iter().all(|(message, _)| message.get("role").is_some_and(Value::is_string))
+    }
+
     /// Becomes `messages`, which take `len` tokens.
     pub fn replace(&mut self, messages: Vec<Message>, len: usize) {
         let common = self.turns.iter().zip(&messages).take_while(|((old, _), new)| **old == **new).count();

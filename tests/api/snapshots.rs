@@ -7,6 +7,7 @@ use std::time::Duration;
 use inlay::options::*;
 use inlay::{Model, Runtime, Session, Snapshot, Status};
 use serde_json::json;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::common::*;
 use crate::support::data;
@@ -144,6 +145,21 @@ fn any_damage_is_noticed_and_changes_nothing() {
     assert_noticed(b"{\"some\": \"other file\"}", "not an inlay snapshot");
     assert_noticed(&[&bytes[..8], &[2], &bytes[9..]].concat(), "format version 2");
     assert_as_fresh(&model, &untouched, &[7, 8]);
+}
+
+#[test]
+fn a_message_without_a_role_is_refused_though_the_checksums_hold() {
+    let runtime = manual();
+    let mut bytes = fs::read(data("snapshots/v1-mid-answer.bin")).unwrap();
+    let role = bytes.windows(6).position(|window| window == b"\"role\"").unwrap();
+    bytes[role + 1] = b'h';
+    let (header_len, end) = (u64::from_le_bytes(bytes.as_chunks().0[3]) as usize, bytes.len() - 8);
+    let header_sum = xxh3_64_with_seed(&bytes[40..][..header_len], xxh3_64(&bytes[..32]));
+    bytes[32..40].copy_from_slice(&header_sum.to_le_bytes());
+    let sum = xxh3_64(&bytes[..end]);
+    bytes[end..].copy_from_slice(&sum.to_le_bytes());
+    let restoring = session(&tiny_llama(&runtime), &[]).restore(&from_bytes(&runtime, &bytes), &Default::default());
+    assert_refused(restoring, Status::BadSnapshot, "a message has no role");
 }
 
 #[test]

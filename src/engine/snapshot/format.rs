@@ -234,6 +234,7 @@ impl Header {
         );
         let header: Self =
             serde_json::from_slice(json).map_err(|cause| damaged(format_args!("its header is malformed: {cause}")))?;
+        ensure!(header.transcript.has_roles(), BadSnapshot, "{}", damaged("a message has no role"));
         let lists = header.list_lens().into_iter().fold(0u64, u64::saturating_add);
         ensure!(
             lists <= (bytes.len() - end - CHECKSUM_BYTES) as u64 / 4,

@@ -255,6 +255,8 @@ static void pass(const char *set, const char *key, il_options options) {
         OK(il_kv_restore(session, snapshot, options, &error));
     } else if (IS(set, "Tokenize")) {
         OK(il_tokenize(llama, TEXT, IL_NUL_TERMINATED, options, NULL, 0, &length, &error));
+    } else if (IS(set, "Detokenize")) {
+        OK(il_detokenize(llama, PROMPT, 2, options, NULL, 0, &length, &error));
     } else if (IS(set, "Sample")) {
         OK(il_sample(session, options, &token, &error));
     } else if (IS(set, "Verify")) {

@@ -676,8 +676,9 @@ il_status il_tokenize(il_model model,
                       il_error *error);
 
 /**
- * Turns tokens into text, control tokens too. Bytes that aren't UTF-8 become U+FFFD.
+ * Turns tokens into text. Bytes that aren't UTF-8 become U+FFFD.
  *
+ * Options: `skip_special`.
  * Threading: works on this thread.
  * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
  * model has no tokenizer.
@@ -685,35 +686,23 @@ il_status il_tokenize(il_model model,
 il_status il_detokenize(il_model model,
                         const il_token *tokens,
                         size_t count,
+                        il_options options,
                         char *out,
                         size_t cap,
                         size_t *len,
                         il_error *error);
 
 /**
- * Gives the tokens that il_chat would run for the same messages and options.
- *
- * Threading: renders and tokenises on this thread.
- * Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_BUFFER_TOO_SMALL.
- */
-il_status il_chat_tokenize(il_model model,
-                           const char *messages_json,
-                           size_t n,
-                           il_options options,
-                           il_token *out,
-                           size_t cap,
-                           size_t *len,
-                           il_error *error);
-
-/**
  * Gives the `count` rows of `hidden_size` floats that il_decode_embeds takes in place of these tokens.
  *
+ * Options: `priority`.
  * Threading: blocks until it is done, and may do the work on this thread.
  * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL.
  */
 il_status il_token_embeddings(il_model model,
                               const il_token *tokens,
                               size_t count,
+                              il_options options,
                               float *out,
                               size_t cap,
                               size_t *len,
@@ -953,10 +942,11 @@ il_status il_session_messages(il_session session, char *out, size_t cap, size_t 
  * Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
  * Otherwise the last token is run again, so that il_logits works.
  *
+ * Options: `priority`.
  * Threading: blocks until it is done, and may do the work on this thread.
  * Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
  */
-il_status il_session_rewind(il_session session, size_t length, il_error *error);
+il_status il_session_rewind(il_session session, size_t length, il_options options, il_error *error);
 
 /**
  * Starts il_session_rewind as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
@@ -966,7 +956,7 @@ il_status il_session_rewind(il_session session, size_t length, il_error *error);
  * Threading: never blocks.
  * Errors: those of il_session_rewind.
  */
-il_status il_session_rewind_async(il_session session, size_t length, il_job *out, il_error *error);
+il_status il_session_rewind_async(il_session session, size_t length, il_options options, il_job *out, il_error *error);
 
 /**
  * Makes a new session with the same state. The two share their KV pages, and neither affects the other.
@@ -1219,6 +1209,21 @@ il_status il_chat_render(il_model model,
                          size_t cap,
                          size_t *len,
                          il_error *error);
+
+/**
+ * Gives the tokens that il_chat would run for the same messages and options.
+ *
+ * Threading: renders and tokenises on this thread.
+ * Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_chat_tokenize(il_model model,
+                           const char *messages_json,
+                           size_t n,
+                           il_options options,
+                           il_token *out,
+                           size_t cap,
+                           size_t *len,
+                           il_error *error);
 
 /**
  * Appends `tokens[0]`, and then those of the other tokens, which are guesses, that il_sample would have picked one by
@@ -1498,7 +1503,7 @@ il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.
  */
-il_status il_job_result(il_job job, char *json, size_t cap, size_t *len, il_error *error);
+il_status il_job_result(il_job job, char *out, size_t cap, size_t *len, il_error *error);
 
 /**
  * Tells how a generation that has ended went: the figures of il_job_result, without JSON.
