@@ -44,8 +44,9 @@ pub fn interim_bytes(graph: &Graph, has_fragments: bool) -> usize {
         Op::Attention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
         Op::LatentAttention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (attention.latent_dim + 2),
         Op::Linear { linear, input, .. } if has_fragments && !graph.exact => {
-            let each = linear.experts.filter(|experts| experts.own_inputs).map_or(1, |_| linear.choices());
-            each * graph.most(graph[input].rows, program) * linear::narrowed_bytes(graph[linear.projection.matrix])
+            let (matrix, input) = (graph[linear.projection.matrix], graph[input]);
+            // Experts may each have an input of their own, side by side.
+            input.width / matrix.cols * graph.most(input.rows, program) * linear::narrowed_bytes(matrix)
         }
         _ => 0,
     };
