@@ -13,6 +13,8 @@
 //! In a plane of `b` bits, column `c` lies in byte `c % 4b`, at bit `c / 4b × b`. So one shift and one mask give four
 //! neighbouring columns as the bytes of a word. Quants of eight bits are signed, and all others unsigned.
 
+use half::f16;
+
 use super::fields::Field;
 use super::unit::{Unit, WIDE_UNIT};
 
@@ -172,6 +174,27 @@ impl Layout {
             Some(table) => f32::from(table[usize::from(quant & 15)]),
             None => f32::from(quant) - f32::from(self.zero()),
         }
+    }
+
+    /// Whether the levels of some group of a row, used or not, reach a finite size of `limit` or more.
+    pub fn reaches(self, row: &[u8], limit: f32) -> bool {
+        // No level or step passes 128 in size, so small factors clear a unit. Magnitudes order as their bits do.
+        let harmless = f16::from_f32(limit / 130.0 / if self.has_steps() { 128.0 } else { 1.0 }).to_bits();
+        let is_suspect = |bytes: &&[u8]| {
+            let factors = bytes[..self.steps_start()].as_chunks::<2>().0;
+            factors.iter().any(|&factor| u16::from_le_bytes(factor) & 0x7FFF >= harmless)
+        };
+        row.chunks_exact(self.unit_bytes()).filter(is_suspect).any(|bytes| {
+            let mut unit = Unit::default();
+            self.unpack(bytes, &mut unit);
+            (0..self.unit_len() / self.group_len()).any(|group| {
+                let [scale, offset] = unit.grid(self, group);
+                // With offsets, kernels count levels from the middle of their range, which reaches one past the last.
+                let last = if self.has_offset { (1 << self.bits) as f32 } else { 0.0 };
+                let reach = (scale * self.level(0) + offset).abs().max((scale * last + offset).abs());
+                (limit..f32::INFINITY).contains(&reach)
+            })
+        })
     }
 
     /// Writes a unit in this layout.

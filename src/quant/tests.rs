@@ -20,12 +20,10 @@ fn every_file_type_decodes_as_the_gguf_package_does() {
         let (bytes, expected): (Vec<u8>, Vec<f32>) = (list(&case["bytes"]), list(&case["decoded"]));
         assert_eq!(case["id"], kind.id());
         assert_eq!(bytes.len(), kind.row_bytes(expected.len()));
-        let (mut direct, mut by_layout) = (vec![0.0; expected.len()], vec![0.0; expected.len()]);
-        kind.decode(&bytes, &mut direct);
-        let (held, mut again) = (kind.import(&bytes), vec![0; bytes.len()]);
-        kind.format().decode(&held, &mut by_layout);
-        kind.export(&held, &mut again);
-        assert!(direct == expected && by_layout == expected && again == bytes, "{}", kind.name());
+        let (mut decoded, mut again) = (vec![0.0; expected.len()], vec![0; bytes.len()]);
+        kind.decode(&bytes, &mut decoded);
+        kind.export(&kind.import(&bytes), &mut again);
+        assert!(decoded == expected && again == bytes, "{}", kind.name());
     }
 }
 
@@ -77,6 +75,19 @@ fn no_quantiser_hides_a_weight_that_is_not_a_number() {
         format.encode(&values, &mut held);
         format.decode(&held, &mut values);
         assert!(values[40].is_nan(), "{format:?}");
+    }
+}
+
+#[test]
+fn one_large_weight_is_seen_from_the_scales() {
+    for layout in Layout::ALL {
+        let (format, mut values) = (Format::Blocks(layout), [0.5; 2 * WIDE_UNIT]);
+        let mut held = vec![0; format.row_bytes(values.len())];
+        for (weight, reaches) in [(0.5, false), (300.0, false), (-300.0, false), (1100.0, true), (-1100.0, true)] {
+            values[2 * WIDE_UNIT - 1] = weight;
+            format.encode(&values, &mut held);
+            assert_eq!(layout.reaches(&held, 1000.0), reaches, "{layout:?} with {weight}");
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::buffers::Buffers;
 use super::context::Context;
 use super::dispatch::Kernel;
 use super::features::Features;
+use super::half_range::{self, Watched};
 use super::low_rank::{GpuAdapter, Woven};
 use super::pacer::Pacer;
 use super::pipelines::Compilation;
@@ -26,6 +27,8 @@ pub struct GpuExecutor {
     pool: Arc<Pool>,
     graph: Arc<Graph>,
     buffers: Buffers,
+    /// For each matrix, whether its weights must fit an f16.
+    narrowed: Vec<bool>,
     programs: Programs,
     step: Step,
     /// Of the latest step.
@@ -88,12 +91,15 @@ impl Programs {
 impl Executor for GpuExecutor {
     fn write_rows(&mut self, matrix: MatrixId, source: &dyn RowSource) -> Result<()> {
         let (context, pieces) = (&self.context, &self.buffers.matrices[matrix.index()]);
+        let watched = Watched::new(source, self.graph[matrix].format);
+        let source: &dyn RowSource = if self.narrowed[matrix.index()] { &watched } else { source };
         context.scoped(|| {
             tiles::write_rows(context, &self.pool, self.graph[matrix], pieces, source);
             // Otherwise the staged copies pile up until the first step.
             context.queue.submit([]);
             Ok(())
-        })
+        })?;
+        watched.check()
     }
 
     fn resize(&mut self, store: Store, pages: usize) -> Result<()> {
@@ -259,6 +265,7 @@ impl GpuExecutor {
                 pool: gpu.pool.clone(),
                 graph: graph.clone(),
                 buffers,
+                narrowed: half_range::narrowed_matrices(graph, features),
                 programs,
                 step: Step::new(lower::attention_tile_rows(graph, &features)),
                 shape: None,

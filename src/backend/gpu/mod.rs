@@ -7,6 +7,7 @@ mod context;
 mod dispatch;
 mod executor;
 mod features;
+mod half_range;
 mod low_rank;
 mod lower;
 mod pacer;

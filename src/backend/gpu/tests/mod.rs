@@ -1,5 +1,6 @@
 //! What only the GPU has. Its ops are tested with those of the other back ends.
 
+mod half_range;
 mod pipelines;
 mod shortlists;
 mod translation;
