@@ -147,6 +147,11 @@ impl Graph {
         self.programs.iter().flat_map(|program| &program.ops)
     }
 
+    /// Each with its program.
+    pub fn placed_ops(&self) -> impl Iterator<Item = (&Program, &Op)> {
+        self.programs.iter().flat_map(|program| program.ops.iter().map(move |op| (program, op)))
+    }
+
     /// The most rows of this kind in a step of `program`.
     pub fn most(&self, rows: Rows, program: &Program) -> usize {
         rows.count(self.max_rows, program.max_outputs)

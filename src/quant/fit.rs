@@ -4,6 +4,7 @@ use std::array::from_fn;
 
 use half::f16;
 
+use super::unit::MAX_GROUPS;
 use super::{BLOCK, Layout, Unit};
 
 /// Adding this to a small float rounds it to a whole number, which lands in the low bits. It vectorises on any CPU.
@@ -56,7 +57,7 @@ impl Layout {
 
     /// Searches for the grids with the least squared error, weighted by `importance`, and rounds the values to them.
     pub fn fit(self, values: &[f32], importance: &[f32], unit: &mut Unit) {
-        let (len, mut grids) = (self.group_len(), [[0.0; 2]; 16]);
+        let (len, mut grids) = (self.group_len(), [[0.0; 2]; MAX_GROUPS]);
         for (grid, (values, importance)) in grids.iter_mut().zip(values.chunks(len).zip(importance.chunks(len))) {
             *grid = self.search(values, importance);
         }

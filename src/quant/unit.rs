@@ -7,7 +7,7 @@ use super::Layout;
 /// The columns of a unit that has steps.
 pub const WIDE_UNIT: usize = 256;
 
-const MAX_GROUPS: usize = 16;
+pub const MAX_GROUPS: usize = 16;
 
 /// A layout uses as much of each list as it has.
 #[derive(Clone)]

@@ -11,7 +11,7 @@ use super::isa::{LANES, Simd};
 use super::math::{exp, load_some, rms_normalize, scale_into, sigmoid, store_some};
 use super::pages::Pages;
 use super::product::{Inputs, Sums};
-use super::stages::{Paused, Stages, even_part};
+use super::stages::{MEMORY_BOUND_ROWS, Paused, Stages, TILE_PRODUCTS, even_part};
 use super::strips::STRIP;
 use crate::error::Result;
 use crate::ir::{Attention, Batch, Graph, Op, PAGE_TOKENS, RopeId, Segment, Store};
@@ -23,9 +23,6 @@ const SPAN: usize = SPAN_PAGES * PAGE_TOKENS;
 
 /// The queries (rows × heads of a group) that a tile aims for.
 const TILE_QUERIES: usize = 48;
-
-/// Tiles are cut to about this many products, which take some tens of microseconds.
-const TILE_PRODUCTS: usize = 4 << 20;
 
 /// Room for the partials of rows that are shared out between threads. Rows that don't fit are not shared out.
 const PARTIAL_FLOATS: usize = 768 << 10;
@@ -131,8 +128,7 @@ impl AttentionScratch {
             let (first_span, spans) = (last_sees.start / SPAN, spans_of(&last_sees).len());
             let row_products = 2 * group * dim * last_sees.len();
             let row_partials = kv_heads * spans * group * geometry.partial_len();
-            // A lone row waits for memory, and takes as long as several would.
-            let parts = (8 * row_products).div_ceil(TILE_PRODUCTS).next_multiple_of(threads).min(spans);
+            let parts = (MEMORY_BOUND_ROWS * row_products).div_ceil(TILE_PRODUCTS).next_multiple_of(threads).min(spans);
             if segment.rows.len() == 1 && parts > 1 && partials + row_partials <= PARTIAL_FLOATS {
                 self.tiles.extend((0..parts * kv_heads).map(|index| {
                     let part = even_part(spans, parts, index / kv_heads);

@@ -8,7 +8,7 @@ use super::isa::{LANES, Line, Simd};
 use super::low_rank::{Change, CpuAdapter};
 use super::math::{activate, load_some, normalize, store_some};
 use super::product::{Inputs, Sums};
-use super::stages::{Paused, Stages, even_part, tapered_part};
+use super::stages::{MEMORY_BOUND_ROWS, Paused, Stages, TILE_PRODUCTS, even_part, tapered_part};
 use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
 use crate::error::Result;
 use crate::ir::{Batch, Epilogue, Graph, Linear, Matrix, Op, Routing, Rows};
@@ -18,14 +18,8 @@ use crate::quant::{BLOCK, Layout};
 /// The most input rows in a tile: a multiple of every register tile's height.
 pub const TILE_ROWS: usize = 96;
 
-/// Tiles are cut to about this many products, which take some tens of microseconds.
-const TILE_PRODUCTS: usize = 4 << 20;
-
 /// So that a faster or freer core can take more than its share.
 const PARTS_PER_THREAD: usize = 3;
-
-/// A product with few rows waits for memory, and takes as long as one with this many.
-const MEMORY_BOUND_ROWS: usize = 8;
 
 pub struct LinearScratch {
     pub floats: Arena<f32>,
@@ -47,7 +41,7 @@ struct Sizes {
 impl Sizes {
     fn of(graph: &Graph) -> Self {
         let mut most = Self::default();
-        for (program, op) in graph.programs.iter().flat_map(|program| program.ops.iter().map(move |op| (program, op))) {
+        for (program, op) in graph.placed_ops() {
             let Op::Linear { linear, input, .. } = *op else { continue };
             let (matrix, mut rows) = (graph[linear.projection.matrix], graph.most(graph[input].rows, program));
             if let Some(experts) = linear.experts {

@@ -5,6 +5,12 @@ use std::time::Instant;
 
 use crate::backend::Pool;
 
+/// Tiles are cut to about this many products, which take some tens of microseconds.
+pub const TILE_PRODUCTS: usize = 4 << 20;
+
+/// A product with few rows waits for memory, and takes as long as one with this many.
+pub const MEMORY_BOUND_ROWS: usize = 8;
+
 /// The first tile that has not run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Cursor {

@@ -53,7 +53,7 @@ impl GpuAdapter {
                 for (factor, pieces) in change.factors.iter().zip(pieces) {
                     tiles::write_rows(context, &pool, factor.0, pieces, factor);
                 }
-                for (program, op) in graph.programs.iter().flat_map(|each| each.ops.iter().map(move |op| (each, op))) {
+                for (program, op) in graph.placed_ops() {
                     let Op::Linear { linear, input, output } = *op else { continue };
                     if linear.projection.matrix != change.matrix {
                         continue;

@@ -58,6 +58,13 @@ impl Staging {
         }
     }
 
+    /// Blocks until the last submission has ended.
+    pub fn wait(&self, context: &Context) -> Result<()> {
+        let slice = || Slice { deadline: Instant::now() + Duration::from_secs(1), may_wait: true };
+        while self.poll(context, slice())? != Progress::Done {}
+        Ok(())
+    }
+
     /// It must be dropped before the next submission.
     pub fn view(&self, context: &Context) -> Result<BufferView> {
         self.buffer.get_mapped_range(..self.claimed.unwrap_or(0)).map_err(|cause| lost(context, cause))

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -110,8 +110,7 @@ impl Parcel {
     fn read(&self, floats: Range<usize>) -> Result<Vec<f32>> {
         let (staging, mut row) = (self.staging.lock(), reserved(floats.len())?);
         self.context.scoped(|| {
-            let slice = || Slice { deadline: Instant::now() + Duration::from_secs(1), may_wait: true };
-            while staging.poll(&self.context, slice())? != Progress::Done {}
+            staging.wait(&self.context)?;
             row.extend(&bytemuck::cast_slice(&staging.view(&self.context)?)[floats]);
             Ok(row)
         })

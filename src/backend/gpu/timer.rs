@@ -9,7 +9,7 @@ use super::context::Context;
 use super::pipelines::Compilation;
 use super::readback::Staging;
 use super::shader::{Shader, shader, wgsl};
-use crate::backend::{Limits, Profile, Progress, Slice};
+use crate::backend::{Limits, Profile};
 use crate::error::{Result, ensure};
 use crate::ir::{Batch, Graph};
 
@@ -66,7 +66,7 @@ impl Timer {
 
     /// Call when that step has ended.
     pub fn record(&mut self, context: &Context, graph: &Graph, batch: &Batch) -> Result<()> {
-        wait(context, &self.staging)?;
+        self.staging.wait(context)?;
         let view = self.staging.view(context)?;
         for (op, stamps) in bytemuck::cast_slice(&view).windows(2).enumerate() {
             self.profile.record(graph, batch, op, context.time_between([stamps[0], stamps[1]]), true);
@@ -96,14 +96,8 @@ fn reading_rate(context: &Arc<Context>, staging: &mut Staging) -> Result<f64> {
         encoder.copy_buffer_to_buffer(&output, 0, &staging.buffer, 0, 8);
         let (commands, start) = (encoder.finish(), Instant::now());
         staging.submit(context, [commands], 8);
-        wait(context, staging)?;
+        staging.wait(context)?;
         least = least.min(start.elapsed().as_secs_f64());
     }
     Ok((READINGS * bytes) as f64 / least)
-}
-
-fn wait(context: &Context, staging: &Staging) -> Result<()> {
-    let slice = || Slice { deadline: Instant::now() + Duration::from_secs(1), may_wait: true };
-    while staging.poll(context, slice())? != Progress::Done {}
-    Ok(())
 }

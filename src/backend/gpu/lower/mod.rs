@@ -50,7 +50,7 @@ pub fn interim_bytes(graph: &Graph, has_fragments: bool) -> usize {
         }
         _ => 0,
     };
-    graph.programs.iter().flat_map(|program| program.ops.iter().map(|op| bytes(program, op))).max().unwrap_or(0)
+    graph.placed_ops().map(|(program, op)| bytes(program, op)).max().unwrap_or(0)
 }
 
 pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLimit, op: Op) -> Result<Vec<Dispatch>> {

@@ -101,7 +101,7 @@ fn graphs() -> Vec<Graph> {
 
 fn shaders(graph: &Graph, device: Features) -> Vec<Shader> {
     let mut dispatches = Vec::from_iter(graph.programs.iter().filter_map(|program| shortlist::lower(graph, program)));
-    for (program, &op) in graph.programs.iter().flat_map(|program| program.ops.iter().map(move |op| (program, op))) {
+    for (program, &op) in graph.placed_ops() {
         dispatches.extend(lower(graph, program, device, WHOLE, op).unwrap());
         if let Op::Linear {
             linear: linear @ Linear { epilogue: Epilogue::Gate(_), experts: None, .. },
