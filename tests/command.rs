@@ -87,6 +87,19 @@ fn parity_passes_the_right_model_and_fails_a_wrong_one() {
 }
 
 #[test]
+fn parity_refuses_a_huge_gold_or_huge_logits() {
+    let folder = tempfile::tempdir().unwrap();
+    let [huge, gold] = ["huge", "gold.json"].map(|name| folder.path().join(name));
+    std::fs::File::create(&huge).unwrap().set_len((64 << 20) + 4).unwrap();
+    let fields = r#"{"prompt_ids": [5], "prefill_argmax": 5, "continuation": [5], "last_logits_bin": "huge"}"#;
+    std::fs::write(&gold, fields).unwrap();
+    for path in [huge, gold] {
+        let (code, _, stderr) = il(&["parity", "--model", LLAMA, "--gold", path.to_str().unwrap()]);
+        assert!(code == 1 && stderr.contains("huge passes the limit of 64 MiB"), "{stderr}");
+    }
+}
+
+#[test]
 fn parity_passes_each_mixer_on_each_back_end() {
     let has_gpu = skip::unless_available(inlay::adapters().first().ok_or("there is no GPU adapter")).is_some();
     let devices = [["--backend=cpu", "--cpu-kernels=reference"], ["--backend=cpu", "--cpu-kernels=auto"]];
@@ -163,10 +176,11 @@ fn devices_lists_the_adapters() {
 
 #[test]
 fn failures_have_a_message_and_an_exit_code() {
-    let cases: [(&[&str], i32, &str); 4] = [
+    let cases: [(&[&str], i32, &str); 5] = [
         (&["run", "-m", "./nowhere", "Hello"], 1, "./nowhere"),
         (&["run", "-m", BERT, "Hello"], 1, "encoder"),
         (&["run", "-m", LLAMA, "--top-p", "2", "Hello"], 2, "from 0 to 1"),
+        (&["run", "-m", LLAMA, "--lora", "tests/data/adapters/tiny-llama", "--lora-scale", "101", "Hi"], 2, "to 100"),
         (&["pull", "owner/name"], 69, "HF_HUB_OFFLINE"),
     ];
     for (arguments, expected, words) in cases {

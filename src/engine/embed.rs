@@ -1,11 +1,13 @@
 //! Embedding texts: what the options and the model's sentence-transformers files ask for, and the tokens to run.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use super::tasks::{Embed, Recipe, Text};
 use super::{Job, Model, Token};
 use crate::error::{Result, bail, ensure};
 use crate::options::{EmbedOptions, Pooling};
+use crate::text::{check_length, far_exceeds};
 
 /// Vectors for some texts: one each, one for each token, or a cross-encoder's scores.
 #[derive(Debug, Clone)]
@@ -97,7 +99,8 @@ impl Model {
         };
 
         let text = |index: usize, text: &str| {
-            let tokens = self.text_tokens(prompt, text, options.parse_special)?;
+            let encode = |text: &str| self.text_tokens(prompt, text, options.parse_special);
+            let tokens = encode_unless_hopeless(format_args!("text {index}"), text, limit, options.truncate, encode)?;
             let count = tokens.len() + special;
             ensure!(count > 0, InvalidArgument, "text {index} has no tokens, and this model adds none: leave it out");
             check_fits("text", index, count, limit, options.truncate)?;
@@ -147,6 +150,23 @@ pub(super) fn pooled(pooling: Pooling, positions: Range<usize>) -> Range<usize> 
         Pooling::Cls => positions.start..positions.start + 1,
         Pooling::Last => positions.end - 1..positions.end,
     }
+}
+
+/// A text that may not be cut, and is far too long, is refused from its start alone.
+pub(super) fn encode_unless_hopeless(
+    name: impl Display,
+    text: &str,
+    limit: usize,
+    truncate: Option<bool>,
+    encode: impl Fn(&str) -> Result<Vec<Token>>,
+) -> Result<Vec<Token>> {
+    check_length("the text", text.len())?;
+    ensure!(
+        truncate.unwrap_or(true) || !far_exceeds(text, limit, &encode)?,
+        ContextFull,
+        "{name} has far more tokens than the {limit} that the model takes: split it, or set `truncate` to 1"
+    );
+    encode(text)
 }
 
 pub(super) fn check_fits(what: &str, index: usize, count: usize, limit: usize, truncate: Option<bool>) -> Result<()> {

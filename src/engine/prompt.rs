@@ -19,7 +19,8 @@ impl LoadedModel {
 
     /// The prompt's tokens. Under `overflow` = drop_turns, it first drops the fewest turns that leave room for a reply.
     ///
-    /// If it `is_to_run`, one that is far too long is refused before all of it is tokenised.
+    /// If it `is_to_run`, one that is far too long is refused before all of it is tokenised. Otherwise the caller
+    /// may be counting by how much it is too long.
     pub fn fit_chat(
         &self,
         messages: &mut Vec<Message>,

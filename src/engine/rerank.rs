@@ -1,6 +1,6 @@
 //! Scoring documents against a query with a cross-encoder.
 
-use super::embed::{check_fits, pooled};
+use super::embed::{check_fits, encode_unless_hopeless, pooled};
 use super::tasks::{Embed, Recipe, Text};
 use super::{Embeddings, Job, Model};
 use crate::error::{Result, bail, ensure};
@@ -29,10 +29,12 @@ impl Model {
         };
         let (tokenizer, limit) = (self.loaded.tokenizer()?, self.loaded.outline.max_text);
         let [before, between, after] = &tokenizer.pair.around;
-        let (query, special) = (
-            self.text_tokens(self.prompt(options.prompt_name.as_deref())?, query, options.parse_special)?,
-            before.len() + between.len() + after.len(),
-        );
+        let encode = |name: &str, prompt: &str, text: &str| {
+            let encode = |text: &str| self.text_tokens(prompt, text, options.parse_special);
+            encode_unless_hopeless(name, text, limit, options.truncate, encode)
+        };
+        let query = encode("the query", self.prompt(options.prompt_name.as_deref())?, query)?;
+        let special = before.len() + between.len() + after.len();
         ensure!(
             (1..=limit).contains(&special),
             BadModel,
@@ -40,7 +42,7 @@ impl Model {
         );
 
         let pair = |index: usize, document: &str| {
-            let document = self.text_tokens("", document, options.parse_special)?;
+            let document = encode(&format!("document {index}"), "", document)?;
             let count = query.len() + document.len() + special;
             check_fits("with the query, document", index, count, limit, options.truncate)?;
             let [first, second] = shortened([query.len(), document.len()], limit - special);

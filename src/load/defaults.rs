@@ -9,6 +9,9 @@ use crate::error::Result;
 /// Where a decoder keeps its layers: as a causal model, in either kind of multimodal one, or as a bare one.
 pub const DECODER_ROOTS: &[&str] = &["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
 
+/// The key for the context that a model was trained on, before its RoPE was stretched.
+pub const TRAINED: &str = "original_max_position_embeddings";
+
 pub fn llama() -> Value {
     json!({"max_position_embeddings": 2048})
 }

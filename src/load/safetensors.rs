@@ -63,7 +63,7 @@ fn read_file(folder: &Folder, name: &str) -> Result<Vec<Stored>> {
     };
     let header_bytes = u64::from_le_bytes(*blob.read(0..blob.len().min(8))?.first_chunk().ok_or_else(cut_off)?);
     if header_bytes > MAX_HEADER_BYTES {
-        return Err(invalid(&"its header is too large"));
+        return Err(invalid(&format!("its header claims {header_bytes} bytes, and the limit is {MAX_HEADER_BYTES}")));
     }
     let start = Some(8 + header_bytes).filter(|&start| start <= blob.len()).ok_or_else(cut_off)?;
     // Parsing checks that the tensors lie end to end, and are as long as their shapes imply.

@@ -124,8 +124,14 @@ impl Decoder {
 
     pub fn with_rotary(config: &Config, rotary: impl FnOnce(&Config, usize) -> Result<Rotary>) -> Result<Self> {
         let (hidden, heads) = (config.size("hidden_size")?, config.count("num_attention_heads")?);
-        let (kv_heads, head_dim) =
-            (config.size_or("num_key_value_heads", heads)?, config.size_or("head_dim", hidden / heads)?);
+        let head_dim = config.size_or("head_dim", hidden / heads)?;
+        Self::with_head_dim(config, head_dim, rotary(config, head_dim)?)
+    }
+
+    /// For a family that doesn't go by the config's `head_dim`.
+    pub fn with_head_dim(config: &Config, head_dim: usize, rotary: Rotary) -> Result<Self> {
+        let (hidden, heads) = (config.size("hidden_size")?, config.count("num_attention_heads")?);
+        let kv_heads = config.size_or("num_key_value_heads", heads)?;
         if !heads.is_multiple_of(kv_heads) {
             return Err(config.invalid("num_key_value_heads", "must divide `num_attention_heads`"));
         }
@@ -146,7 +152,7 @@ impl Decoder {
             kv_heads,
             head_dim,
             score_scale: (head_dim as f32).sqrt().recip(),
-            rotary: rotary(config, head_dim)?,
+            rotary,
             sliding_rotary: None,
             turns_neighbours: false,
             has_output_gate: false,

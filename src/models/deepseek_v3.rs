@@ -37,9 +37,9 @@ pub fn describe(config: &Config) -> Result<Decoder> {
     mixture.is_sparse.iter_mut().take(config.require("first_k_dense_replace")?).for_each(|each| *each = false);
 
     let turned_dim = config.count("qk_rope_head_dim")?;
-    let mut decoder = Decoder::with_rotary(&config, |config, _| rope::read(config, turned_dim, Habits::default()))?;
-    decoder.layers.fill(Mixer::Own(latent_attention));
     let head_dim = config.count("qk_nope_head_dim")? + turned_dim;
+    let mut decoder = Decoder::with_head_dim(&config, head_dim, rope::read(&config, turned_dim, Habits::default())?)?;
+    decoder.layers.fill(Mixer::Own(latent_attention));
     Decoder {
         score_scale: decoder.rotary.score_growth.powi(2) / (head_dim as f32).sqrt(),
         turns_neighbours: config.flag("rope_interleave")?,

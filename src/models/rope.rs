@@ -7,8 +7,7 @@ use serde_json::json;
 use crate::error::Result;
 use crate::ir::Rope;
 use crate::load::Config;
-
-const TRAINED: &str = "original_max_position_embeddings";
+use crate::load::defaults::TRAINED;
 
 /// A RoPE, and what it means for the length of a sequence.
 #[derive(Clone)]

@@ -58,6 +58,11 @@ impl SampleOptions {
     pub(crate) fn shapes_distribution(&self) -> bool {
         self.temperature.is_some() || self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
     }
+
+    /// A caller who shapes the distribution wants it sampled, whatever the model says.
+    pub(crate) fn leaves_greedy(&self, is_model_greedy: bool) -> bool {
+        is_model_greedy && !self.shapes_distribution()
+    }
 }
 
 option_set! {

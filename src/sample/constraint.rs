@@ -12,6 +12,17 @@ use crate::error::{Error, Result, ensure, error};
 /// The longest stretch of text that a grammar may leave no choice in. Each of its tokens costs a pass over the rest.
 const MAX_FORCED_BYTES: usize = 16 << 10;
 
+/// Words of llguidance's messages for its fixed limits, each with ours.
+const LIMITS: [(&str, &str); 4] = [
+    ("u16::MAX", "compiles to more than the limit of 65,000 symbols: simplify it"),
+    ("schema too large", "expands to more than the limit of 50,000 subschemas: use fewer `anyOf`s and `allOf`s"),
+    ("grammar too deeply nested", "nests groups deeper than the limit of 28 in one rule: make rules of the inner ones"),
+    (
+        "maximum number of nested parentheses",
+        "has a pattern whose groups, repeats and sequences nest deeper than the limit of 250 levels: flatten it",
+    ),
+];
+
 /// A model's tokens, arranged for computing masks. It takes a while to build, and serves every grammar.
 pub struct Vocabulary {
     factory: ParserFactory,
@@ -136,8 +147,8 @@ fn refusal(key: &str, cause: impl Display) -> Error {
     if cause.contains("coerce_one_of") {
         return error!(Unsupported, "`oneOf` in `{key}` is supported only for options that can't overlap: use `anyOf`");
     }
-    if cause.contains("u16::MAX") {
-        return error!(InvalidArgument, "`{key}` compiles to more than the limit of 65,000 symbols: simplify it");
+    if let Some((_, problem)) = LIMITS.iter().find(|(words, _)| cause.contains(words)) {
+        return error!(InvalidArgument, "`{key}` {problem}");
     }
     // It quotes the source, however long, before it says what is wrong.
     let lines = cause.lines().take_while(|&line| line != "<backtrace>").map(|line| format!("{:.150}", line.trim_end()));

@@ -52,8 +52,8 @@ impl Sampler {
     pub fn new(options: &SampleOptions, model: &GenerationConfig, vocab: usize) -> Result<Self> {
         options.check()?;
         let defaults = &model.sampling;
-        // A caller who shapes or seeds the distribution wants it sampled, whatever the model says.
-        let greedy = model.greedy && !options.shapes_distribution() && options.seed.is_none();
+        // A seed asks for sampling too: it has no other use.
+        let greedy = options.leaves_greedy(model.greedy) && options.seed.is_none();
         let temperature = options.temperature.or(greedy.then_some(0.0)).or(defaults.temperature);
         Ok(Self {
             adjuster: Adjuster::new(options, defaults, vocab)?,

@@ -1,12 +1,11 @@
 //! From messages to a prompt, through the model's own Jinja template.
 
-use minijinja::ErrorKind;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::jinja::{FUEL, Template};
+use super::jinja::{Template, passed_limit};
 use super::mask::{Masker, unused_character};
-use super::messages::alias_reasoning;
+use super::messages::{alias_reasoning, check_count};
 use super::reply::THINK_END;
 use super::{CallFormat, MAX_TEXT_BYTES, Message, Tokenizer, Tools, check_length, far_exceeds};
 use crate::error::{Result, ensure, error};
@@ -14,7 +13,6 @@ use crate::load::Folder;
 use crate::options::GenerateOptions;
 
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
-const MAX_MESSAGES: usize = 10_000;
 
 pub struct ChatTemplate {
     default: Template,
@@ -78,8 +76,10 @@ impl ChatTemplate {
                 BadModel,
                 "the chat template in {origin} has {bytes} bytes, and the limit is {MAX_TEMPLATE_BYTES}"
             );
-            Template::compile(source)
-                .map_err(|cause| error!(BadModel, "the chat template in {origin} is not valid: {cause}"))
+            Template::compile(source).map_err(|cause| match passed_limit(&cause) {
+                Some(limit) => error!(BadModel, "the chat template in {origin} passes the limit of {limit}: mend it"),
+                None => error!(BadModel, "the chat template in {origin} is not valid: {cause}"),
+            })
         };
         let tool_source = tool_use.unwrap_or(default);
         let mentions = |text: &str| default.contains(text) || tool_source.contains(text);
@@ -101,12 +101,7 @@ impl ChatTemplate {
 
     /// Unless `reply` is off, the prompt ends with the opening of the assistant's turn.
     pub fn render(&self, tokenizer: &Tokenizer, messages: &[Message], options: &GenerateOptions) -> Result<Prompt> {
-        ensure!(
-            messages.len() <= MAX_MESSAGES,
-            InvalidArgument,
-            "the chat has {} messages, and the limit is {MAX_MESSAGES}: drop the oldest",
-            messages.len()
-        );
+        check_count(messages.len())?;
         let (mut messages, mut arguments) = (messages.to_vec(), template_arguments(options)?);
         if let Some(tools) = Tools::from_options(options)? {
             ensure!(
@@ -136,14 +131,11 @@ impl ChatTemplate {
         variables.extend(arguments);
         variables.insert("messages".into(), messages.into());
         variables.insert("add_generation_prompt".into(), options.reply.unwrap_or(true).into());
-        let masked = template.render(&variables, mask, date(options)?).map_err(|cause| match cause.kind() {
-            ErrorKind::OutOfFuel => {
-                error!(
-                    InvalidArgument,
-                    "the chat template passed its limit of {FUEL} steps: shorten the chat, or mend it"
-                )
+        let masked = template.render(&variables, mask, date(options)?).map_err(|cause| match passed_limit(&cause) {
+            Some(limit) => {
+                error!(InvalidArgument, "the chat template passed its limit of {limit}: shorten the chat, or mend it")
             }
-            _ => error!(InvalidArgument, "the chat template refused these messages: {cause}"),
+            None => error!(InvalidArgument, "the chat template refused these messages: {cause}"),
         })?;
         check_length("the rendered chat", masked.len())?;
         Ok(Prompt { masked, mask })

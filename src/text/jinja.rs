@@ -17,7 +17,7 @@ const MASK: &str = " mask";
 const NOW: &str = " now";
 
 /// The work of one rendering: an instruction costs 1, and so do 64 bytes. Real templates take under 300 a message.
-pub const FUEL: u64 = 5_000_000;
+const FUEL: u64 = 5_000_000;
 
 /// Macros within macros. Each level takes a few kilobytes of the caller's stack.
 const MAX_RECURSION: usize = 200;
@@ -65,6 +65,17 @@ impl Template {
         let given = variables.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
         let ours = [(MASK, mask.into()), (NOW, Value::from_object(Now(now)))];
         self.environment.get_template(NAME)?.render(Value::from_pairs(given.chain(ours)))
+    }
+}
+
+/// The limit that an error is about, if any. minijinja's own messages give no figures.
+pub fn passed_limit(error: &Error) -> Option<String> {
+    match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => Some(format!("{FUEL} steps")),
+        (_, Some("recursion limit exceeded")) => Some(format!("{MAX_RECURSION} levels of recursion")),
+        (_, Some("range has too many elements")) => Some("100000 numbers in a `range`".into()),
+        (_, Some("template exceeds maximum recursion limits")) => Some("150 levels of nesting".into()),
+        _ => None,
     }
 }
 

@@ -1,9 +1,12 @@
 //! A chat's messages, in the form that transformers takes.
 
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::check_length;
 use crate::error::{Result, bail, ensure, error};
+
+const MAX_MESSAGES: usize = 10_000;
 
 const EXAMPLE: &str = r#"[{"role": "user", "content": "Hello"}]"#;
 
@@ -16,7 +19,12 @@ pub fn message(role: &str, content: &str) -> Message {
 
 pub fn parse_messages(json: &str) -> Result<Vec<Message>> {
     check_length("the list of messages", json.len())?;
-    let mut messages: Vec<Message> = serde_json::from_str(json.trim_start_matches('\u{feff}'))
+    let json = json.trim_start_matches('\u{feff}');
+    // Counting builds nothing, so a flood is refused far sooner than it could be parsed.
+    if let Ok(skipped) = serde_json::from_str::<Vec<IgnoredAny>>(json) {
+        check_count(skipped.len())?;
+    }
+    let mut messages: Vec<Message> = serde_json::from_str(json)
         .map_err(|cause| error!(InvalidArgument, "the messages must be JSON like {EXAMPLE}: {cause}"))?;
     ensure!(!messages.is_empty(), InvalidArgument, "the list of messages is empty: pass at least one, like {EXAMPLE}");
     for (index, message) in messages.iter_mut().enumerate() {
@@ -25,6 +33,15 @@ pub fn parse_messages(json: &str) -> Result<Vec<Message>> {
         check(message, index)?;
     }
     Ok(messages)
+}
+
+pub(super) fn check_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_MESSAGES,
+        InvalidArgument,
+        "the chat has {count} messages, and the limit is {MAX_MESSAGES}: drop the oldest"
+    );
+    Ok(())
 }
 
 fn check(message: &Message, index: usize) -> Result<()> {

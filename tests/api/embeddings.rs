@@ -219,6 +219,18 @@ fn any_number_of_texts_gives_the_bits_that_each_gives_alone() {
 }
 
 #[test]
+fn a_flood_is_refused_from_its_start_unless_it_may_be_cut() {
+    let runtime = cpu();
+    let (model, whole) = (load(&runtime, "tiny-bert"), EmbedOptions::default().truncate(false));
+    let flood = "long ".repeat(20_000);
+    assert_refused(model.embed(&["short", &flood], &whole), Status::ContextFull, "text 1 has far more tokens");
+    assert!(model.embed(&[&flood], &Default::default()).unwrap().token_counts[0] > 20_000);
+    assert_refused(model.embed(&[flood.repeat(170)], &whole), Status::InvalidArgument, "16777216");
+    // Many bytes may still be few tokens.
+    assert_eq!(model.embed(&[" ".repeat(100_000)], &whole).unwrap().token_counts, [2]);
+}
+
+#[test]
 fn what_cannot_be_done_is_refused() {
     let runtime = cpu();
     let model = runtime.load(data("tiny-bert"), &Default::default()).unwrap();

@@ -73,6 +73,16 @@ fn a_model_without_a_tokenizer_serves_token_level_calls() {
 }
 
 #[test]
+fn latent_attention_may_have_more_heads_than_hidden_units() {
+    let weight_bytes = |heads: usize| {
+        let folder = changed("deepseek_v3", json!({"num_attention_heads": heads, "num_key_value_heads": heads}));
+        let folder = folder.remove("model.safetensors");
+        inlay::plan(folder.0.path().join("config.json"), &Default::default()).unwrap().cpu.weight_bytes
+    };
+    assert!(weight_bytes(33) > weight_bytes(32));
+}
+
+#[test]
 fn each_broken_folder_has_its_own_message() {
     let (runtime, whole) = (cpu(), || Scratch::of("tiny-llama"));
     let index = "model.safetensors.index.json";
@@ -89,6 +99,7 @@ fn each_broken_folder_has_its_own_message() {
         (whole().write(SHARD, "\n<!DOCTYPE html>"), Status::BadModel, "HTML page"),
         (whole().write(SHARD, &fixture(SHARD)[..9000]), Status::BadModel, "cut off"),
         (whole().write(SHARD, ""), Status::BadModel, "cut off"),
+        (whole().write(SHARD, 100_000_001u64.to_le_bytes()), Status::BadModel, "the limit is 100000000"),
         (whole().write("config.json", "{\"a\": "), Status::BadModel, "config.json is not valid JSON"),
         (whole().write("tokenizer.json", "{}"), Status::BadModel, "tokenizer.json"),
         (whole().set(index, json!({"weight_map": {"a": "../other.safetensors"}})), Status::BadModel, "outside"),

@@ -72,3 +72,11 @@ fn what_cannot_be_scored_is_refused() {
     assert_refused(load(&runtime, "rerankers/bert").rerank("a", &documents, &whole), Status::ContextFull, "document 1");
     assert_refused(load(&runtime, "tiny-bert").rerank("a", &documents, &whole), Status::Unsupported, "cross-encoder");
 }
+
+#[test]
+fn a_flood_that_may_not_be_cut_is_refused_from_its_start() {
+    let (runtime, whole) = (cpu(), RerankOptions::default().truncate(false));
+    let (model, flood) = (load(&runtime, "rerankers/bert"), "long ".repeat(20_000));
+    assert_refused(model.rerank("a", &["short", &flood], &whole), Status::ContextFull, "document 1 has far more");
+    assert_refused(model.rerank(&flood, &["short"], &whole), Status::ContextFull, "the query has far more");
+}

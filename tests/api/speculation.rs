@@ -228,7 +228,12 @@ fn the_draft_s_cache_from_an_earlier_turn_gives_way_to_a_prompt() {
     // A tree's branches would take the pages that the draft's cache is to hold.
     let options = greedy(9).draft_model(&model).draft_adaptive(false).draft_branches(1);
     let session = session(&model, &[]);
-    let say = |count: usize| finish(&session.say("user", &"~".repeat(count), &options).unwrap());
+    let say = |count: usize| {
+        let job = session.say("user", &"~".repeat(count), &options).unwrap();
+        // If the cache didn't give way, a wait for the job would never end.
+        assert!((0..30_000).any(|_| runtime.step(Duration::from_millis(1)) == 0), "the job is stuck");
+        finish(&job)
+    };
     let result = say(60);
     assert!(counts(&result)[1] > 0, "{result}");
     let result = say(550 - session.tokens().len());

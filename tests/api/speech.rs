@@ -211,6 +211,22 @@ fn a_seed_repeats_and_each_sampling_key_has_its_effect() {
 }
 
 #[test]
+fn a_seed_makes_a_greedy_talker_sample_only_if_the_predictor_has_no_use_for_it() {
+    let runtime = cpu();
+    // Whether seeds change a frame's first code, and whether they change any.
+    let varies = |predictor_samples: bool, options: SpeakOptions| {
+        let wishes = json!({"do_sample": false, "subtalker_dosample": predictor_samples});
+        let model = Scratch::of("speech").set("generation_config.json", wishes).load(&runtime).unwrap();
+        let seeded = |seed| options.clone().max_frames(1).sampling(SampleOptions::default().seed(seed));
+        let frames = [1, 2, 3, 4, 5, 6].map(|seed| heard(model.speak("The ferry", &seeded(seed))).0);
+        [1, GROUPS].map(|codes| frames.iter().any(|frame| frame[..codes] != frames[0][..codes]))
+    };
+    assert_eq!(varies(true, SpeakOptions::default()), [false, true]);
+    assert_eq!(varies(false, SpeakOptions::default().predictor_top_k(50)), [false, true]);
+    assert_eq!(varies(false, SpeakOptions::default()), [true, true]);
+}
+
+#[test]
 fn quantised_weights_speak_and_leave_the_codec_alone() {
     let runtime = cpu();
     let [stored, rounded] = [exact(), exact().weights(Weights::Q8_0)].map(|options| {

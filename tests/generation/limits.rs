@@ -44,6 +44,7 @@ fn constraints_work_up_to_their_limits() {
         let (plain, schema) =
             (|| sampled(0).max_tokens(2), |schema: Value| sampled(0).max_tokens(2).json_schema(schema.to_string()));
         let regex = |depth| plain().regex(format!("{}a{}", "(b".repeat(depth), ")?".repeat(depth)));
+        let groups = |depth| plain().grammar(format!("start: {}{}", "(\"a\" ".repeat(depth), ")".repeat(depth)));
         let pairs = [
             (schema(nested(32, json!({}))), schema(nested(33, json!({}))), "32 levels"),
             (schema(chained(100)), schema(chained(101)), "100 levels"),
@@ -56,7 +57,8 @@ fn constraints_work_up_to_their_limits() {
                 plain().grammar("a".repeat((1 << 20) + 1)),
                 "1048576",
             ),
-            (regex(80), regex(9999), "nest"),
+            (groups(28), groups(29), "28 in one rule"),
+            (regex(80), regex(9999), "250 levels"),
             (plain().regex("[ab]".repeat(1 << 14)), plain().regex("a".repeat(65537)), "65536"),
         ];
         for (within, beyond, words) in pairs {
@@ -79,7 +81,7 @@ fn a_small_constraint_that_needs_endless_work_is_refused() {
             sampled(0).regex("((a{1000}){1000}){1000}"),
             sampled(0).grammar("start: \"a\" start"),
         ];
-        for (options, words) in cases.iter().zip(["too large", "16384", "16384"]) {
+        for (options, words) in cases.iter().zip(["50,000 subschemas", "16384", "16384"]) {
             assert_refused(session.generate(options), Status::InvalidArgument, words);
         }
     });
@@ -104,8 +106,9 @@ fn a_template_cannot_run_away() {
             (doubling("s.v + s.v"), invalid, "5000000 steps"),
             (doubling("[s.v, s.v]"), invalid, "too large"),
             ("{{ 'a' * 20000000 }}".into(), invalid, "16777216"),
-            ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".into(), invalid, "recursion"),
-            (format!("{{{{ {}1{} }}}}", "(".repeat(200), ")".repeat(200)), bad, "recursion"),
+            ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".into(), invalid, "200 levels of recursion"),
+            ("{{ range(100001) }}".into(), invalid, "100000 numbers in a `range`"),
+            (format!("{{{{ {}1{} }}}}", "(".repeat(200), ")".repeat(200)), bad, "150 levels of nesting"),
             (format!("{{{{ a{} }}}}", " + a".repeat(257)), bad, "256 operators"),
             (format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(129)), bad, "128 `elif`s"),
             (
@@ -136,6 +139,8 @@ fn messages_and_tools_work_up_to_their_limits() {
     let (plain, invalid) = (GenerateOptions::default(), Status::InvalidArgument);
     assert!(render(many(10_000, 1000), &plain).unwrap().len() > 10_000_000);
     assert_refused(render(many(10_001, 1), &plain), invalid, "10000");
+    // They are counted before any is read.
+    assert_refused(render(json!(vec![0; 10_001]).to_string(), &plain), invalid, "10001 messages");
     assert_refused(render(many(1, 16 << 20), &plain), invalid, "16777216");
     assert_refused(
         render(format!(r#"[{{"role": "tool", "content": {}"#, "[".repeat(9999)), &plain),
@@ -151,4 +156,13 @@ fn messages_and_tools_work_up_to_their_limits() {
     let terse = with_template("{{ tools | length }} <tool_call> arguments").load(&runtime).unwrap();
     assert_eq!(answer(&terse, &tools(512).tool_choice("required").max_tokens(60))["tool_calls"][0]["type"], "function");
     assert_refused(render(HELLO.into(), &tools(513)), invalid, "512");
+}
+
+#[test]
+fn a_chat_that_is_far_too_long_to_run_can_be_counted() {
+    let runtime = cpu();
+    let (model, plain) = (tiny_llama(&runtime), GenerateOptions::default());
+    let flood = json!([{"role": "user", "content": "flood ".repeat(20_000)}]).to_string();
+    assert_refused(session(&model, &[]).chat(&flood, &plain), Status::ContextFull, "far more tokens");
+    assert!(model.chat_tokenize(&flood, &plain).unwrap().len() > 20_000);
 }

@@ -97,6 +97,8 @@ fn bad_choices_are_refused() {
     let session = session(&tiny_llama(&runtime), &some_tokens(1020, 0));
     assert_refused(session.generate(&choices(&[""; 0])), Status::InvalidArgument, "0 texts");
     assert_refused(session.generate(&choices(&["a", ""])), Status::InvalidArgument, "choice 1 is empty");
+    // The longest is looked at first.
+    assert_refused(session.generate(&choices(&["", &"~".repeat(20_000)])), Status::InvalidArgument, "choice 1 is");
     assert_refused(session.generate(&choices(&["a"]).max_tokens(1)), Status::InvalidArgument, "`max_tokens`");
     assert_refused(session.generate(&choices(&["12345"])), Status::ContextFull, "1025");
     let thinker = crate::common::session(&templated(&runtime, "tagged", Markup::Added), &[]);

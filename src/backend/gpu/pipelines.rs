@@ -28,9 +28,6 @@ pub struct Pipeline {
 pub struct Pipelines {
     known: Mutex<HashMap<(Shader, bool), Arc<Pipeline>>>,
     cache: Option<(wgpu::PipelineCache, PathBuf)>,
-    /// The cache began with a sound file.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub was_read: bool,
 }
 
 impl Pipelines {
@@ -38,18 +35,14 @@ impl Pipelines {
     pub fn new(device: &wgpu::Device, info: &wgpu::AdapterInfo, folder: Option<&Path>) -> Self {
         let name =
             wgpu::util::pipeline_cache_key(info).filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE));
-        let mut was_read = false;
         let cache = folder.zip(name).map(|(folder, name)| {
             let path = folder.join(format!("inlay_{name}"));
-            let file = std::fs::read(&path).unwrap_or_default();
-            // Drivers trust the data, and may crash on a damaged file.
-            let data = file.split_first_chunk().filter(|(sum, data)| **sum == checksum(data)).map(|(_, data)| data);
-            was_read = data.is_some();
-            let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
+            let data = read_cache(&path);
+            let descriptor = wgpu::PipelineCacheDescriptor { label: None, data: data.as_deref(), fallback: true };
             // SAFETY: the data is what `get_data` gave. wgpu refuses that of another driver.
             (unsafe { device.create_pipeline_cache(&descriptor) }, path)
         });
-        Self { known: Mutex::default(), cache, was_read }
+        Self { known: Mutex::default(), cache }
     }
 
     pub fn get(&self, shader: &Shader, writes_store: bool) -> Arc<Pipeline> {
@@ -69,6 +62,13 @@ impl Pipelines {
         file.write_all(&checksum(&data)).and_then(|()| file.write_all(&data)).ok()?;
         file.persist(path).ok().map(drop)
     }
+}
+
+/// `None` for a damaged file too: drivers trust the data, and may crash on it.
+pub fn read_cache(path: &Path) -> Option<Vec<u8>> {
+    let file = std::fs::read(path).ok()?;
+    let (sum, data) = file.split_first_chunk()?;
+    (*sum == checksum(data)).then(|| data.into())
 }
 
 fn checksum(data: &[u8]) -> [u8; 8] {

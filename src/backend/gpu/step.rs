@@ -138,3 +138,13 @@ impl Step {
 fn word(value: usize) -> u32 {
     value as u32
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::ir::PAGE_TOKENS;
+
+    #[test]
+    fn the_shaders_pages_hold_as_many_tokens() {
+        assert!(include_str!("../../../shaders/lib/step.wgsl").contains(&format!("PAGE_TOKENS = {PAGE_TOKENS}u;")));
+    }
+}

@@ -1,7 +1,7 @@
 //! The session that a command talks in.
 
 use clap::Args;
-use inlay::options::{LoraOptions, SessionOptions};
+use inlay::options::{LoraOptions, OptionSet, SessionOptions, Value};
 use inlay::{Model, Session};
 
 use crate::Result;
@@ -16,6 +16,7 @@ pub struct SessionFlags {
     lora: Option<std::path::PathBuf>,
     /// Multiplies the adapter's effect.
     #[arg(long, value_name = "X", requires = "lora", default_value_t = 1.0, allow_negative_numbers = true)]
+    #[arg(value_parser = lora_scale)]
     lora_scale: f64,
 }
 
@@ -27,4 +28,11 @@ impl SessionFlags {
         }
         Ok(model.session(&options)?)
     }
+}
+
+/// The library judges the range, and does so here so that a bad value is a fault of usage.
+fn lora_scale(argument: &str) -> std::result::Result<f64, Box<dyn std::error::Error + Send + Sync>> {
+    let scale = argument.parse()?;
+    LoraOptions::default().set("scale", &Value::Float(scale))?;
+    Ok(scale)
 }

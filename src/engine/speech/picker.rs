@@ -26,23 +26,19 @@ impl Picker {
     pub fn new(model: &LoadedModel, speech: &Speech, options: &SpeakOptions) -> Result<Self> {
         let (voice, vocab) = (&speech.voice, model.outline.vocab);
         let mut first = options.sampling.clone();
-        // A seed that is the predictor's must not make a greedy talker sample.
-        let predictor_samples = !speech.predictor.greedy
-            || options.predictor_temperature.or(options.predictor_top_p).is_some()
-            || options.predictor_top_k.is_some();
-        if model.generation.greedy && predictor_samples && !first.shapes_distribution() {
-            first.temperature.get_or_insert(0.0);
-        }
-        let talker = Sampler::new(&first, &model.generation, vocab)?;
         let mut later = SampleOptions {
             temperature: options.predictor_temperature.or(options.sampling.temperature.filter(|&given| given == 0.0)),
             top_k: options.predictor_top_k,
             top_p: options.predictor_top_p,
             ..SampleOptions::default()
         };
-        if speech.predictor.greedy && !later.shapes_distribution() {
+        // A seed is for the predictor if that samples, and else for the talker. It must not make the other sample.
+        if later.leaves_greedy(speech.predictor.greedy) {
             later.temperature = Some(0.0);
+        } else if first.leaves_greedy(model.generation.greedy) {
+            first.temperature = Some(0.0);
         }
+        let talker = Sampler::new(&first, &model.generation, vocab)?;
         // The two can share a seed, because masked draws never use the numbers of free ones.
         later.seed = options.sampling.seed.or(talker.seed());
         let predictor = Sampler::new(&later, &speech.predictor, voice.later_codes)?;

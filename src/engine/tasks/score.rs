@@ -81,6 +81,10 @@ impl Score {
             InvalidArgument,
             "`choices` has {count} texts: pass 1 to {MAX_CHOICES}"
         );
+        // The likeliest to be refused goes first, so that the refusal doesn't wait for all the others' tokens.
+        if let Some((index, longest)) = texts.iter().enumerate().max_by_key(|(_, text)| text.len()) {
+            Choice::new(&lease, index, longest)?;
+        }
         let choices =
             texts.iter().enumerate().map(|(index, text)| Choice::new(&lease, index, text)).collect::<Result<_>>()?;
         lease.state.sequence.require_outputs();
@@ -153,7 +157,8 @@ impl Choice {
         ensure!(
             (1..=MAX_CHOICE_TOKENS).contains(&tokens.len()),
             InvalidArgument,
-            "choice {index} is empty or too long: each must have 1 to {MAX_CHOICE_TOKENS} tokens"
+            "choice {index} is empty or too long: each must have 1 to {MAX_CHOICE_TOKENS} tokens, in at most \
+             {MAX_CHOICE_BYTES} bytes"
         );
         let (needed, context) = (state.sequence.len() + tokens.len(), session.settings.context);
         ensure!(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::gpu::features::{Features, Fragments};
+use crate::backend::gpu::pipelines::read_cache;
 use crate::backend::gpu::{Gpu, self_check};
 use crate::backend::reference::Reference;
 use crate::backend::tests::harness::*;
@@ -72,19 +73,21 @@ fn a_cache_is_written_and_a_damaged_one_replaced() {
     };
     let run = || {
         let gpu = Arc::new(open("new/ünder").unwrap());
-        model.assert_matches_reference(&[gpu.clone() as _], std::slice::from_ref(&batch), F32_TOLERANCE);
-        gpu.context.pipelines.was_read
+        model.assert_matches_reference(&[gpu as _], std::slice::from_ref(&batch), F32_TOLERANCE);
     };
-    assert!(!run());
+    run();
     let files: Vec<_> =
         std::fs::read_dir(parent.path().join("new/ünder")).unwrap().map(|file| file.unwrap().path()).collect();
     assert_eq!(files.len(), usize::from(plain.context.device.features().contains(wgpu::Features::PIPELINE_CACHE)));
     for file in files {
-        assert!(run());
+        assert!(read_cache(&file).is_some());
+        run();
         let mut bytes = std::fs::read(&file).unwrap();
         *bytes.last_mut().unwrap() ^= 1;
         std::fs::write(&file, bytes).unwrap();
-        assert_eq!([run(), run()], [false, true]);
+        assert!(read_cache(&file).is_none());
+        run();
+        assert!(read_cache(&file).is_some());
     }
 
     std::fs::write(parent.path().join("file"), "").unwrap();

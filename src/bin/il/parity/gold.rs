@@ -1,7 +1,7 @@
 //! `il parity --gold`: a model against a gold, which `tests/reference/make_gold.py` writes with transformers.
 
-use std::fs;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use inlay::options::{DecodeOptions, SessionOptions};
@@ -13,6 +13,9 @@ use crate::{Result, setup};
 
 const MIN_COSINE: f64 = 0.999;
 const TOP: usize = 8;
+
+/// The logits of the largest vocabulary that a model may have.
+const MAX_FILE_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize)]
 struct Gold {
@@ -59,7 +62,6 @@ pub fn run(arguments: &Arguments, path: &Path, json: bool) -> Result<()> {
 }
 
 fn read_gold(path: &Path) -> Result<(Gold, Vec<f32>)> {
-    let read = |path: &Path| fs::read(path).map_err(|cause| format!("can't read {}: {cause}", path.display()));
     let text = read(path)?;
     let gold: Gold = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
         .map_err(|cause| format!("{} is not a gold ({cause}): write one with make_gold.py", path.display()))?;
@@ -72,6 +74,18 @@ fn read_gold(path: &Path) -> Result<(Gold, Vec<f32>)> {
         return Err(format!("{} is not a whole number of floats: is it cut off?", logits_path.display()).into());
     };
     Ok((gold, floats.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect()))
+}
+
+/// A pipe or a device tells no size, so the reading itself is bounded.
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| format!("can't read {}: {cause}", path.display()))?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!("{} passes the limit of 64 MiB: write a gold with make_gold.py", path.display()).into());
+    }
+    Ok(bytes)
 }
 
 fn compare(model: &Model, gold: &Gold, expected: &[f32]) -> Result<Report> {

@@ -8,13 +8,13 @@ use super::reader::Reader;
 use super::writer::Writer;
 use crate::error::Result;
 use crate::load::Config;
+use crate::load::defaults::TRAINED;
 
 const DIVISORS: &str = "rope_freqs.weight";
 const SHORT_DIVISORS: &str = "rope_factors_short.weight";
 const LONG_DIVISORS: &str = "rope_factors_long.weight";
 pub const TENSORS: [&str; 3] = [DIVISORS, SHORT_DIVISORS, LONG_DIVISORS];
 
-const TRAINED: &str = "original_max_position_embeddings";
 const TRAINED_KEY: &str = "rope.scaling.original_context_length";
 const DIM_KEY: &str = "rope.dimension_count";
 const TYPE_KEY: &str = "rope.scaling.type";
