@@ -20,3 +20,10 @@ conda_install() {
         echo "$*" >"$prefix/installed"
     fi
 }
+
+# The oldest Rust that Cargo.toml allows, with the other targets' standard libraries and the source of its own.
+use_cross_rust() {
+    conda_install cross rust=1.93.1 rust-src rust-std-x86_64-pc-windows-msvc \
+        rust-std-aarch64-{unknown-linux-gnu,linux-android,apple-darwin,apple-ios}
+    export PATH="$cache/cross/bin:$PATH" CARGO_TARGET_DIR="$PWD/target/platforms"
+}
