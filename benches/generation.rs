@@ -136,7 +136,7 @@ fn constraints(model: &Model) -> Result<()> {
         for (seed, schema) in (0..).zip(schemas.values().cycle().take(3 * schemas.len())) {
             let options = base.clone().max_tokens(200).sampling(SampleOptions::default().seed(seed));
             let (tokens, held, call) = run(&options.clone().json_schema(schema.to_string()))?;
-            let (_, free, _) = run(&options.max_tokens(tokens as i64).ignore_eos(true))?;
+            let (_, free, _) = run(&options.max_tokens(tokens).ignore_eos(true))?;
             ratios.push(held / free);
             calls.push(call);
             totals = [totals[0] + tokens as f64, totals[1] + held, totals[2] + free];

@@ -165,7 +165,7 @@ typedef struct {
      */
     int32_t sample_rate;
     /**
-     * The size of its matrices in memory.
+     * The size of its matrices. A plan's `weight_bytes` is a little more, with their padding and the vectors.
      */
     uint64_t weight_bytes;
     /**
@@ -385,7 +385,7 @@ typedef struct {
 #define IL_ERR_BAD_SNAPSHOT 13
 
 /**
- * A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
+ * A snapshot or a LoRA adapter belongs to another model, or a draft model has another tokenizer.
  */
 #define IL_ERR_WRONG_MODEL 14
 
@@ -664,7 +664,7 @@ il_status il_model_describe(il_model model, il_model_info *out, il_error *error)
  * Options: `add_special`, `parse_special`.
  *
  * Threading: tokenises on this thread.
- * Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.
+ * Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_UNSUPPORTED if the model has no tokenizer.
  */
 il_status il_tokenize(il_model model,
                       const char *text,
@@ -680,8 +680,8 @@ il_status il_tokenize(il_model model,
  *
  * Options: `skip_special`.
  * Threading: works on this thread.
- * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
- * model has no tokenizer.
+ * Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_UNSUPPORTED if
+ * the model has no tokenizer.
  */
 il_status il_detokenize(il_model model,
                         const il_token *tokens,
@@ -802,7 +802,7 @@ il_status il_lora_load(il_model model, const char *path, il_options options, il_
 il_status il_lora_load_async(il_model model, const char *path, il_options options, il_job *out, il_error *error);
 
 /**
- * Takes the adapter that a job has loaded. It can be taken once.
+ * Takes the LoRA adapter that a job has loaded. It can be taken once.
  *
  * Ownership: release `*out` with il_lora_release.
  * Threading: never blocks.
@@ -811,14 +811,15 @@ il_status il_lora_load_async(il_model model, const char *path, il_options option
 il_status il_job_take_lora(il_job job, il_lora *out, il_error *error);
 
 /**
- * Releases an adapter. Its sessions go on working, and its memory is freed with the last of them, or on a GPU at the
+ * Releases a LoRA adapter. Its sessions go on working, and its memory is freed with the last of them, or on a GPU at the
  * model's next step after that. Releasing "none" succeeds.
  *
  * Ownership: the handle is stale afterwards.
  * Threading: never blocks.
  * Errors: only the common ones.
  */
-il_status il_lora_release(il_lora lora, il_error *error);
+il_status il_lora_release(il_lora lora,
+                          il_error *error);
 
 /**
  * Starts an empty session. It takes memory only as it fills.
@@ -942,16 +943,16 @@ il_status il_session_messages(il_session session, char *out, size_t cap, size_t 
  * Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
  * Otherwise the last token is run again, so that il_logits works.
  *
- * Options: `priority`.
  * Threading: blocks until it is done, and may do the work on this thread.
  * Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
  */
-il_status il_session_rewind(il_session session, size_t length, il_options options, il_error *error);
+il_status il_session_rewind(il_session session, size_t length, il_error *error);
 
 /**
  * Starts il_session_rewind as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
  * is as it was.
  *
+ * Options: `priority`.
  * Ownership: release `*out` with il_job_release.
  * Threading: never blocks.
  * Errors: those of il_session_rewind.
@@ -1000,6 +1001,7 @@ il_status il_kv_snapshot(il_session session, il_options options, il_snapshot *ou
  * Threading: returns at once for a full snapshot that was taken on the same il_model. Otherwise it blocks until it is
  * done, and may do the work on this thread.
  * Errors: IL_ERR_WRONG_MODEL if the snapshot is of other weights; IL_ERR_BAD_SNAPSHOT if it is damaged;
+ * IL_ERR_UNSUPPORTED if it is of a later format;
  * IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session is running a job.
  */
 il_status il_kv_restore(il_session session, il_snapshot snapshot, il_options options, il_error *error);
@@ -1051,7 +1053,8 @@ il_status il_snapshot_save_async(il_snapshot snapshot,
  *
  * Ownership: release `*out` with il_snapshot_release.
  * Threading: blocks until it is done, and may do the work on this thread.
- * Errors: IL_ERR_IO; IL_ERR_BAD_SNAPSHOT if the file is cut off, damaged or of a later version.
+ * Errors: IL_ERR_IO; IL_ERR_BAD_SNAPSHOT if the file is cut off or damaged; IL_ERR_UNSUPPORTED if it is whole, but
+ * of a later format.
  */
 il_status il_snapshot_load(il_runtime runtime, const char *path, il_options options, il_snapshot *out, il_error *error);
 
@@ -1498,7 +1501,7 @@ il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il
 /**
  * Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `reasoning`, `tool_calls`,
  * `tokens` and `finish_reason` (eos, stop, length, context_full or cancelled), among the keys that docs/generation.md
- * lists. Later versions may add keys.
+ * lists. Under the option `choices` it has the key `choices` in place of those five. Later versions may add keys.
  *
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.

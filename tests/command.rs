@@ -46,7 +46,7 @@ fn embed_prints_a_line_for_each_text_and_reports_truncation() {
     let dimensions = |line: &str| line.parse::<Value>().unwrap()["embedding"].as_array().unwrap().len();
     assert_eq!((code, stdout.lines().map(dimensions).collect()), (0, vec![5, 5]));
     assert!(stderr.contains("text 1") && !stderr.contains("text 0"), "{stderr}");
-    assert_eq!(il_json(&["embed", "-m", BERT, ""])["tokens"], 2);
+    assert_eq!(il_json(&["embed", "-m", BERT, ""])["token_count"], 2);
 }
 
 #[test]

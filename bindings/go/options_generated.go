@@ -438,7 +438,7 @@ func WithLoRA(value *LoRA) SessionOption {
 	return setting{"lora", value}
 }
 
-// WithScale sets scale. Multiplies the adapter's effect. Default: 1.
+// WithScale sets scale. Multiplies the LoRA adapter's effect. Default: 1.
 func WithScale(value float64) LoRAOption {
 	return setting{"scale", value}
 }
@@ -542,8 +542,8 @@ func WithRepeatPenalty(value float64) interface {
 	return setting{"repeat_penalty", value}
 }
 
-// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that the session holds it.
-// Default: 0.
+// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that the answer has it.
+// Sampling and verifying count the whole session. Default: 0.
 func WithFrequencyPenalty(value float64) interface {
 	SampleOption
 	VerifyOption
@@ -553,7 +553,8 @@ func WithFrequencyPenalty(value float64) interface {
 	return setting{"frequency_penalty", value}
 }
 
-// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if the session holds it. Default: 0.
+// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if the answer has it, counted likewise.
+// Default: 0.
 func WithPresencePenalty(value float64) interface {
 	SampleOption
 	VerifyOption

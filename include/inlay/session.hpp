@@ -123,10 +123,7 @@ public:
     }
 
     /// Keeps the first `length` tokens, and the messages that were complete by then.
-    Result<void> rewind(std::size_t length, const JobOptions &options = {}) {
-        detail::Call call;
-        return call.run(il_session_rewind, raw(), length, call.options(options));
-    }
+    Result<void> rewind(std::size_t length) { return detail::Call().run(il_session_rewind, raw(), length); }
     Result<Job> rewind_async(std::size_t length, const JobOptions &options = {}) {
         detail::Call call;
         return call.make<Job>(il_session_rewind_async, raw(), length, call.options(options));

@@ -2,8 +2,10 @@
 
 mod cached;
 mod pages;
+mod prefixes;
 mod sequence;
 
 pub use cached::{Cached, Moment, Pins, Pools};
 pub use pages::PageTable;
+pub use prefixes::{Listing, PrefixIndex};
 pub use sequence::{Outputs, Sequence};

@@ -12,7 +12,7 @@ use crate::ir::{Batch, EMBEDDED};
 const PROMPT_TAIL: usize = 8;
 
 /// Sharing fewer tokens isn't worth the copy of a page.
-const MIN_SHARED: usize = 16;
+pub(super) const MIN_SHARED: usize = 16;
 
 /// A value that is cheap to clone: a snapshot is a clone, and a job works on a clone until it commits.
 #[derive(Clone, Default)]
@@ -128,6 +128,11 @@ impl Sequence {
         }
     }
 
+    /// The tokens whose cache other sequences may take on.
+    pub fn shareable_tokens(&self) -> &[i32] {
+        if self.cached.is_foreign { &[] } else { &self.tokens[..self.cached.len()] }
+    }
+
     /// Whether another sequence's cache of `most` tokens would save enough.
     pub fn could_share(&self, most: usize) -> bool {
         most >= self.cached.len() + MIN_SHARED
@@ -135,10 +140,8 @@ impl Sequence {
 
     /// Takes on the cache of another sequence's common prefix, up to `most` tokens, if that saves work.
     pub fn share_prefix(&mut self, other: &Self, most: usize) {
-        let (start, most) = (self.cached.len(), most.min(other.cached.len()));
-        let next = start..start + MIN_SHARED;
-        let is_usable = !other.cached.is_foreign && other.cached.is_long == self.cached.is_long;
-        if !is_usable || !self.could_share(most) || self.tokens[next.clone()] != other.tokens[next] {
+        let most = most.min(other.shareable_tokens().len());
+        if other.cached.is_long != self.cached.is_long || !self.could_share(most) {
             return;
         }
         let common = common_prefix(&self.tokens[..most], &other.tokens);

@@ -91,6 +91,7 @@ impl Driver {
         // Among equals, those who have waited longest come first, which also takes turns between models.
         self.jobs.sort_by_key(|job| (Reverse(job.priority), job.last_step()));
         let (mut demands, mut spent) = (Vec::<(Arc<JobCore>, Demand)>::new(), Duration::ZERO);
+        let mut clock = Instant::now();
         for job in self.jobs.drain(..) {
             // Many jobs' sampling adds up. Those that have sampled answer at once in the next turn.
             if spent > MAX_OVERRUN && slice.is_over() {
@@ -99,10 +100,10 @@ impl Driver {
             if self.flight.is_none() {
                 job.set_outranked(demands.first().is_some_and(|(top, _)| top.priority > job.priority));
             }
-            let start = Instant::now();
-            match job.poll(slice) {
+            let (next, start) = (job.poll(slice), std::mem::replace(&mut clock, Instant::now()));
+            match next {
                 Next::Step(demand) => {
-                    spent += start.elapsed().saturating_sub(IDLE_POLL);
+                    spent += (clock - start).saturating_sub(IDLE_POLL);
                     demands.push((job, demand));
                 }
                 Next::Again => (turn.host_has_work, turn.has_news) = (true, true),

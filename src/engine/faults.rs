@@ -31,10 +31,7 @@ fn prompted(model: &Model) -> Session {
 /// Up to the end of the answer.
 fn rest_of_answer(session: &Session) -> GenerateOptions {
     let left = PROMPT.len() + ANSWER_TOKENS - session.tokens().len();
-    GenerateOptions::default()
-        .sampling(SampleOptions::default().temperature(0))
-        .max_tokens(left as i64)
-        .ignore_eos(true)
+    GenerateOptions::default().sampling(SampleOptions::default().temperature(0)).max_tokens(left).ignore_eos(true)
 }
 
 fn answered(session: &Session) -> Result<Vec<Token>> {

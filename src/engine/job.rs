@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ pub(super) struct JobCore {
     pub outlasts_pause: bool,
     last_step: AtomicU64,
     is_paused: AtomicBool,
+    /// The report has an outcome. Each turn asks this of every job, so it takes no lock.
+    has_ended: AtomicBool,
 }
 
 /// Where a task puts what it makes.
@@ -66,9 +68,9 @@ impl Report {
 
 impl JobCore {
     pub fn new(task: Box<dyn Task>, priority: i64) -> Self {
-        let (report, last_step, is_paused) = Default::default();
+        let (report, last_step, is_paused, has_ended) = Default::default();
         let outlasts_pause = task.outlasts_pause();
-        Self { task: Mutex::new(Some(task)), report, priority, outlasts_pause, last_step, is_paused }
+        Self { task: Mutex::new(Some(task)), report, priority, outlasts_pause, last_step, is_paused, has_ended }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -76,7 +78,7 @@ impl JobCore {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.report.0.lock().outcome.is_some()
+        self.has_ended.load(Acquire)
     }
 
     pub fn last_step(&self) -> u64 {
@@ -124,6 +126,7 @@ impl JobCore {
         self.report.update(|output| {
             output.progress = if outcome.is_ok() { 1.0 } else { output.progress };
             output.outcome = Some(outcome);
+            self.has_ended.store(true, Release);
         });
         Next::Finished
     }

@@ -15,7 +15,7 @@ use crate::ir::{Adapter, Id, LowRank, MatrixId, Op};
 use crate::load::{Factors, Folder, Loan, Peft};
 use crate::memory::reserved;
 use crate::models::MatrixSource;
-use crate::options::{Handle, LoraOptions};
+use crate::options::{Handle, LoraOptions, SessionOptions};
 
 /// An adapter for one model, which a session takes through the option `lora`. A clone is the same adapter.
 #[derive(Clone)]
@@ -26,6 +26,14 @@ pub(super) struct LoadedLora {
     pub adapter: Adapter,
     pub fingerprint: u64,
     _account: Account,
+}
+
+impl SessionOptions {
+    /// The LoRA adapter for this session. Default: none, or for a fork that of its origin.
+    #[must_use]
+    pub fn lora(self, lora: Option<&Lora>) -> Self {
+        Self { lora: Some(lora.map(Handle::from).unwrap_or_default()), ..self }
+    }
 }
 
 impl From<&Lora> for Handle {
@@ -109,7 +117,7 @@ fn load(model: Arc<LoadedModel>, folder: &Folder, scale: f64) -> Result<Lora> {
         activations: (4 * graph.max_rows * rank) as u64,
         page: Default::default(),
     };
-    let account = model.runtime.ledger.admit("the adapter", footprint)?;
+    let account = model.runtime.ledger.admit("the LoRA adapter", footprint)?;
     let adapter = model.device.create_adapter(graph, &changes)?;
     Ok(Lora(Arc::new(LoadedLora { model, adapter, fingerprint: peft.fingerprint, _account: account })))
 }

@@ -15,7 +15,9 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::ir::{PAGE_TOKENS, PerStore, ProgramId, Store};
 use crate::load::{EmbedderConfig, GenerationConfig};
 use crate::models::{MatrixSource, Outline};
-use crate::options::{Backend, DetokenizeOptions, Handle, JobOptions, SessionOptions, TokenizeOptions};
+use crate::options::{
+    Backend, DetokenizeOptions, GenerateOptions, Handle, JobOptions, SessionOptions, TokenizeOptions,
+};
 use crate::sample::Vocabulary;
 use crate::text::{ChatTemplate, Tokenizer};
 
@@ -47,7 +49,7 @@ pub struct ModelInfo {
     pub labels: usize,
     /// The samples in a second of its speech, or 0 if it doesn't speak.
     pub sample_rate: usize,
-    /// The size of its matrices in memory.
+    /// The size of its matrices. A plan's `weight_bytes` is a little more, with their padding and the vectors.
     pub weight_bytes: u64,
     /// Where it runs: [`Backend::Cpu`] or [`Backend::Gpu`].
     pub backend: Backend,
@@ -80,6 +82,14 @@ impl Deref for LoadedModel {
 
     fn deref(&self) -> &Resident {
         &self.resident
+    }
+}
+
+impl GenerateOptions {
+    /// The model that guesses, for [`Speculate::Draft`](crate::options::Speculate::Draft).
+    #[must_use]
+    pub fn draft_model(self, model: &Model) -> Self {
+        Self { draft_model: Some(model.into()), ..self }
     }
 }
 

@@ -66,16 +66,26 @@ pub fn plan(path: impl AsRef<Path>, options: &PlanOptions) -> Result<MemoryPlan>
     let mut on_cpu = memory(cpu::footprint(graph, threads), graph, outline, context, |pages| pages);
     let mut on_gpu = memory(gpu::footprint(&wide), &wide, outline, context, gpu::room_for);
     if let Some(codec) = blueprint.speech.as_ref().map(|speech| &speech.codec.graph) {
-        for (memory, footprint) in [(&mut on_cpu, cpu::footprint(codec, threads)), (&mut on_gpu, gpu::footprint(codec))]
-        {
-            let Footprint { weights, activations, page } = with_engine(footprint, codec);
-            let pages = Pools::new(codec).most_pages(context, codec.max_rows);
-            memory.session_bytes += Store::ALL.into_iter().map(|store| pages[store] as u64 * page[store]).sum::<u64>();
-            memory.weight_bytes += weights;
-            memory.activation_bytes += activations;
-        }
+        on_cpu.add_codec(cpu::footprint(codec, threads), codec, context, |pages| pages);
+        let wide = gpu::widened(codec);
+        on_gpu.add_codec(gpu::footprint(&wide), &wide, context, gpu::room_for);
     }
     Ok(MemoryPlan { context, window: graph.window().unwrap_or(0), cpu: on_cpu, gpu: on_gpu, layout: layout(graph) })
+}
+
+impl Memory {
+    fn add_codec(&mut self, footprint: Footprint, codec: &Graph, frames: usize, room_for: fn(usize) -> usize) {
+        let footprint = with_engine(footprint, codec);
+        self.weight_bytes += footprint.weights;
+        self.activation_bytes += footprint.activations;
+        self.session_bytes += page_bytes(&footprint, codec, frames, room_for);
+    }
+}
+
+/// The room in the stores for one sequence of `tokens`.
+fn page_bytes(footprint: &Footprint, graph: &Graph, tokens: usize, room_for: fn(usize) -> usize) -> u64 {
+    let pages = Pools::new(graph).most_pages(tokens, graph.max_rows);
+    Store::ALL.into_iter().map(|store| room_for(pages[store]) as u64 * footprint.page[store]).sum()
 }
 
 /// Adds what the engine itself holds for a model.
@@ -96,7 +106,6 @@ fn memory(
     let Footprint { weights, activations, page } = with_engine(footprint, graph);
     // A step's texts each begin a page of their own.
     let texts = if outline.is_decoder { 0 } else { graph.max_rows / 2 * PAGE_TOKENS };
-    let pages = Pools::new(graph).most_pages(context.max(texts), graph.max_rows);
     // The session's tokens and last outputs, a job's copy of them, and the next that the job makes.
     let lists = 3 * (4 * (outline.vocab + outline.hidden) + 5 * context) as u64;
     Memory {
@@ -105,8 +114,7 @@ fn memory(
         kv_bytes_per_token: page[Store::Full].div_ceil(PAGE_TOKENS as u64),
         window_bytes_per_token: page[Store::Window].div_ceil(PAGE_TOKENS as u64),
         state_bytes: page[Store::State],
-        session_bytes: lists
-            + Store::ALL.into_iter().map(|store| room_for(pages[store]) as u64 * page[store]).sum::<u64>(),
+        session_bytes: lists + page_bytes(&footprint, graph, context.max(texts), room_for),
     }
 }
 

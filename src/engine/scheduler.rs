@@ -92,7 +92,9 @@ impl Scheduler {
     fn enqueue(self: &Arc<Self>, task: Box<dyn Task>, priority: Option<i64>) -> Result<Job> {
         let mut queue = self.live_queue()?;
         let core = Arc::new(JobCore::new(task, priority.unwrap_or(0)));
-        queue.jobs.retain(|job| !job.has_ended());
+        if queue.jobs.len() == queue.jobs.capacity() {
+            queue.jobs.retain(|job| !job.has_ended());
+        }
         queue.jobs.push(core.clone());
         queue.runnable = true;
         Ok(Job::new(core, self.clone()))

@@ -35,7 +35,7 @@ impl Session {
             None => defaults.lora.as_ref(),
         };
         let fits = lora.is_none_or(|lora| Arc::ptr_eq(&lora.0.model, &model));
-        ensure!(fits, WrongModel, "the adapter was loaded for another model: load it for this one too");
+        ensure!(fits, WrongModel, "the LoRA adapter was loaded for another model: load it for this one too");
         let [own, inherited] = [lora, defaults.lora.as_ref()].map(|lora| lora.map(|lora| lora.0.fingerprint));
         if own != inherited {
             state.sequence.evict();
@@ -43,7 +43,7 @@ impl Session {
         }
         let (len, shares_prefixes) = (state.sequence.len(), options.prefix_cache.unwrap_or(defaults.shares_prefixes));
         let settings = SessionSettings { context, shares_prefixes, lora: lora.cloned() };
-        let session = Self { core: Arc::new(SessionCore::new(model, settings, state)) };
+        let session = Self { core: SessionCore::new(model, settings, state) };
         session.core.check_room(0, len)?;
         session.core.model.add_session(&session.core);
         Ok(session)

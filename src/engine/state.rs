@@ -1,6 +1,6 @@
 //! What a session holds, and the lease under which one job at a time may change it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -8,7 +8,7 @@ use super::Lora;
 use super::model::LoadedModel;
 use super::speculate::Experience;
 use super::transcript::Transcript;
-use crate::cache::Sequence;
+use crate::cache::{Listing, Sequence};
 use crate::error::{Result, ensure};
 use crate::ir::Batch;
 
@@ -37,10 +37,29 @@ struct Committed {
     state: State,
     /// How far a job has come with a prompt that it has not committed, for other sessions to share.
     progress: Option<Sequence>,
+    /// Where other sessions find the state's cache and that one, if it shares them.
+    listings: Option<[Listing<Weak<SessionCore>>; 2]>,
     /// Of its last generation that speculated. A job takes it for as long as it runs.
     experience: Option<Experience>,
     is_leased: bool,
     last_used: u64,
+}
+
+impl Committed {
+    /// Call after either cache has changed.
+    fn relist(&mut self) {
+        if let Some([state, progress]) = &mut self.listings {
+            state.update(Some(&self.state.sequence));
+            progress.update(self.progress.as_ref());
+        }
+    }
+}
+
+impl SessionSettings {
+    /// The fingerprint of the adapter. Sessions with the same one work out the same cache.
+    pub fn lora_fingerprint(&self) -> Option<u64> {
+        self.lora.as_ref().map(|lora| lora.0.fingerprint)
+    }
 }
 
 impl SessionCore {
@@ -55,15 +74,16 @@ impl SessionCore {
         Ok(())
     }
 
-    pub fn new(model: Arc<LoadedModel>, settings: SessionSettings, state: State) -> Self {
-        let last_used = model.runtime.ledger.tick();
-        let committed = Committed { state, progress: None, experience: None, is_leased: false, last_used };
-        Self { model, settings, committed: Mutex::new(committed) }
-    }
-
-    /// The fingerprint of its adapter. Sessions with the same one work out the same cache.
-    pub fn adapter(&self) -> Option<u64> {
-        self.settings.lora.as_ref().map(|lora| lora.0.fingerprint)
+    pub fn new(model: Arc<LoadedModel>, settings: SessionSettings, state: State) -> Arc<Self> {
+        Arc::new_cyclic(|session| {
+            let listing = || model.prefixes.listing(settings.lora_fingerprint(), session.clone());
+            let listings = settings.shares_prefixes.then(|| [listing(), listing()]);
+            let last_used = model.runtime.ledger.tick();
+            let mut committed =
+                Committed { state, progress: None, listings, experience: None, is_leased: false, last_used };
+            committed.relist();
+            Self { model, settings, committed: Mutex::new(committed) }
+        })
     }
 
     /// Looks at the state as it was last committed. This works during a job.
@@ -91,9 +111,11 @@ impl SessionCore {
     /// Gives up its pages, but not those of a job's copy. Returns whether it had any.
     pub fn evict(&self) -> bool {
         let mut committed = self.committed.lock();
-        committed.progress.take().is_some()
+        let had_pages = committed.progress.take().is_some()
             | committed.experience.as_mut().is_some_and(Experience::evict)
-            | committed.state.sequence.evict()
+            | committed.state.sequence.evict();
+        committed.relist();
+        had_pages
     }
 }
 
@@ -116,7 +138,9 @@ impl Lease {
         // The old state is dropped after the lock is.
         let (old, _progress) = {
             let committed = &mut *self.session.committed.lock();
-            (std::mem::replace(&mut committed.state, state), committed.progress.take())
+            let old = (std::mem::replace(&mut committed.state, state), committed.progress.take());
+            committed.relist();
+            old
         };
         if let Some(outputs) = old.sequence.outputs.and_then(Arc::into_inner) {
             self.session.model.spare_rows.keep(outputs.read_logits);
@@ -131,7 +155,9 @@ impl Lease {
     /// Call only when no step is writing to the sequence.
     pub fn publish_progress(&self) {
         if self.session.settings.shares_prefixes {
-            self.session.committed.lock().progress = Some(self.state.sequence.clone());
+            let mut committed = self.session.committed.lock();
+            committed.progress = Some(self.state.sequence.clone());
+            committed.relist();
         }
     }
 
@@ -156,9 +182,12 @@ impl Lease {
         if !self.session.settings.shares_prefixes || !sequence.could_share(most) {
             return;
         }
-        let shares =
-            |other: &&Arc<SessionCore>| other.settings.shares_prefixes && other.adapter() == self.session.adapter();
-        for other in self.session.model.sessions().iter().filter(shares) {
+        let SessionCore { model, settings, .. } = &*self.session;
+        for (common, other) in model.prefixes.nearest(settings.lora_fingerprint(), &sequence.tokens()[..most]) {
+            if !sequence.could_share(common) {
+                break;
+            }
+            let Some(other) = other.upgrade() else { continue };
             let other = other.committed.lock();
             for other in other.progress.iter().chain([&other.state.sequence]) {
                 sequence.share_prefix(other, most);
@@ -171,6 +200,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let mut committed = self.session.committed.lock();
         (committed.is_leased, committed.progress) = (false, None);
+        committed.relist();
         committed.last_used = self.session.model.runtime.ledger.tick();
     }
 }

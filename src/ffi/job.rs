@@ -132,7 +132,7 @@ pub unsafe extern "C" fn il_job_read_floats(
 
 /// Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `reasoning`, `tool_calls`,
 /// `tokens` and `finish_reason` (eos, stop, length, context_full or cancelled), among the keys that docs/generation.md
-/// lists. Later versions may add keys.
+/// lists. Under the option `choices` it has the key `choices` in place of those five. Later versions may add keys.
 ///
 /// Threading: never blocks.
 /// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.

@@ -55,7 +55,7 @@ pub unsafe extern "C" fn il_lora_load_async(
     }
 }
 
-/// Takes the adapter that a job has loaded. It can be taken once.
+/// Takes the LoRA adapter that a job has loaded. It can be taken once.
 ///
 /// Ownership: release `*out` with il_lora_release.
 /// Threading: never blocks.
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn il_job_take_lora(job: il_job, out: *mut il_lora, error:
     }
 }
 
-/// Releases an adapter. Its sessions go on working, and its memory is freed with the last of them, or on a GPU at the
+/// Releases a LoRA adapter. Its sessions go on working, and its memory is freed with the last of them, or on a GPU at the
 /// model's next step after that. Releasing "none" succeeds.
 ///
 /// Ownership: the handle is stale afterwards.

@@ -104,7 +104,7 @@ pub unsafe extern "C" fn il_model_describe(
 /// Options: `add_special`, `parse_special`.
 ///
 /// Threading: tokenises on this thread.
-/// Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the model has no tokenizer.
+/// Errors: IL_ERR_BUFFER_TOO_SMALL; IL_ERR_UNSUPPORTED if the model has no tokenizer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_tokenize(
     model: il_model,
@@ -128,8 +128,8 @@ pub unsafe extern "C" fn il_tokenize(
 ///
 /// Options: `skip_special`.
 /// Threading: works on this thread.
-/// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_IO if the
-/// model has no tokenizer.
+/// Errors: IL_ERR_INVALID_ARGUMENT for a token outside the vocabulary; IL_ERR_BUFFER_TOO_SMALL; IL_ERR_UNSUPPORTED if
+/// the model has no tokenizer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_detokenize(
     model: il_model,

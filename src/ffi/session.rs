@@ -238,22 +238,17 @@ pub unsafe extern "C" fn il_session_messages(
 /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
 /// Otherwise the last token is run again, so that il_logits works.
 ///
-/// Options: `priority`.
 /// Threading: blocks until it is done, and may do the work on this thread.
 /// Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_session_rewind(
-    session: il_session,
-    length: usize,
-    options: il_options,
-    error: *mut il_error,
-) -> il_status {
-    unsafe { boundary(error, || session.get()?.rewind(length, &options.read()?)) }
+pub unsafe extern "C" fn il_session_rewind(session: il_session, length: usize, error: *mut il_error) -> il_status {
+    unsafe { boundary(error, || session.get()?.rewind(length, &Default::default())) }
 }
 
 /// Starts il_session_rewind as a job. It is all or nothing: cancelled, it ends with IL_ERR_CANCELLED and the session
 /// is as it was.
 ///
+/// Options: `priority`.
 /// Ownership: release `*out` with il_job_release.
 /// Threading: never blocks.
 /// Errors: those of il_session_rewind.

@@ -39,6 +39,7 @@ pub unsafe extern "C" fn il_kv_snapshot(
 /// Threading: returns at once for a full snapshot that was taken on the same il_model. Otherwise it blocks until it is
 /// done, and may do the work on this thread.
 /// Errors: IL_ERR_WRONG_MODEL if the snapshot is of other weights; IL_ERR_BAD_SNAPSHOT if it is damaged;
+/// IL_ERR_UNSUPPORTED if it is of a later format;
 /// IL_ERR_CONTEXT_FULL; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_kv_restore(
@@ -123,7 +124,8 @@ pub unsafe extern "C" fn il_snapshot_save_async(
 ///
 /// Ownership: release `*out` with il_snapshot_release.
 /// Threading: blocks until it is done, and may do the work on this thread.
-/// Errors: IL_ERR_IO; IL_ERR_BAD_SNAPSHOT if the file is cut off, damaged or of a later version.
+/// Errors: IL_ERR_IO; IL_ERR_BAD_SNAPSHOT if the file is cut off or damaged; IL_ERR_UNSUPPORTED if it is whole, but
+/// of a later format.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_snapshot_load(
     runtime: il_runtime,

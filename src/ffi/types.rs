@@ -36,7 +36,7 @@ pub const IL_ERR_NO_DEVICE: il_status = 11;
 pub const IL_ERR_DEVICE_LOST: il_status = 12;
 /// A snapshot is damaged.
 pub const IL_ERR_BAD_SNAPSHOT: il_status = 13;
-/// A snapshot or an adapter belongs to another model, or a draft model has another tokenizer.
+/// A snapshot or a LoRA adapter belongs to another model, or a draft model has another tokenizer.
 pub const IL_ERR_WRONG_MODEL: il_status = 14;
 /// A bug in this library. Please report it.
 pub const IL_ERR_INTERNAL: il_status = 15;
@@ -169,7 +169,7 @@ pub struct il_model_info {
     pub backend: il_backend,
     /// The samples in a second of il_speak's audio, or 0 if it doesn't speak.
     pub sample_rate: i32,
-    /// The size of its matrices in memory.
+    /// The size of its matrices. A plan's `weight_bytes` is a little more, with their padding and the vectors.
     pub weight_bytes: u64,
     /// The `model_type` of its config, ending with a NUL.
     pub architecture: [c_char; 64],

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::files::{self, Disk};
 use super::{Blob, Files, Folder};
 use crate::error::{Result, bail, ensure, error};
-use crate::options::Handle;
+use crate::options::{Handle, LoraOptions, ModelOptions};
 
 /// The most that a reader is asked for at once, which bounds how long cancelling waits for it.
 const MAX_READ_BYTES: usize = 1 << 20;
@@ -78,6 +78,22 @@ impl Source {
         ensure!(!files.contains_key(&key), InvalidArgument, "the source already has {name}: use another name");
         files.insert(key, entry);
         Ok(())
+    }
+}
+
+impl ModelOptions {
+    /// The source whose files the path names. Default: the file system.
+    #[must_use]
+    pub fn source(self, source: &Source) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+}
+
+impl LoraOptions {
+    /// The source whose files the path names. Default: the file system.
+    #[must_use]
+    pub fn source(self, source: &Source) -> Self {
+        Self { source: Some(source.into()), ..self }
     }
 }
 

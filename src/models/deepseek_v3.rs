@@ -17,7 +17,7 @@ use crate::load::{Config, Tensor, defaults};
 /// Of the norms within attention, whatever the config says of the others.
 const INNER_EPSILON: f32 = 1e-6;
 
-/// The rows of a step times the heads. Each has a query as long as a latent vector.
+/// The rows of a step times the heads. Each has a query as long as a latent vector, and a GPU's grid has under 64 Ki.
 const STEP_QUERIES: usize = 32 << 10;
 
 pub fn describe(config: &Config) -> Result<Decoder> {

@@ -35,7 +35,7 @@ option_set! {
         /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         temperature: f64 = 0.0..=1000.0,
         /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
-        top_k: i64 = 0..=MAX_COUNT,
+        top_k: i64 as usize = 0..=MAX_COUNT,
         /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
         top_p: f64 = 0.0..=1.0,
         /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
@@ -43,14 +43,15 @@ option_set! {
         /// Divides a positive logit, and multiplies a negative one, if the session holds the token.
         /// Default: the model's, or 1.
         repeat_penalty: f64 = 0.01..=100.0,
-        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the
+        /// whole session. Default: 0.
         frequency_penalty: f64 = -100.0..=100.0,
-        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
         presence_penalty: f64 = -100.0..=100.0,
         /// Numbers to add to logits, by token id, such as {"42": -100}.
         logit_bias: Json,
         /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
-        seed: i64,
+        seed: i64 as i64,
     }
 }
 
@@ -69,7 +70,7 @@ option_set! {
     /// Options of [`Session::verify`](crate::Session::verify).
     VerifyOptions with sampling: SampleOptions {
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -78,13 +79,13 @@ option_set! {
     /// [`say`](crate::Session::say).
     GenerateOptions with sampling: SampleOptions {
         /// The most tokens to generate. Default: no limit but the context.
-        max_tokens: i64 = 0..=MAX_COUNT,
+        max_tokens: i64 as usize = 0..=MAX_COUNT,
         /// Texts that end the generation and are left out of it.
-        stop: Vec<String>,
+        stop: Vec<String> as texts,
         /// Goes on past the model's end-of-sequence tokens. Default: 0.
         ignore_eos: bool,
         /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
-        logprobs: i64 = 0..=256,
+        logprobs: i64 as usize = 0..=256,
         /// A JSON Schema that the answer must satisfy.
         json_schema: Json,
         /// A regular expression that the whole answer must match.
@@ -92,7 +93,7 @@ option_set! {
         /// A grammar, in Lark's syntax, that the answer must follow.
         grammar: String,
         /// Texts to score as the answer, in place of generating one.
-        choices: Vec<String>,
+        choices: Vec<String> as texts,
         /// In a chat, a JSON list of the functions that the model may call.
         tools: Json,
         /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
@@ -110,17 +111,17 @@ option_set! {
         /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
         speculate: Speculate,
         /// The [`Model`](crate::Model) that guesses, for speculate = draft.
-        draft_model: Handle,
+        draft_model: Handle as object,
         /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
-        draft_depth: i64 = 1..=32,
+        draft_depth: i64 as usize = 1..=32,
         /// The most guesses for one position. A recurrent model takes one. Default: 3.
-        draft_branches: i64 = 1..=16,
+        draft_branches: i64 as usize = 1..=16,
         /// The most guesses in one step. Default: 32.
-        draft_nodes: i64 = 1..=63,
+        draft_nodes: i64 as usize = 1..=63,
         /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
         draft_adaptive: bool,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -157,16 +158,18 @@ impl GenerateOptions {
     pub(crate) fn from_json(json: &serde_json::Value) -> Result<Self> {
         let (mut options, keys) = (Self::default(), Self::keys());
         for (name, saved) in json.as_object().into_iter().flatten() {
-            let value = match keys.iter().find(|key| key.name == name).map(|key| key.kind) {
-                Some(Kind::Int | Kind::Flag) => saved.as_i64().map(Value::Int),
-                Some(Kind::Float) => saved.as_f64().map(Value::Float),
-                Some(Kind::Text | Kind::Choice(_)) => saved.as_str().map(|text| Value::Text(text.into())),
-                Some(Kind::Json) => saved.as_str().map(|text| Value::Json(text.into())),
-                Some(Kind::List) => serde_json::from_value(saved.clone()).ok().map(Value::List),
-                Some(Kind::Handle) | None => None,
+            let Some(key) = keys.iter().find(|key| key.name == name) else {
+                bail!(Unsupported, "the saved answer has a later release's option `{name}`: update, or answer anew")
             };
-            let unreadable =
-                || error!(BadSnapshot, "the saved option `{name}` is not valid: is it of a later version?");
+            let value = match key.kind {
+                Kind::Int | Kind::Flag => saved.as_i64().map(Value::Int),
+                Kind::Float => saved.as_f64().map(Value::Float),
+                Kind::Text | Kind::Choice(_) => saved.as_str().map(|text| Value::Text(text.into())),
+                Kind::Json => saved.as_str().map(|text| Value::Json(text.into())),
+                Kind::List => serde_json::from_value(saved.clone()).ok().map(Value::List),
+                Kind::Handle => None,
+            };
+            let unreadable = || error!(BadSnapshot, "the saved option `{name}` is not valid: use an earlier save");
             options.set(name, &value.ok_or_else(unreadable)?)?;
         }
         Ok(options)
@@ -194,6 +197,8 @@ mod tests {
         }
         let restored = GenerateOptions::from_json(&options.to_json().to_string().parse().unwrap()).unwrap();
         assert_eq!(format!("{restored:?}"), format!("{options:?}"));
-        assert!(GenerateOptions::from_json(&serde_json::json!({"max_tokens": "1"})).is_err());
+        for (key, status) in [("max_tokens", crate::Status::BadSnapshot), ("later", crate::Status::Unsupported)] {
+            assert_eq!(GenerateOptions::from_json(&serde_json::json!({key: "1"})).unwrap_err().status(), status);
+        }
     }
 }

@@ -148,7 +148,7 @@ option_set! {
         /// The GPU, by its index in the list of adapters or by a part of its name. Default: the first in the list.
         adapter: String,
         /// CPU threads, counting a caller that helps. Default: the physical cores that the process may use.
-        threads: i64 = 1..=1024,
+        threads: i64 as usize = 1..=1024,
         /// What makes jobs advance. Default: background.
         drive: Drive,
         /// The tier of CPU kernels. Default: auto, the fastest that this CPU has.
@@ -158,9 +158,9 @@ option_set! {
         /// A folder in which compiled GPU kernels are kept for later runs. It is made if need be. Default: none.
         cache_dir: String,
         /// How long one submission to the GPU should take, in microseconds. Default: a whole step.
-        gpu_slice_us: i64 = 100..=MAX_COUNT,
+        gpu_slice_us: i64 as u32 = 100..=MAX_COUNT,
         /// The most bytes for weights, activations and caches. Idle sessions make way within it. Default: no limit.
-        memory_limit: i64 = 1..=i64::MAX,
+        memory_limit: i64 as u64 = 1..=i64::MAX,
     }
 }
 
@@ -178,9 +178,9 @@ option_set! {
         /// Loads the model's prediction head, if it has one, for speculate = mtp. Default: 1.
         prediction_head: bool,
         /// The [`Source`](crate::Source) whose files the path names. Default: the file system.
-        source: Handle,
+        source: Handle as object,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -188,9 +188,9 @@ option_set! {
     /// Options of [`plan`](crate::plan).
     PlanOptions with model: ModelOptions {
         /// The tokens of the session to plan for. Default: the model's own limit.
-        context: i64 = 1..=MAX_COUNT,
+        context: i64 as usize = 1..=MAX_COUNT,
         /// The CPU threads to plan for. Default: the physical cores that the process may use.
-        threads: i64 = 1..=1024,
+        threads: i64 as usize = 1..=1024,
     }
 }
 
@@ -200,9 +200,9 @@ option_set! {
         /// The format of the file's weights. Default: q4_k_m.
         weights: Weights,
         /// The most tokens of the calibration text to run, taken evenly from all of it. Default: 32768.
-        calibration_tokens: i64 = 2048..=1 << 22,
+        calibration_tokens: i64 as usize = 2048..=1 << 22,
         /// CPU threads. Default: the physical cores that the process may use.
-        threads: i64 = 1..=1024,
+        threads: i64 as usize = 1..=1024,
     }
 }
 
@@ -210,7 +210,7 @@ option_set! {
     /// Options of a job that has no others.
     JobOptions {
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -218,23 +218,23 @@ option_set! {
     /// Options of [`Model::session`](crate::Model::session) and [`Session::fork`](crate::Session::fork).
     SessionOptions {
         /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
-        context: i64 = 1..=MAX_COUNT,
+        context: i64 as usize = 1..=MAX_COUNT,
         /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
         prefix_cache: bool,
         /// The [`Lora`](crate::Lora) that adapts the model for this session. Default: none.
-        lora: Handle,
+        lora: Handle as object,
     }
 }
 
 option_set! {
     /// Options of [`Model::load_lora`](crate::Model::load_lora).
     LoraOptions {
-        /// Multiplies the adapter's effect. Default: 1.
+        /// Multiplies the LoRA adapter's effect. Default: 1.
         scale: f64 = -100.0..=100.0,
         /// The [`Source`](crate::Source) whose files the path names. Default: the file system.
-        source: Handle,
+        source: Handle as object,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -246,7 +246,7 @@ option_set! {
         /// Also keeps each layer's output at the last position. Default: 0.
         trace: bool,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -264,7 +264,7 @@ option_set! {
         /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
         replay: bool,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -298,11 +298,11 @@ option_set! {
         /// How token vectors become one vector. Default: the model's; else mean, or last for a decoder.
         pooling: Pooling,
         /// Keeps only this many leading dimensions, before normalising. Default: all.
-        dimensions: i64 = 1..=MAX_COUNT,
+        dimensions: i64 as usize = 1..=MAX_COUNT,
         /// Cuts a text that is longer than the model's limit; 0 refuses it. Default: 1.
         truncate: bool,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -316,7 +316,7 @@ option_set! {
         /// Cuts a pair that is longer than the model's limit, its longer text first; 0 refuses it. Default: 1.
         truncate: bool,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }
 
@@ -356,5 +356,7 @@ mod tests {
     fn typed_setters_are_range_checked_too() {
         assert!(GenerateOptions::default().sampling(SampleOptions::default().top_p(2.0)).check().is_err());
         assert!(GenerateOptions::default().max_tokens(3).check().is_ok());
+        assert!(GenerateOptions::default().max_tokens(usize::MAX).check().is_err());
+        assert_eq!(RuntimeOptions::default().memory_limit(5 << 30).memory_limit, Some(5_368_709_120));
     }
 }

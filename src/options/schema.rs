@@ -260,12 +260,46 @@ macro_rules! choices {
     };
 }
 
-/// Defines a set of options: a struct of optional fields, its setters, and its keys.
+/// An integer's setter names its type, because `impl Into` would make a literal such as `8 << 30` an `i32`.
+macro_rules! setter {
+    // The object's own module has it.
+    ($(#[$doc:meta])+ $key:ident: $type:ty as object) => {};
+    ($(#[$doc:meta])+ $key:ident: $type:ty as texts) => {
+        $(#[$doc])+
+        #[must_use]
+        pub fn $key(mut self, texts: impl IntoIterator<Item: Into<String>>) -> Self {
+            self.$key = Some(texts.into_iter().map(Into::into).collect());
+            self
+        }
+    };
+    ($(#[$doc:meta])+ $key:ident: $type:ty as $integer:ty) => {
+        $(#[$doc])+
+        #[must_use]
+        pub fn $key(mut self, value: $integer) -> Self {
+            self.$key = Some(schema::saturated(value));
+            self
+        }
+    };
+    ($(#[$doc:meta])+ $key:ident: $type:ty) => {
+        $(#[$doc])+
+        #[must_use]
+        pub fn $key(mut self, value: impl Into<$type>) -> Self {
+            self.$key = Some(value.into());
+            self
+        }
+    };
+}
+
+pub(super) fn saturated(value: impl TryInto<i64>) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+/// Defines a set of options: a struct of optional fields, its setters, and its keys. `as` says what a setter takes.
 macro_rules! option_set {
     (
         $(#[$doc:meta])*
         $name:ident $(with $inner:ident: $inner_type:ty)? {
-            $($(#[doc = $help:literal])+ $key:ident: $type:ty $(= $range:expr)?,)*
+            $($(#[doc = $help:literal])+ $key:ident: $type:ty $(as $given:tt)? $(= $range:expr)?,)*
         }
     ) => {
         $(#[$doc])*
@@ -285,14 +319,7 @@ macro_rules! option_set {
                     self
                 }
             )?
-            $(
-                $(#[doc = $help])+
-                #[must_use]
-                pub fn $key(mut self, value: impl Into<$type>) -> Self {
-                    self.$key = Some(value.into());
-                    self
-                }
-            )*
+            $(schema::setter! { $(#[doc = $help])+ $key: $type $(as $given)? })*
 
             /// The typed setters can't fail, so the call that takes the options checks their ranges.
             pub(crate) fn check(&self) -> Result<()> {
@@ -335,4 +362,4 @@ macro_rules! option_set {
     };
 }
 
-pub(super) use {choices, option_set};
+pub(super) use {choices, option_set, setter};

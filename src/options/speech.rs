@@ -19,16 +19,16 @@ option_set! {
         /// Default: the model's way.
         whole_text: bool,
         /// The most frames to make. Default: the model's limit, or else the context's.
-        max_frames: i64 = 1..=MAX_COUNT,
+        max_frames: i64 as usize = 1..=MAX_COUNT,
         /// The frames that are turned into audio at a time. More take a little less work, and come later. Default: 1.
-        chunk_frames: i64 = 1..=MAX_COUNT,
+        chunk_frames: i64 as usize = 1..=MAX_COUNT,
         /// The temperature for a frame's other codes. Default: 0 if temperature is set to 0, or else the model's.
         predictor_temperature: f64 = 0.0..=1000.0,
         /// Likewise top_k. Default: the model's.
-        predictor_top_k: i64 = 0..=MAX_COUNT,
+        predictor_top_k: i64 as usize = 0..=MAX_COUNT,
         /// Likewise top_p. Default: the model's.
         predictor_top_p: f64 = 0.0..=1.0,
         /// Jobs with a higher one go first. Default: 0.
-        priority: i64 = PRIORITIES,
+        priority: i64 as i32 = PRIORITIES,
     }
 }

@@ -13,12 +13,14 @@ pub struct Adjuster {
     repeat_penalty: f32,
     frequency_penalty: f32,
     presence_penalty: f32,
-    /// The history as far as it has been seen, in the order of the tokens' ids.
-    sorted: Vec<i32>,
+    /// Where in the history the frequency and presence penalties begin to count.
+    pub answer_start: usize,
+    /// The history as far as it has been seen, in the order of the tokens' ids, and whether each is of the answer.
+    sorted: Vec<(i32, bool)>,
 }
 
 impl Adjuster {
-    pub fn new(options: &SampleOptions, defaults: &SampleOptions, vocab: usize) -> Result<Self> {
+    pub fn new(options: &SampleOptions, vocab: usize) -> Result<Self> {
         let biases: BTreeMap<usize, f32> = match &options.logit_bias {
             Some(json) => json.parse("logit_bias", "an object of token ids and numbers")?,
             None => BTreeMap::new(),
@@ -33,9 +35,10 @@ impl Adjuster {
         }
         Ok(Self {
             biases,
-            repeat_penalty: options.repeat_penalty.or(defaults.repeat_penalty).unwrap_or(1.0) as f32,
+            repeat_penalty: options.repeat_penalty.unwrap_or(1.0) as f32,
             frequency_penalty: options.frequency_penalty.unwrap_or(0.0) as f32,
             presence_penalty: options.presence_penalty.unwrap_or(0.0) as f32,
+            answer_start: 0,
             sorted: Vec::new(),
         })
     }
@@ -54,13 +57,14 @@ impl Adjuster {
         if self.repeat_penalty == 1.0 && self.frequency_penalty == 0.0 && self.presence_penalty == 0.0 {
             return;
         }
-        self.sorted.extend(&history[self.sorted.len()..]);
+        self.sorted.extend((self.sorted.len()..history.len()).map(|at| (history[at], at >= self.answer_start)));
         // This sort merges what is new into what is in order already.
         self.sorted.sort();
-        for run in self.sorted.chunk_by(|left, right| left == right).filter(|run| run[0] >= 0) {
-            logits.change(run[0] as usize, |logit| {
+        for run in self.sorted.chunk_by(|left, right| left.0 == right.0).filter(|run| run[0].0 >= 0) {
+            let said = run.len() - run.partition_point(|&(_, is_of_answer)| !is_of_answer);
+            logits.change(run[0].0 as usize, |logit| {
                 let logit = if logit > 0.0 { logit / self.repeat_penalty } else { logit * self.repeat_penalty };
-                logit - (self.presence_penalty + self.frequency_penalty * run.len() as f32)
+                if said == 0 { logit } else { logit - (self.presence_penalty + self.frequency_penalty * said as f32) }
             });
         }
     }

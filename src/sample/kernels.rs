@@ -61,7 +61,7 @@ impl Scale {
     #[inline(always)]
     pub fn weight(&self, logit: f32) -> f32 {
         // Adding this rounds to a whole number, and leaves that in the low bits as an exponent with its bias.
-        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        const ROUNDER: f32 = crate::quant::ROUNDER + 127.0;
         let octaves = (logit - self.peak) * self.octaves_a_logit;
         let rounded = octaves + ROUNDER;
         let x = octaves - (rounded - ROUNDER);

@@ -48,22 +48,40 @@ pub struct Sampler {
     seed: i64,
 }
 
+/// The options with every default filled in that a model can change, so that they mean the same whatever its files say.
+pub fn settled(options: &SampleOptions, model: &GenerationConfig) -> SampleOptions {
+    let defaults = &model.sampling;
+    // A seed asks for sampling too: it has no other use.
+    let greedy = options.leaves_greedy(model.greedy) && options.seed.is_none();
+    SampleOptions {
+        temperature: options.temperature.or(greedy.then_some(0.0)).or(defaults.temperature).or(Some(1.0)),
+        top_k: options.top_k.or(defaults.top_k).or(Some(0)),
+        top_p: options.top_p.or(defaults.top_p).or(Some(1.0)),
+        min_p: options.min_p.or(defaults.min_p).or(Some(0.0)),
+        repeat_penalty: options.repeat_penalty.or(defaults.repeat_penalty).or(Some(1.0)),
+        ..options.clone()
+    }
+}
+
 impl Sampler {
     pub fn new(options: &SampleOptions, model: &GenerationConfig, vocab: usize) -> Result<Self> {
         options.check()?;
-        let defaults = &model.sampling;
-        // A seed asks for sampling too: it has no other use.
-        let greedy = options.leaves_greedy(model.greedy) && options.seed.is_none();
-        let temperature = options.temperature.or(greedy.then_some(0.0)).or(defaults.temperature);
+        let options = settled(options, model);
         Ok(Self {
-            adjuster: Adjuster::new(options, defaults, vocab)?,
-            temperature: temperature.unwrap_or(1.0) as f32,
-            top_k: options.top_k.or(defaults.top_k).unwrap_or(0) as usize,
-            top_p: options.top_p.or(defaults.top_p).unwrap_or(1.0),
-            min_p: options.min_p.or(defaults.min_p).unwrap_or(0.0) as f32,
+            adjuster: Adjuster::new(&options, vocab)?,
+            temperature: options.temperature.unwrap_or_default() as f32,
+            top_k: options.top_k.unwrap_or_default() as usize,
+            top_p: options.top_p.unwrap_or_default(),
+            min_p: options.min_p.unwrap_or_default() as f32,
             // Small enough to survive any JSON parser.
             seed: options.seed.unwrap_or_else(|| (RandomState::new().hash_one(0) >> 11) as i64),
         })
+    }
+
+    /// Counting a chat's earlier turns would push down the token that ends each of them, so no answer would end.
+    pub fn answering_from(mut self, position: usize) -> Self {
+        self.adjuster.answer_start = position;
+        self
     }
 
     /// The seed, if tokens are drawn at all. Given as an option, it makes the same sampler again.

@@ -117,6 +117,18 @@ fn penalties_count_the_history_as_it_grows() {
 }
 
 #[test]
+fn only_the_repeat_penalty_counts_what_came_before_the_answer() {
+    let pick = |options: SampleOptions| {
+        let mut sampler = sampler(options.temperature(0), 3).answering_from(3);
+        [3, 4, 5].map(|len| sampler.pick(&[3.0, 2.0, -9.0], &[0; 5][..len], None).unwrap())
+    };
+    let options = SampleOptions::default;
+    assert_eq!(pick(options().repeat_penalty(1.6)), [1, 1, 1]);
+    assert_eq!(pick(options().presence_penalty(1.1)), [0, 1, 1]);
+    assert_eq!(pick(options().frequency_penalty(0.6)), [0, 0, 1]);
+}
+
+#[test]
 fn logits_that_are_not_finite_are_an_error() {
     for (bad, token) in [(f32::NAN, 0), (f32::INFINITY, 500), (f32::NEG_INFINITY, 1002)] {
         let mut logits = some_logits(0);

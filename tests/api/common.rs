@@ -93,11 +93,11 @@ pub fn some_tokens(count: usize, seed: usize) -> Vec<Token> {
     (0..count).map(|index| (3 + (index * index * 31 + index * 7 + seed * 101) % 127) as Token).collect()
 }
 
-pub fn greedy(max_tokens: i64) -> GenerateOptions {
+pub fn greedy(max_tokens: usize) -> GenerateOptions {
     GenerateOptions::default().max_tokens(max_tokens).ignore_eos(true).sampling(SampleOptions::default().temperature(0))
 }
 
-pub fn seeded(max_tokens: i64, seed: i64) -> GenerateOptions {
+pub fn seeded(max_tokens: usize, seed: i64) -> GenerateOptions {
     greedy(max_tokens).sampling(SampleOptions::default().seed(seed))
 }
 

@@ -19,7 +19,7 @@ const CRITICAL: f64 = 61.7;
 type Chances = BTreeMap<Vec<Token>, f64>;
 
 fn sampling(seed: usize) -> SampleOptions {
-    SampleOptions::default().temperature(TEMPERATURE).top_k(TOP_K as i64).seed(seed as i64)
+    SampleOptions::default().temperature(TEMPERATURE).top_k(TOP_K).seed(seed as i64)
 }
 
 fn after(session: &Session, token: Token) -> Session {
@@ -62,8 +62,8 @@ fn each_drafter_samples_as_plain_decoding_does_and_a_wrong_rule_does_not() {
     for pair in ["decoders/qwen2", "heads/qwen3_5"].map(|name| Pair::new(&runtime, name, &exact())) {
         let favourites = [5, 6, 5, 7, 6, 6, 7, 5, 5, 7, 7, 6];
         let start = session(&pair.target, &[&some_tokens(10, 1)[..], &favourites].concat());
-        let (chances, mut each) = (chances(&start, LENGTH), pair.drafters(&greedy(LENGTH as i64)));
-        each.push((Speculate::Off, greedy(LENGTH as i64)));
+        let (chances, mut each) = (chances(&start, LENGTH), pair.drafters(&greedy(LENGTH)));
+        each.push((Speculate::Off, greedy(LENGTH)));
         for (index, (kind, options)) in each.into_iter().enumerate() {
             let mut accepted = 0;
             let statistic = chi_squared(&chances, index * SAMPLES, |seed| {

@@ -61,8 +61,8 @@ fn assert_texts_match_reference(
             "{references}"
         );
     }
-    if let Some(dimensions) = gold["shortened"]["dimensions"].as_i64() {
-        for ((case, _), expected) in cases.iter().zip(vectors_of("shortened").chunks(dimensions as usize)) {
+    if let Some(dimensions) = gold["shortened"]["dimensions"].as_u64().map(|count| count as usize) {
+        for ((case, _), expected) in cases.iter().zip(vectors_of("shortened").chunks(dimensions)) {
             let actual = embed(&model, &[case["text"].as_str().unwrap()], options_of(case).dimensions(dimensions));
             assert!(cosine(&actual, expected) > 0.9999, "{references}: {case}");
         }

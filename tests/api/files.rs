@@ -69,7 +69,7 @@ fn a_model_without_a_tokenizer_serves_token_level_calls() {
     let runtime = cpu();
     let model = Scratch::of("tiny-llama").remove("tokenizer.json").load(&runtime).unwrap();
     assert_eq!(finish(&session(&model, &[5]).generate(&greedy(3)).unwrap())["finish_reason"], "length");
-    assert_refused(model.tokenize("text", &Default::default()), Status::Io, "has no tokenizer.json");
+    assert_refused(model.tokenize("text", &Default::default()), Status::Unsupported, "has no tokenizer.json");
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn long(runtime: &Runtime, name: &str) -> Model {
     Scratch::of(name).set("config.json", lengths).load(runtime).unwrap()
 }
 
-fn start(model: &Model, tokens: &[Token], priority: i64) -> (Session, Job) {
+fn start(model: &Model, tokens: &[Token], priority: i32) -> (Session, Job) {
     let session = model.session(&Default::default()).unwrap();
     let job = session.decode_async(tokens, &DecodeOptions::default().priority(priority)).unwrap();
     (session, job)
@@ -124,7 +124,7 @@ fn limited(backend: Backend, tokens: u64) -> Option<(Runtime, u64)> {
     let plan = inlay::plan(data("tiny-llama"), &PlanOptions::default().model(exact()).threads(1)).unwrap();
     let memory = if backend == Backend::Gpu { plan.gpu } else { plan.cpu };
     let limit = memory.weight_bytes + memory.activation_bytes + tokens * memory.kv_bytes_per_token;
-    let options = RuntimeOptions::default().backend(backend).drive(Drive::Manual).threads(1).memory_limit(limit as i64);
+    let options = RuntimeOptions::default().backend(backend).drive(Drive::Manual).threads(1).memory_limit(limit);
     Some((unless_available(Runtime::new(&options))?, limit))
 }
 

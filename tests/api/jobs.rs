@@ -81,7 +81,7 @@ fn generation_cancelled_at_any_token_goes_on_as_if_it_was_not() {
             (Some("cancelled"), &kept[..])
         );
 
-        let rest = session.generate(&seeded(60 - kept.len() as i64, 9)).unwrap();
+        let rest = session.generate(&seeded(60 - kept.len(), 9)).unwrap();
         job.cancel();
         assert_eq!([kept, field(&finish(&rest), "tokens")].concat(), uncut);
     }

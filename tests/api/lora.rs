@@ -16,7 +16,7 @@ fn lora(model: &Model, name: &str) -> Lora {
 }
 
 fn adapted(model: &Model, lora: Option<&Lora>) -> Session {
-    model.session(&SessionOptions::default().lora(lora.map(Handle::from).unwrap_or_default())).unwrap()
+    model.session(&SessionOptions::default().lora(lora)).unwrap()
 }
 
 fn logits(model: &Model, lora: Option<&Lora>, tokens: &[Token]) -> Vec<f32> {
@@ -108,8 +108,7 @@ fn caches_pass_only_between_sessions_with_the_same_adapter() {
         assert!(other.logits().unwrap() == *expected && (result["tokens_run"] == 1) == shares, "{result}");
     }
 
-    for (options, expected) in
-        [(SessionOptions::default(), &expected), (SessionOptions::default().lora(Handle::default()), &plain)]
+    for (options, expected) in [(SessionOptions::default(), &expected), (SessionOptions::default().lora(None), &plain)]
     {
         let fork = first.fork(&options).unwrap();
         fork.decode(&tokens[79..], &Default::default()).unwrap();
@@ -186,9 +185,10 @@ fn what_is_not_a_plain_adapter_of_this_model_is_refused() {
     assert_refused(open(Scratch::of("adapters/gpt2")), Status::WrongModel, "which this model lacks");
     assert_refused(open(Scratch::of("adapters/tiny-llama")), Status::WrongModel, "this model needs");
 
-    let options = SessionOptions::default().lora(&lora(&model, SMALL));
+    let options = SessionOptions::default().lora(Some(&lora(&model, SMALL)));
     assert_refused(load(&runtime, BASE).session(&options), Status::WrongModel, "another model");
-    let options = SessionOptions::default().lora(&inlay::Source::new());
+    let mut options = SessionOptions::default();
+    options.set("lora", &Value::Handle((&inlay::Source::new()).into())).unwrap();
     assert_refused(model.session(&options), Status::InvalidArgument, "lora handle");
     let encoder = load(&runtime, "tiny-bert");
     assert_refused(encoder.load_lora(data(SMALL), &Default::default()), Status::Unsupported, "encoder");

@@ -116,7 +116,7 @@ fn random_use_stays_right_while_sessions_are_evicted() {
     for name in every_kind() {
         let plan = inlay::plan(data(name), &PlanOptions::default().model(exact()).threads(1)).unwrap().cpu;
         let limit = plan.weight_bytes + plan.activation_bytes + 2 * plan.session_bytes;
-        let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
+        let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit)).unwrap();
         assert_random_use_stays_right(&runtime, &load(&runtime, name), 300);
         assert!(runtime.memory_bytes() <= limit);
     }

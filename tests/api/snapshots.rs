@@ -143,7 +143,7 @@ fn any_damage_is_noticed_and_changes_nothing() {
     }
     assert_noticed(&[&bytes[..], b"\n"].concat(), "without anything after it");
     assert_noticed(b"{\"some\": \"other file\"}", "not an inlay snapshot");
-    assert_noticed(&[&bytes[..8], &[2], &bytes[9..]].concat(), "format version 2");
+    assert_noticed(&[&bytes[..8], &[2], &bytes[9..]].concat(), "checksum");
     assert_as_fresh(&model, &untouched, &[7, 8]);
 }
 
@@ -153,13 +153,23 @@ fn a_message_without_a_role_is_refused_though_the_checksums_hold() {
     let mut bytes = fs::read(data("snapshots/v1-mid-answer.bin")).unwrap();
     let role = bytes.windows(6).position(|window| window == b"\"role\"").unwrap();
     bytes[role + 1] = b'h';
+    assert_refused(restore_with_new_checksums(&runtime, bytes), Status::BadSnapshot, "a message has no role");
+}
+
+#[test]
+fn a_later_format_is_not_taken_for_damage() {
+    let mut bytes = fs::read(data("snapshots/v1-mid-answer.bin")).unwrap();
+    bytes[8] = 2;
+    assert_refused(restore_with_new_checksums(&cpu(), bytes), Status::Unsupported, "format version 2");
+}
+
+fn restore_with_new_checksums(runtime: &Runtime, mut bytes: Vec<u8>) -> inlay::Result<()> {
     let (header_len, end) = (u64::from_le_bytes(bytes.as_chunks().0[3]) as usize, bytes.len() - 8);
     let header_sum = xxh3_64_with_seed(&bytes[40..][..header_len], xxh3_64(&bytes[..32]));
     bytes[32..40].copy_from_slice(&header_sum.to_le_bytes());
     let sum = xxh3_64(&bytes[..end]);
     bytes[end..].copy_from_slice(&sum.to_le_bytes());
-    let restoring = session(&tiny_llama(&runtime), &[]).restore(&from_bytes(&runtime, &bytes), &Default::default());
-    assert_refused(restoring, Status::BadSnapshot, "a message has no role");
+    session(&tiny_llama(runtime), &[]).restore(&from_bytes(runtime, &bytes), &Default::default())
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn generated(model: &Model, prompt: &[Token], options: &GenerateOptions) -> (Ses
 }
 
 /// Greedy, with a penalty that keeps it out of a loop, in which no guess would be wrong.
-fn restless(tokens: i64) -> GenerateOptions {
+fn restless(tokens: usize) -> GenerateOptions {
     greedy(tokens).sampling(SampleOptions::default().temperature(0).frequency_penalty(0.3))
 }
 
@@ -127,9 +127,8 @@ fn a_head_that_has_seen_the_prompt_guesses_what_its_reference_does() {
     let (prompt, guesses): (Vec<Token>, Vec<Token>) = (field(&gold, "prompt_ids"), field(&gold, "guesses"));
     let script = [vec![field(&gold, "next_token")], guesses].concat();
     // Each has a huge bias, and saying it puts it behind the others.
-    let bias = |rank: usize, token| 1000 - 20 * rank + 100 * prompt.iter().filter(|&other| other == token).count();
     let biases: serde_json::Map<_, _> =
-        script.iter().enumerate().map(|(rank, token)| (token.to_string(), json!(bias(rank, token)))).collect();
+        script.iter().enumerate().map(|(rank, token)| (token.to_string(), json!(1000 - 20 * rank))).collect();
     let sampling = SampleOptions::default().temperature(0).frequency_penalty(100).logit_bias(json!(biases).to_string());
     let options = greedy(4).sampling(sampling).speculate(Speculate::Mtp).draft_adaptive(false);
 
@@ -209,7 +208,7 @@ fn guesses_give_way_under_a_memory_limit() {
     let (plain, _) = generated(&tiny_llama(&free), &prompt, &greedy(120));
     for tokens in [224, 288, 400] {
         let limit = plan.weight_bytes + plan.activation_bytes + tokens * plan.kv_bytes_per_token;
-        let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
+        let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit)).unwrap();
         let model = tiny_llama(&runtime);
         let options = greedy(120).draft_model(&model).draft_adaptive(false);
         let sessions = [(); 2].map(|()| session(&model, &prompt));
@@ -223,7 +222,7 @@ fn guesses_give_way_under_a_memory_limit() {
 fn the_draft_s_cache_from_an_earlier_turn_gives_way_to_a_prompt() {
     let plan = inlay::plan(data("tiny-llama"), &PlanOptions::default().model(exact()).threads(1)).unwrap().cpu;
     let limit = plan.weight_bytes + plan.activation_bytes + 672 * plan.kv_bytes_per_token;
-    let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit as i64)).unwrap();
+    let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit)).unwrap();
     let model = tiny_llama(&runtime);
     // A tree's branches would take the pages that the draft's cache is to hold.
     let options = greedy(9).draft_model(&model).draft_adaptive(false).draft_branches(1);

@@ -25,7 +25,7 @@ fn options_of(case: &Value) -> SpeakOptions {
     let text = |key: &str| case[key].as_str().unwrap_or_default();
     let mut options = SpeakOptions::default().sampling(SampleOptions::default().temperature(0));
     options = options.speaker(text("speaker")).language(text("language")).instructions(text("instructions"));
-    options = options.max_frames(field::<i64>(case, "max_frames"));
+    options = options.max_frames(field(case, "max_frames"));
     if case["speaker_embedding"].is_array() {
         options = options.speaker_embedding(case["speaker_embedding"].to_string());
     }
@@ -167,7 +167,7 @@ fn jobs_take_turns_under_a_memory_limit() {
     let pages = unlimited.memory_bytes() - fixed;
 
     for (jobs, eighths) in [(2, 9), (3, 12), (3, 17), (5, 22)] {
-        let limit = (fixed + pages * eighths / 8) as i64;
+        let limit = fixed + pages * eighths / 8;
         let runtime = Runtime::new(&cpu_options().drive(Drive::Manual).threads(1).memory_limit(limit)).unwrap();
         let model = load(&runtime, "speech");
         for job in Vec::from_iter((0..jobs).map(|_| start(&model, &case))) {

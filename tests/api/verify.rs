@@ -15,7 +15,7 @@ fn verifying(sampling: SampleOptions) -> VerifyOptions {
 /// generation.
 fn assert_random_trees_are_followed(model: &Model, prompt: &[Token], sampling: &SampleOptions, length: usize) {
     let plain = session(model, prompt);
-    finish(&plain.generate(&greedy(length as i64 + 70).sampling(sampling.clone())).unwrap());
+    finish(&plain.generate(&greedy(length + 70).sampling(sampling.clone())).unwrap());
     let (truth, session, mut random) = (plain.tokens(), session(model, prompt), SplitMix64::seed_from_u64(7));
     let mut below = |end: usize| random.next_u64() as usize % end;
     let mut held = prompt.len();

@@ -54,7 +54,7 @@ static void bad_tokens(il_session session) {
     REFUSED(il_decode(session, PROMPT, 0, IL_DEFAULTS, &error), "token");
     REFUSED(il_detokenize(background.llama, below, 2, IL_DEFAULTS, text, sizeof text, &length, &error), "-1");
     REFUSED(il_token_embeddings(background.llama, above, 2, IL_DEFAULTS, rows, COUNT(rows), &length, &error), "401");
-    REFUSED(il_session_rewind(session, MAX_HELD, IL_DEFAULTS, &error), "256");
+    REFUSED(il_session_rewind(session, MAX_HELD, &error), "256");
 
     rows[HIDDEN] = INFINITY;
     REFUSED(il_decode_embeds(session, rows, 2, IL_DEFAULTS, &error), "finite");

@@ -47,7 +47,7 @@ static void a_session_runs_one_job_at_a_time(void) {
     FAILS(il_decode(session, PROMPT, 1, IL_DEFAULTS, &error), IL_ERR_BUSY, "job");
     FAILS(il_generate(session, IL_DEFAULTS, &second, &error), IL_ERR_BUSY, "job");
     FAILS(il_say(session, "user", "Hi", 2, IL_DEFAULTS, &second, &error), IL_ERR_BUSY, "job");
-    FAILS(il_session_rewind(session, 0, IL_DEFAULTS, &error), IL_ERR_BUSY, "job");
+    FAILS(il_session_rewind(session, 0, &error), IL_ERR_BUSY, "job");
     FAILS(il_kv_restore(session, snapshot, IL_DEFAULTS, &error), IL_ERR_BUSY, "job");
     FAILS(il_job_result(job, NULL, 0, &length, &error), IL_ERR_BUSY, "job");
     CHECK(has_state(session, &before));

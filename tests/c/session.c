@@ -45,7 +45,7 @@ static void embeddings_stand_in_for_tokens(void) {
     OK(il_token_embeddings(background.llama, PROMPT, PART, IL_DEFAULTS, rows, COUNT(rows), &length, &error));
     OK(il_decode_embeds(blocking, rows, PART, IL_DEFAULTS, &error));
     CHECK(has_state(blocking, &expected));
-    OK(il_session_rewind(blocking, PART, IL_DEFAULTS, &error));
+    OK(il_session_rewind(blocking, PART, &error));
     CHECK(has_state(blocking, &expected));
 
     OK(il_decode_embeds_async(async, rows, PART, IL_DEFAULTS, &job, &error));
@@ -58,7 +58,7 @@ static void embeddings_stand_in_for_tokens(void) {
 static void rewinding(void) {
     il_session session = prompted(background.llama, PROMPT_LENGTH);
     il_job job;
-    OK(il_session_rewind(session, PART, IL_DEFAULTS, &error));
+    OK(il_session_rewind(session, PART, &error));
     CHECK(has_state(session, &part));
     OK(il_decode_async(session, PROMPT + PART, REST, IL_DEFAULTS, &job, &error));
     finish(job);
@@ -66,7 +66,7 @@ static void rewinding(void) {
     OK(il_session_rewind_async(session, PART, IL_DEFAULTS, &job, &error));
     finish(job);
     CHECK(has_state(session, &part));
-    OK(il_session_rewind(session, 0, IL_DEFAULTS, &error));
+    OK(il_session_rewind(session, 0, &error));
     CHECK(state_of(session).count == 0);
 }
 
@@ -77,7 +77,7 @@ static void forks_do_not_affect_each_other(void) {
     CHECK(has_state(fork, &part));
     OK(il_decode(fork, PROMPT + PART, REST, IL_DEFAULTS, &error));
     CHECK(has_state(fork, &whole));
-    OK(il_session_rewind(origin, PART, IL_DEFAULTS, &error));
+    OK(il_session_rewind(origin, PART, &error));
     CHECK(has_state(origin, &part));
 }
 
@@ -94,7 +94,7 @@ static void restoring_long_short_long(void) {
     OK(il_kv_restore(session, late, IL_DEFAULTS, &error));
     CHECK(has_state(session, &whole));
     /* A snapshot holds its logits, so only running the model again shows that its KV cache is intact. */
-    OK(il_session_rewind(session, PROMPT_LENGTH - 1, IL_DEFAULTS, &error));
+    OK(il_session_rewind(session, PROMPT_LENGTH - 1, &error));
     OK(il_decode(session, PROMPT + PROMPT_LENGTH - 1, 1, IL_DEFAULTS, &error));
     CHECK(has_state(session, &whole));
 

@@ -91,6 +91,28 @@ fn a_generation_resumes_at_any_token() {
 }
 
 #[test]
+fn a_saved_answer_keeps_the_defaults_that_it_began_with() {
+    let runtime = cpu();
+    let sampling_from = |top_k: usize| {
+        let folder = Scratch::of("tiny-llama");
+        let defaults = json!({"do_sample": true, "top_k": top_k}).to_string();
+        std::fs::write(folder.0.path().join("generation_config.json"), defaults).unwrap();
+        folder.load(&runtime).unwrap()
+    };
+    let (model, patched) = (sampling_from(50), sampling_from(1));
+    let options = greedy(20).sampling(SampleOptions::default().seed(1));
+    let [whole, begun, other] = [(&model, 20), (&model, 3), (&patched, 20)].map(|(model, tokens)| {
+        let session = session(model, &[5, 6]);
+        finish(&session.generate(&options.clone().max_tokens(tokens)).unwrap());
+        session
+    });
+    assert_ne!(other.tokens(), whole.tokens());
+    other.restore(&begun.snapshot(&Default::default()).unwrap(), &Default::default()).unwrap();
+    finish(&other.generate(&GenerateOptions::default().resume(true).max_tokens(20)).unwrap());
+    assert_eq!(other.tokens(), whole.tokens());
+}
+
+#[test]
 fn the_seed_in_a_result_repeats_it() {
     let runtime = cpu();
     let model = tiny_llama(&runtime);
@@ -132,7 +154,7 @@ fn overflow_drops_the_fewest_whole_turns_and_keeps_the_system_prompt() {
     let kept = |turns: usize| [&messages[..1], &messages[33 - 4 * turns..]].concat();
     let length = |turns| model.chat_tokenize(&json!(kept(turns)).to_string(), &Default::default()).unwrap().len();
     let chat = |context: usize, options: &GenerateOptions| -> inlay::Result<(Value, Value, Vec<Token>)> {
-        let session = model.session(&SessionOptions::default().context(context as i64))?;
+        let session = model.session(&SessionOptions::default().context(context))?;
         let result = finish(&session.chat(&json!(messages).to_string(), options)?);
         Ok((result["dropped_messages"].clone(), transcript(&session), field(&result, "tokens")))
     };

@@ -196,7 +196,7 @@ namespace Inlay.Native
         internal static extern int il_session_messages(il_session session, byte* @out, nuint cap, nuint* len, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_session_rewind", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_session_rewind(il_session session, nuint length, il_options options, il_error* error);
+        internal static extern int il_session_rewind(il_session session, nuint length, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_session_rewind_async", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_session_rewind_async(il_session session, nuint length, il_options options, il_job* @out, il_error* error);

@@ -304,7 +304,7 @@ namespace Inlay
     public sealed class LoraOptions : Options
     {
         /// <summary>
-        /// Multiplies the adapter's effect. Default: 1.
+        /// Multiplies the LoRA adapter's effect. Default: 1.
         /// </summary>
         public double? Scale
         {
@@ -495,7 +495,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
+        /// session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -504,7 +505,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {
@@ -593,7 +594,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
+        /// session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -602,7 +604,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {
@@ -880,7 +882,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
+        /// session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -889,7 +892,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {
@@ -1180,7 +1183,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the session holds it. Default: 0.
+        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
+        /// session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -1189,7 +1193,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the session holds it. Default: 0.
+        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {

@@ -30,7 +30,9 @@ impl Device for Reference {
         let floats = |count: usize| 4 * count as u64;
         Footprint {
             weights: graph.matrices.iter().map(|matrix| floats(matrix.stored_rows() * matrix.cols)).sum(),
-            activations: graph.values.iter().map(|shape| floats(graph.max_rows * shape.width)).sum(),
+            activations: (graph.values.iter())
+                .map(|shape| floats(shape.rows.count(graph.max_rows, graph.max_rows) * shape.width))
+                .sum(),
             page: PerStore::new(|store| graph.parts(store).map(|part| floats(stores::len(graph, part))).sum()),
         }
     }

@@ -64,7 +64,7 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: &'a Option<Value>,
     /// Before truncation.
-    tokens: usize,
+    token_count: usize,
     embedding: &'a [f32],
 }
 
@@ -133,7 +133,11 @@ fn write(model: &Model, options: &EmbedOptions, texts: &[Text], as_npy: bool, ou
                 }
                 match as_npy {
                     true => embedding.iter().try_for_each(|value| out.write_all(&value.to_le_bytes()))?,
-                    false => writeln!(out, "{}", serde_json::to_string(&Line { index, id, tokens, embedding })?)?,
+                    false => writeln!(
+                        out,
+                        "{}",
+                        serde_json::to_string(&Line { index, id, token_count: tokens, embedding })?
+                    )?,
                 }
             }
             Ok(out.flush()?)

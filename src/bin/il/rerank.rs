@@ -55,7 +55,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             );
         }
         if json {
-            writeln!(stdout, "{}", json!({"index": index, "logits": logits, "tokens": tokens, "text": document}))?;
+            writeln!(stdout, "{}", json!({"index": index, "logits": logits, "token_count": tokens, "text": document}))?;
         } else {
             let logits: Vec<_> = logits.iter().map(|logit| format!("{logit:.4}")).collect();
             writeln!(stdout, "{}\t{index}\t{}", logits.join(" "), document.replace(['\r', '\n'], " "))?;

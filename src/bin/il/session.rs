@@ -24,7 +24,7 @@ impl SessionFlags {
     pub fn start(&self, model: &Model) -> Result<Session> {
         let mut options = self.options.0.clone();
         if let Some(folder) = &self.lora {
-            options = options.lora(&model.load_lora(folder, &LoraOptions::default().scale(self.lora_scale))?);
+            options = options.lora(Some(&model.load_lora(folder, &LoraOptions::default().scale(self.lora_scale))?));
         }
         Ok(model.session(&options)?)
     }

@@ -56,7 +56,7 @@ impl Live {
             window_start: moment.window.positions().start as u32,
         };
         Header {
-            model: Identity::of(model, self.adapter),
+            model: Identity::of(model, self.lora),
             tokens: sequence.len() as u32,
             embedded_rows: sequence.embedded_rows().len() as u32,
             output_rows: sequence.outputs.as_ref().map_or(0, |outputs| outputs.hidden.len() / model.outline.hidden)

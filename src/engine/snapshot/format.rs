@@ -59,7 +59,7 @@ pub struct SavedMoment {
 pub struct Identity {
     pub architecture: String,
     pub weights: String,
-    pub adapter: Option<String>,
+    pub lora: Option<String>,
     pub tokenizer: Option<String>,
     pub vocab_size: usize,
     pub hidden_size: usize,
@@ -77,7 +77,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of(model: &LoadedModel, adapter: Option<u64>) -> Self {
+    pub fn of(model: &LoadedModel, lora: Option<u64>) -> Self {
         let graph = &model.graph;
         let caches = |store| {
             graph.caches.iter().filter(move |cache| cache.store == store).map(|cache| [cache.kv_heads, cache.head_dim])
@@ -86,7 +86,7 @@ impl Identity {
         let mut identity = Self {
             architecture: model.info.architecture.clone(),
             weights: format!("{:016x}", model.fingerprint),
-            adapter: adapter.map(|fingerprint| format!("{fingerprint:016x}")),
+            lora: lora.map(|fingerprint| format!("{fingerprint:016x}")),
             tokenizer: model.tokenizer.as_ref().ok().map(|tokenizer| format!("{:016x}", tokenizer.digest)),
             vocab_size: model.outline.vocab,
             hidden_size: model.outline.hidden,
@@ -232,6 +232,13 @@ impl Header {
             "{}",
             damaged("its header fails its checksum")
         );
+        // After the checksum, so that a host never takes a later release's save for a damaged one.
+        let version = word(bytes, 1);
+        ensure!(
+            version == VERSION,
+            Unsupported,
+            "the snapshot has format version {version}, and this inlay reads {VERSION}: update it, and keep the save"
+        );
         let header: Self =
             serde_json::from_slice(json).map_err(|cause| damaged(format_args!("its header is malformed: {cause}")))?;
         ensure!(header.transcript.has_roles(), BadSnapshot, "{}", damaged("a message has no role"));
@@ -268,12 +275,7 @@ pub fn check_preamble(bytes: &[u8], len: u64) -> Result<usize> {
         "this is not an inlay snapshot: it lacks their first bytes"
     );
     ensure!(bytes.len() >= PREAMBLE_BYTES, BadSnapshot, "the snapshot is cut off, at {len} bytes: use an earlier save");
-    let [version, total, header] = [1, 2, 3].map(|index| word(bytes, index));
-    ensure!(
-        version == VERSION,
-        BadSnapshot,
-        "the snapshot has format version {version}, and this inlay reads {VERSION}: update it, unless the bytes are damaged"
-    );
+    let [total, header] = [2, 3].map(|index| word(bytes, index));
     ensure!(total <= len, BadSnapshot, "the snapshot is cut off, at {len} of {total} bytes: use an earlier save");
     ensure!(
         total == len,

@@ -42,8 +42,8 @@ struct Contents {
 
 struct Live {
     model: Arc<LoadedModel>,
-    /// The fingerprint of the session's adapter.
-    adapter: Option<u64>,
+    /// The fingerprint of the session's LoRA adapter.
+    lora: Option<u64>,
     state: State,
 }
 
@@ -71,7 +71,7 @@ impl Session {
             state.sequence.outputs = None;
         }
         let (runtime, live) =
-            (model.runtime.clone(), Some(Arc::new(Live { model, adapter: self.core.adapter(), state })));
+            (model.runtime.clone(), Some(Arc::new(Live { model, lora: self.core.settings.lora_fingerprint(), state })));
         Ok(Snapshot(Arc::new(Contents { runtime, live, stored: Mutex::new(Stored::Nothing) })))
     }
 
@@ -91,8 +91,9 @@ impl Session {
     fn restore_task(&self, snapshot: &Snapshot, options: &RestoreOptions) -> Result<Restore> {
         options.check()?;
         let lease = self.core.lease()?;
-        let is_own =
-            |live: &&Arc<Live>| Arc::ptr_eq(&live.model, &self.core.model) && live.adapter == self.core.adapter();
+        let is_own = |live: &&Arc<Live>| {
+            Arc::ptr_eq(&live.model, &self.core.model) && live.lora == self.core.settings.lora_fingerprint()
+        };
         if let Some(live) = snapshot.0.live.as_ref().filter(is_own) {
             self.core.check_room(0, live.state.sequence.len())?;
             return Restore::sharing(lease, live.state.clone());

@@ -66,7 +66,8 @@ impl Restore {
     fn begin_import(&mut self, bytes: Bytes) -> Result<()> {
         let (header, header_end) = Header::read(&bytes.data)?;
         let (session, model) = (&self.decode.lease.session, &self.decode.lease.session.model);
-        let takes_cache = check_model(&header, Identity::of(model, session.adapter()), self.may_replay)?;
+        let takes_cache =
+            check_model(&header, Identity::of(model, session.settings.lora_fingerprint()), self.may_replay)?;
         session.check_room(0, header.tokens as usize)?;
         model.check_memory(header.tokens as usize)?;
         let body_end = bytes.data.len() - CHECKSUM_BYTES;
@@ -98,7 +99,7 @@ impl Restore {
 fn check_model(header: &Header, own: Identity, may_replay: bool) -> Result<bool> {
     let saved = &header.model;
     let difference = match saved.weights == own.weights {
-        true if saved.adapter != own.adapter => "these weights with another adapter".into(),
+        true if saved.lora != own.lora => "these weights with another LoRA adapter".into(),
         true if saved.is_configured_as(&own) => return Ok(true),
         true => "these weights under another config.json".into(),
         false => format!(

@@ -59,7 +59,7 @@ impl Speak {
         );
         model.check_memory(prompt.text.len())?;
         let settings = SessionSettings { context, shares_prefixes: false, lora: None };
-        let session = Arc::new(SessionCore::new(model.clone(), settings, Default::default()));
+        let session = SessionCore::new(model.clone(), settings, Default::default());
         // The reference counts the pick that it throws away at the limit.
         let usual_frames = model.generation.max_tokens.map_or(usize::MAX, |picks| picks.max(2) - 1);
         Ok(Self {

@@ -59,7 +59,7 @@ impl Load {
 }
 
 fn read_text_files(folder: &Folder) -> Result<(Result<Tokenizer>, Result<ChatTemplate>)> {
-    let tokenizer = Tokenizer::read(folder)?.ok_or_else(|| folder.missing("tokenizer.json"));
+    let tokenizer = Tokenizer::read(folder)?.ok_or_else(|| error!(Unsupported, "{}", folder.missing("tokenizer.json")));
     let template = tokenizer.as_ref().map_err(Clone::clone).and_then(|tokenizer| ChatTemplate::read(folder, tokenizer));
     // A model can do without a template, but not because its file happened to be unreadable.
     match (&tokenizer, template) {

@@ -117,12 +117,8 @@ impl Score {
             }
             // An open choice's last token predicts nothing that counts.
             let tokens = &choice.tokens[..choice.tokens.len() - usize::from(self.endings.is_empty())];
-            let mut lease = Arc::new(SessionCore::new(
-                session.model.clone(),
-                SessionSettings { shares_prefixes: false, ..session.settings.clone() },
-                state.clone(),
-            ))
-            .lease()?;
+            let settings = SessionSettings { shares_prefixes: false, ..session.settings.clone() };
+            let mut lease = SessionCore::new(session.model.clone(), settings, state.clone()).lease()?;
             lease.state.sequence.append(tokens);
             rows += tokens.len();
             self.forks.push_back(Fork { decode: Decode::new(lease, Outputs::All)?, outputs: 0..0 });
@@ -243,6 +239,7 @@ impl Task for Score {
             "prompt_tokens": prompt_tokens,
             "reused_tokens": summary.reused_tokens,
             "dropped_messages": self.dropped_messages,
+            "prompt_ms": summary.prompt_time.as_secs_f64() * 1e3,
         }))
     }
 }

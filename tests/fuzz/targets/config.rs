@@ -38,6 +38,6 @@ fn run(input: &[u8]) -> Option<()> {
 fn adapt(files: Files) -> Option<()> {
     let model = load(folder("tiny-llama"), Default::default());
     let lora = accepted(model.load_lora("", &LoraOptions::default().source(&source(files))))?;
-    let session = accepted(model.session(&SessionOptions::default().lora(&lora)))?;
+    let session = accepted(model.session(&SessionOptions::default().lora(Some(&lora))))?;
     accepted(session.decode(&[1, 2], &Default::default()))
 }

@@ -41,7 +41,7 @@ fn run(input: &[u8]) -> Option<()> {
     let options = GenerateOptions::default()
         .tools(given["tools"].to_string())
         .tool_choice(given["tool_choice"].as_str()?)
-        .stop(texts("stop").map(String::from).collect::<Vec<_>>());
+        .stop(texts("stop"));
     if given["reply"].is_array() {
         return accepted(reader.read(&texts("reply").collect::<Vec<_>>(), &options));
     }

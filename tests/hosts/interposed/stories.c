@@ -193,7 +193,7 @@ static il_status copy_snapshot(World *world) {
 
 static il_status restore(World *world) { return il_kv_restore(world->session, world->snapshot, IL_DEFAULTS, &error); }
 
-static il_status rewind_session(World *world) { return il_session_rewind(world->session, 100, IL_DEFAULTS, &error); }
+static il_status rewind_session(World *world) { return il_session_rewind(world->session, 100, &error); }
 
 static il_status embed_texts(World *world, size_t count) {
     const char *texts[TEXTS];

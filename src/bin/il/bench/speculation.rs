@@ -7,7 +7,7 @@ use serde_json::json;
 use super::middle;
 use crate::Result;
 
-const MAX_TOKENS: i64 = 256;
+const MAX_TOKENS: usize = 256;
 
 /// Each task's name, its prompt and its temperature.
 const TASKS: [(&str, &str, f64); 9] = [

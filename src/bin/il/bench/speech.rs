@@ -10,7 +10,7 @@ use super::middle;
 use crate::Result;
 
 const TEXT: &str = "The ferry leaves at noon, and the road beyond the harbour stays closed until the tide has turned.";
-const FRAMES: i64 = 50;
+const FRAMES: usize = 50;
 
 /// Medians of `repeats` runs, after one that is not counted.
 pub fn run(model: &Model, repeats: u16) -> Result<Figures> {

@@ -12,7 +12,7 @@ use crate::engine::state::Lease;
 use crate::error::{Result, bail, ensure};
 use crate::ir::EMBEDDED;
 use crate::options::{GenerateOptions, Outputs};
-use crate::sample::Sampler;
+use crate::sample::{Sampler, settled};
 use crate::text::{Pieces, Reply, StopStrings, Thinking};
 
 /// What the generated text is to the transcript.
@@ -29,7 +29,7 @@ pub enum Turn {
 /// With the session's tokens, this is all of a generation's state.
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::engine) struct Bookmark {
-    /// The generation's options, with the seed that it drew.
+    /// The generation's options, with the model's defaults for sampling and the seed that it drew.
     options: Arc<serde_json::Value>,
     /// The session's length before its first token, and after its last.
     start: usize,
@@ -110,7 +110,9 @@ impl Generate {
 
     fn new(bookmark: Bookmark, mut lease: Lease, mut options: GenerateOptions) -> Result<Self> {
         let (model, state) = (&lease.session.model, &mut lease.state);
-        let sampler = Sampler::new(&options.sampling, &model.generation, model.outline.vocab)?;
+        options.sampling = settled(&options.sampling, &model.generation);
+        let sampler =
+            Sampler::new(&options.sampling, &model.generation, model.outline.vocab)?.answering_from(bookmark.start);
         let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
         let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);

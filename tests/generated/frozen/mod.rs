@@ -1,11 +1,13 @@
 //! Nothing that a release had is removed, narrowed or changed. Each has a folder in `tests/frozen`: see its README.
 
+mod results;
+mod stored;
+
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use inlay::Runtime;
 use inlay::options::*;
 use regex::Regex;
 
@@ -154,7 +156,7 @@ fn command_facts() -> Facts {
 }
 
 fn current_facts() -> Facts {
-    [header_facts(&read(in_repository("include/inlay.h"))), option_facts(), command_facts()]
+    [header_facts(&read(in_repository("include/inlay.h"))), option_facts(), command_facts(), results::facts()]
         .into_iter()
         .flatten()
         .collect()
@@ -198,14 +200,6 @@ fn releases() -> Vec<PathBuf> {
     folders
 }
 
-fn logits_of(gguf: &Path) -> Vec<f32> {
-    let runtime = Runtime::new(&RuntimeOptions::default().backend(Backend::Cpu)).unwrap();
-    let model = runtime.load(gguf, &ModelOptions::default().precision(Precision::Exact)).unwrap();
-    let session = model.session(&Default::default()).unwrap();
-    session.decode(&[3, 1, 4, 1, 5, 9, 2, 6], &Default::default()).unwrap();
-    session.logits().unwrap()
-}
-
 #[test]
 fn all_that_each_release_had_is_still_there() {
     let current = current_facts();
@@ -214,16 +208,6 @@ fn all_that_each_release_had_is_still_there() {
         let describe = |subject| format!("{subject}: was {}, is {:?}", frozen[subject], current.get(subject));
         let changes: Vec<_> = broken(&frozen, &current).into_iter().map(describe).collect();
         assert!(changes.is_empty(), "this breaks programs of {}:\n{}", release.display(), changes.join("\n"));
-    }
-}
-
-#[test]
-fn the_file_that_each_release_quantised_gives_the_same_logits() {
-    for release in releases() {
-        let actual = logits_of(&release.join("quantized.gguf"));
-        let expected: Vec<f32> = serde_json::from_str(&read(release.join("quantized.logits.json"))).unwrap();
-        assert_eq!(actual.len(), expected.len());
-        assert!(actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{}: {actual:?}", release.display());
     }
 }
 
@@ -271,8 +255,5 @@ fn freeze_this_version() {
     fs::write(folder.join("interface.txt"), facts).unwrap();
     fs::copy(in_repository("include/inlay.h"), folder.join("inlay.h")).unwrap();
     fs::copy(in_repository("tests/frozen/client.c"), folder.join("client.c")).unwrap();
-
-    let (model, gguf) = (in_repository("tests/data/decoders/qwen2"), folder.join("quantized.gguf"));
-    il(&["quantize", "--weights", "q4_0", "-m", model.to_str().unwrap(), "-o", gguf.to_str().unwrap()]);
-    fs::write(folder.join("quantized.logits.json"), serde_json::to_string(&logits_of(&gguf)).unwrap()).unwrap();
+    stored::freeze(&folder);
 }
