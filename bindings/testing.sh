@@ -23,7 +23,7 @@ need() {
     done
 }
 
-# Prints the README's first code block in this language.
+# readme_block LANGUAGE [N] prints the README's first or Nth code block in that language.
 readme_block() {
-    awk -v fence="\`\`\`$1" 'inside && /^```/ { exit } inside; $0 == fence { inside = 1 }' README.md
+    awk -v fence="\`\`\`$1" -v n="${2:-1}" 'inside && /^```/ { exit } inside; $0 == fence && --n == 0 { inside = 1 }' README.md
 }

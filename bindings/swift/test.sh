@@ -14,7 +14,13 @@ flags=(
 # The two programs are a user's package, built for release.
 user="$INLAY_BUILD/user"
 mkdir -p "$user"/Sources/{readme,sample}
-readme_block swift >"$user/Sources/readme/main.swift"
+{
+    readme_block swift
+    # Speech needs another model, so that fragment is only compiled.
+    printf '\nfunc speak(with model: Model, play: ([Float]) -> Void) async throws {\n'
+    readme_block swift 2 | sed 's/^/    /'
+    echo "}"
+} >"$user/Sources/readme/main.swift"
 cp -p Sample/Sources/main.swift "$user/Sources/sample"
 cat >"$user/Package.swift" <<EOF
 // swift-tools-version: 6.0

@@ -35,7 +35,7 @@ const EXCUSED: [(&str, &[&str], &str); 9] = [
     ("docs/sdk.md", &["sdk/build.py", "rustup ", "export CARGO_"], "sdk.rs runs it, and Android takes the NDK"),
 ];
 
-/// Swift's toolchain takes 3 GB. The ignored test in `bindings.rs` builds its first block.
+/// Swift's toolchain takes 3 GB. The ignored test in `bindings.rs` builds its blocks.
 const EXCUSED_LANGUAGE: &str = "swift";
 
 /// All blocks but the programs.
