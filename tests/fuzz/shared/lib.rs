@@ -33,7 +33,7 @@ pub fn run_briefly(job: inlay::Result<Job>) -> Option<String> {
     accepted(job.result())
 }
 
-pub fn seeded(max_tokens: i64) -> GenerateOptions {
+pub fn seeded(max_tokens: usize) -> GenerateOptions {
     GenerateOptions::default().max_tokens(max_tokens).sampling(SampleOptions::default().seed(1))
 }
 
