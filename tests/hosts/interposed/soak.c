@@ -46,13 +46,15 @@ static int64_t resident_bytes(void) {
     return pages * sysconf(_SC_PAGESIZE);
 }
 
-static void measure(int round, int64_t *held) {
+static void measure(il_runtime runtime, int round, int64_t *held) {
+    uint64_t counted;
+    OK(il_runtime_memory_bytes(runtime, &counted, &error));
     held[HEAP] = heap_bytes();
     held[MAPPED] = mapped_bytes();
     held[RESIDENT] = resident_bytes();
     printf("round %2d", round + 1);
     for (int gauge = 0; gauge < GAUGES; gauge++) printf(", %s %" PRId64 " KiB", GAUGE_NAMES[gauge], held[gauge] / 1024);
-    printf("\n");
+    printf(", counted by the runtime %" PRIu64 " KiB\n", counted / 1024);
 }
 
 static void require_no_growth(int64_t held[ROUNDS][GAUGES], int gauge) {
@@ -88,7 +90,7 @@ int main(int argc, char **argv) {
         for (int i = 0; i < THREADS; i++) REQUIRE(pthread_create(&threads[i], NULL, work, &randoms[i]) == 0);
         for (int i = 0; i < THREADS; i++) REQUIRE(pthread_join(threads[i], NULL) == 0);
         clear_sessions();
-        measure(round, held[round]);
+        measure(runtime, round, held[round]);
     }
     print_counts();
     for (int gauge = 0; gauge < GAUGES; gauge++) require_no_growth(held, gauge);

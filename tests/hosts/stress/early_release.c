@@ -3,6 +3,7 @@
 #define _XOPEN_SOURCE 700
 
 #include <dirent.h>
+#include <pthread.h>
 #include <string.h>
 #include <time.h>
 
@@ -38,6 +39,19 @@ static int maps_weights(void) {
 
 static void sleep_us(long microseconds) {
     nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
+}
+
+static void *count_threads(void *count) {
+    *(int *)count = entries("/proc/self/task");
+    return NULL;
+}
+
+/* Counts from a thread of its own, since ThreadSanitizer starts a lasting one along with the program's first. */
+static int threads_at_rest(void) {
+    pthread_t counter;
+    int count;
+    REQUIRE(pthread_create(&counter, NULL, count_threads, &count) == 0 && pthread_join(counter, NULL) == 0);
+    return count - 1;
 }
 
 /* The kernel lists a thread for a moment after it has been joined. */
@@ -79,7 +93,7 @@ static int release_while_loading(const char *path, int is_manual, int threads) {
 }
 
 int main(int argc, char **argv) {
-    int threads = entries("/proc/self/task"), descriptors = entries("/proc/self/fd"), interrupted = 0;
+    int threads = threads_at_rest(), descriptors = entries("/proc/self/fd"), interrupted = 0;
     REQUIRE(argc == 2);
     srand48(1);
     for (int round = 0; round < ROUNDS; round++) {
