@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
+use super::assumed::Assumed;
 use super::{Config, Folder, Shelf, Tensor, packed, safetensors};
-use crate::error::{Result, ensure};
-use crate::quant::Format;
-
-/// No file bounds a config that stands alone, so this does.
-const MAX_ASSUMED_ELEMENTS: u64 = 1 << 34;
+use crate::error::Result;
 
 const COMPARED_BYTES: u64 = 1 << 20;
 
@@ -17,6 +14,11 @@ pub trait Catalog: Send + Sync {
 
     /// The tensor must have this shape. Its columns are the last side, and its rows all the others.
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor>;
+
+    /// Comes before a tensor is read whole into memory.
+    fn admit_values(&self, _count: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Checkpoint {
@@ -48,17 +50,7 @@ impl Checkpoint {
         if let Some(checkpoint) = folder.own_checkpoint() {
             return Ok(Self { is_outline: true, ..checkpoint? });
         }
-        let mut dtype: Option<String> = None;
-        for config in [config, &config.text()?] {
-            dtype = dtype.or(config.get("dtype")?).or(config.get("torch_dtype")?);
-        }
-        let floats = match dtype.as_deref() {
-            Some("bfloat16") => Format::Bf16,
-            Some("float16") => Format::F16,
-            _ => Format::F32,
-        };
-        let origin = folder.root().display().to_string();
-        let catalog = Box::new(Assumed { origin: origin.clone(), floats, linear: packed::format(folder, config)? });
+        let (origin, catalog) = (folder.root().display().to_string(), Box::new(Assumed::new(folder, config)?));
         Ok(Self { shelf: Arc::new(Shelf::new(origin, [])), catalog, is_outline: true })
     }
 
@@ -69,6 +61,13 @@ impl Checkpoint {
     /// The tensor `name`, which must have the `shape` that the config implies.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         Ok(self.catalog.tensor(name, shape)?.named(name))
+    }
+
+    /// All elements of a small tensor.
+    pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let tensor = self.tensor(name, shape)?;
+        self.catalog.admit_values(tensor.rows * tensor.cols)?;
+        tensor.values()
     }
 
     /// Whether two tensors of the files hold the same bytes.
@@ -96,33 +95,5 @@ impl Catalog for Arc<Shelf> {
 
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         Shelf::tensor(self, name, shape)
-    }
-}
-
-/// There are no files. Any tensor that is asked for exists.
-struct Assumed {
-    origin: String,
-    floats: Format,
-    /// That of the layers' linear modules, if the config says that they are quantised.
-    linear: Option<Format>,
-}
-
-impl Catalog for Assumed {
-    fn has(&self, _: &str) -> bool {
-        false
-    }
-
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let elements = shape.iter().try_fold(1usize, |product, &side| product.checked_mul(side));
-        let most = if shape.len() == 1 { MAX_ASSUMED_ELEMENTS >> 12 } else { MAX_ASSUMED_ELEMENTS };
-        ensure!(
-            elements.is_some_and(|elements| elements as u64 <= most),
-            BadModel,
-            "the config in {} implies a tensor {name} of {shape:?}, which is larger than any model's",
-            self.origin
-        );
-        let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
-        let format = self.linear.filter(|_| name.contains("proj")).unwrap_or(self.floats);
-        Ok(Tensor::absent(leading.iter().product(), cols, format))
     }
 }

@@ -1,5 +1,6 @@
 //! Reading a model from any source: its JSON files and its tensors, as a Hugging Face folder has them.
 
+mod assumed;
 mod blob;
 mod checkpoint;
 mod config;

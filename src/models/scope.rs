@@ -63,7 +63,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        self.tensor(name, shape)?.values()
+        self.checkpoint.values(&self.full_name(name), shape)
     }
 
     pub fn table(&self, name: &str, rows: usize, cols: usize) -> Result<Tensor> {

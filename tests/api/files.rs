@@ -72,14 +72,31 @@ fn a_model_without_a_tokenizer_serves_token_level_calls() {
     assert_refused(model.tokenize("text", &Default::default()), Status::Unsupported, "has no tokenizer.json");
 }
 
+fn plan_config(fixture: &str, changes: serde_json::Value) -> inlay::Result<inlay::MemoryPlan> {
+    let folder = Scratch::of(fixture).set("config.json", changes).remove("model.safetensors");
+    inlay::plan(folder.0.path().join("config.json"), &Default::default())
+}
+
 #[test]
 fn latent_attention_may_have_more_heads_than_hidden_units() {
     let weight_bytes = |heads: usize| {
-        let folder = changed("deepseek_v3", json!({"num_attention_heads": heads, "num_key_value_heads": heads}));
-        let folder = folder.remove("model.safetensors");
-        inlay::plan(folder.0.path().join("config.json"), &Default::default()).unwrap().cpu.weight_bytes
+        let changes = json!({"num_attention_heads": heads, "num_key_value_heads": heads});
+        plan_config("decoders/deepseek_v3", changes).unwrap().cpu.weight_bytes
     };
     assert!(weight_bytes(33) > weight_bytes(32));
+}
+
+#[test]
+fn a_config_alone_cannot_make_a_plan_take_all_memory() {
+    for (fixture, changes, words) in [
+        ("decoders/qwen2", json!({"hidden_size": 65_537, "num_hidden_layers": 1023}), "over 33554432 values"),
+        ("tiny-bert", json!({"hidden_size": 40_960, "max_position_embeddings": 65_536}), "over 33554432 values"),
+        ("decoders/qwen2", json!({"hidden_size": 1 << 20, "vocab_size": 1 << 20}), "larger than any model's"),
+    ] {
+        assert_refused(plan_config(fixture, changes), Status::BadModel, words);
+    }
+    // The sizes of BLOOM 176B.
+    plan_config("decoders/bloom", json!({"n_embed": 14_336, "n_layer": 70, "num_attention_heads": 112})).unwrap();
 }
 
 #[test]

@@ -1,0 +1,69 @@
+//! The tensors that a config implies, for a plan without weights.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::checkpoint::Catalog;
+use super::{Config, Folder, Tensor, packed};
+use crate::error::{Result, ensure};
+use crate::quant::Format;
+
+// No file bounds a config that stands alone, so these do.
+const MAX_ELEMENTS: u64 = 1 << 34;
+const MAX_VALUES: usize = 1 << 25;
+
+/// Any tensor that is asked for exists.
+pub(super) struct Assumed {
+    origin: String,
+    floats: Format,
+    /// That of the layers' linear modules, if the config says that they are quantised.
+    linear: Option<Format>,
+    /// Of norms, biases and the like, which a plan holds in memory.
+    values: AtomicUsize,
+}
+
+impl Assumed {
+    pub fn new(folder: &Folder, config: &Config) -> Result<Self> {
+        let mut dtype: Option<String> = None;
+        for config in [config, &config.text()?] {
+            dtype = dtype.or(config.get("dtype")?).or(config.get("torch_dtype")?);
+        }
+        let floats = match dtype.as_deref() {
+            Some("bfloat16") => Format::Bf16,
+            Some("float16") => Format::F16,
+            _ => Format::F32,
+        };
+        let origin = folder.root().display().to_string();
+        Ok(Self { origin, floats, linear: packed::format(folder, config)?, values: AtomicUsize::new(0) })
+    }
+}
+
+impl Catalog for Assumed {
+    fn has(&self, _: &str) -> bool {
+        false
+    }
+
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        let elements = shape.iter().try_fold(1usize, |product, &side| product.checked_mul(side));
+        ensure!(
+            elements.is_some_and(|elements| elements as u64 <= MAX_ELEMENTS),
+            BadModel,
+            "the config in {} implies a tensor {name} of {shape:?}, which is larger than any model's: check its sizes",
+            self.origin
+        );
+        let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
+        let format = self.linear.filter(|_| name.contains("proj")).unwrap_or(self.floats);
+        Ok(Tensor::absent(leading.iter().product(), cols, format))
+    }
+
+    fn admit_values(&self, count: usize) -> Result<()> {
+        ensure!(
+            self.values.fetch_add(count, Relaxed).saturating_add(count) <= MAX_VALUES,
+            BadModel,
+            "the config in {} implies over {MAX_VALUES} values outside its matrices, which is more than any model \
+             has: check its sizes",
+            self.origin
+        );
+        Ok(())
+    }
+}
