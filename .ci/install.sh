@@ -2,6 +2,7 @@
 # Installing what the scripts beside this one need. It takes micromamba, and root on Debian or Ubuntu.
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/inlay-ci"
+cross_target="$PWD/target/platforms"
 
 apt_install() {
     if ! dpkg -s "$@" >/dev/null 2>&1; then
@@ -25,5 +26,5 @@ conda_install() {
 use_cross_rust() {
     conda_install cross rust=1.93.1 rust-src rust-std-x86_64-pc-windows-msvc \
         rust-std-aarch64-{unknown-linux-gnu,linux-android,apple-darwin,apple-ios}
-    export PATH="$cache/cross/bin:$PATH" CARGO_TARGET_DIR="$PWD/target/platforms"
+    export PATH="$cache/cross/bin:$PATH" CARGO_TARGET_DIR=$cross_target
 }

@@ -14,7 +14,7 @@ const MAX_VALUES: usize = 1 << 25;
 
 /// Any tensor that is asked for exists.
 pub(super) struct Assumed {
-    origin: String,
+    pub origin: String,
     floats: Format,
     /// That of the layers' linear modules, if the config says that they are quantised.
     linear: Option<Format>,

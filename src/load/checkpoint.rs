@@ -50,8 +50,8 @@ impl Checkpoint {
         if let Some(checkpoint) = folder.own_checkpoint() {
             return Ok(Self { is_outline: true, ..checkpoint? });
         }
-        let (origin, catalog) = (folder.root().display().to_string(), Box::new(Assumed::new(folder, config)?));
-        Ok(Self { shelf: Arc::new(Shelf::new(origin, [])), catalog, is_outline: true })
+        let catalog = Box::new(Assumed::new(folder, config)?);
+        Ok(Self { shelf: Arc::new(Shelf::new(catalog.origin.clone(), [])), catalog, is_outline: true })
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -48,8 +48,8 @@ pub struct Sampler {
     seed: i64,
 }
 
-/// The options with every default filled in that a model can change, so that they mean the same whatever its files say.
-pub fn settled(options: &SampleOptions, model: &GenerationConfig) -> SampleOptions {
+/// The options with every default filled in that a model can change.
+fn settled(options: &SampleOptions, model: &GenerationConfig) -> SampleOptions {
     let defaults = &model.sampling;
     // A seed asks for sampling too: it has no other use.
     let greedy = options.leaves_greedy(model.greedy) && options.seed.is_none();
@@ -65,17 +65,24 @@ pub fn settled(options: &SampleOptions, model: &GenerationConfig) -> SampleOptio
 
 impl Sampler {
     pub fn new(options: &SampleOptions, model: &GenerationConfig, vocab: usize) -> Result<Self> {
+        Self::settling(&mut options.clone(), model, vocab)
+    }
+
+    /// Leaves `options` such that they make this sampler again, whatever the model's files say then.
+    pub fn settling(options: &mut SampleOptions, model: &GenerationConfig, vocab: usize) -> Result<Self> {
         options.check()?;
-        let options = settled(options, model);
-        Ok(Self {
-            adjuster: Adjuster::new(&options, vocab)?,
+        *options = settled(options, model);
+        let sampler = Self {
+            adjuster: Adjuster::new(options, vocab)?,
             temperature: options.temperature.unwrap_or_default() as f32,
             top_k: options.top_k.unwrap_or_default() as usize,
             top_p: options.top_p.unwrap_or_default(),
             min_p: options.min_p.unwrap_or_default() as f32,
             // Small enough to survive any JSON parser.
             seed: options.seed.unwrap_or_else(|| (RandomState::new().hash_one(0) >> 11) as i64),
-        })
+        };
+        options.seed = sampler.seed();
+        Ok(sampler)
     }
 
     /// Counting a chat's earlier turns would push down the token that ends each of them, so no answer would end.

@@ -12,7 +12,7 @@ use crate::engine::state::Lease;
 use crate::error::{Result, bail, ensure};
 use crate::ir::EMBEDDED;
 use crate::options::{GenerateOptions, Outputs};
-use crate::sample::{Sampler, settled};
+use crate::sample::Sampler;
 use crate::text::{Pieces, Reply, StopStrings, Thinking};
 
 /// What the generated text is to the transcript.
@@ -110,16 +110,14 @@ impl Generate {
 
     fn new(bookmark: Bookmark, mut lease: Lease, mut options: GenerateOptions) -> Result<Self> {
         let (model, state) = (&lease.session.model, &mut lease.state);
-        options.sampling = settled(&options.sampling, &model.generation);
-        let sampler =
-            Sampler::new(&options.sampling, &model.generation, model.outline.vocab)?.answering_from(bookmark.start);
+        let sampler = Sampler::settling(&mut options.sampling, &model.generation, model.outline.vocab)?
+            .answering_from(bookmark.start);
         let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
         let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);
         let before = earlier.last().copied().filter(|&token| bookmark.continues_text && token != EMBEDDED);
         let (reply, committed) = (Reply::new(before, bookmark.thinking, rules.call_format(), stops), committed.into());
 
-        options.sampling.seed = sampler.seed();
         state.transcript.bookmark = Some(Bookmark { options: Arc::new(options.to_json()), ..bookmark });
         state.sequence.require_outputs();
         let (prompt_tokens, pending) = (state.sequence.len(), state.sequence.pending());
