@@ -24,12 +24,12 @@ impl ReplyReader {
     /// Flushes after each part, as a generation does that ends and is resumed.
     pub fn read(&self, parts: &[&str], options: &GenerateOptions) -> Result<()> {
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
-        let mut reply = Reply::new(None, Thinking::Maybe, Some(self.format), stops);
+        let mut reply = Reply::new(Thinking::Maybe, Some(self.format), stops);
         for part in parts {
             for token in self.tokenizer.encode(part, true)? {
                 reply.push(&self.tokenizer, token)?;
             }
-            reply.flush(&self.tokenizer)?;
+            reply.flush();
         }
         match Tools::from_options(options)?.zip(reply.calls()) {
             Some((tools, calls)) => tools.parse(self.format, calls).map(drop),

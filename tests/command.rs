@@ -41,6 +41,32 @@ fn run_streams_the_answer_to_stdout_and_statistics_to_stderr() {
 }
 
 #[test]
+fn run_scores_choices_without_a_warning() {
+    let (code, stdout, stderr) = il(&["run", "-m", LLAMA, "--choices", "yes", "--choices", "-1", "Hello"]);
+    let texts: Vec<_> = stdout.lines().filter_map(|line| line.split('\t').nth(1)).collect();
+    assert!(code == 0 && texts == ["yes", "-1"] && !stderr.contains("cut short"), "{stdout}{stderr}");
+}
+
+#[test]
+fn a_dash_is_standard_input_or_output() {
+    let folder = tempfile::tempdir().unwrap();
+    let input = folder.path().join("input");
+    std::fs::write(&input, "The ferry\n").unwrap();
+    for arguments in [
+        &["embed", "-m", BERT, "-o", "-"][..],
+        &["rerank", "-m", "tests/data/rerankers/bert", "Where?"],
+        &["speak", "-m", "tests/data/speech", "-o", "-", "--temperature=0", "--max-frames=2"],
+    ] {
+        let [piped, given, other] = ["-", "The ferry", "+"].map(|text| {
+            let mut command = launch::il();
+            command.args(arguments).args(["--backend=cpu", text]).stdin(std::fs::File::open(&input).unwrap());
+            command.output().unwrap().stdout
+        });
+        assert!(piped == given && given != other, "{arguments:?}");
+    }
+}
+
+#[test]
 fn embed_prints_a_line_for_each_text_and_reports_truncation() {
     let (code, stdout, stderr) = il(&["embed", "-m", BERT, "--dimensions", "5", "short", &"long ".repeat(99)]);
     let dimensions = |line: &str| line.parse::<Value>().unwrap()["embedding"].as_array().unwrap().len();
@@ -176,11 +202,16 @@ fn devices_lists_the_adapters() {
 
 #[test]
 fn failures_have_a_message_and_an_exit_code() {
-    let cases: [(&[&str], i32, &str); 5] = [
+    let cases: [(&[&str], i32, &str); 10] = [
         (&["run", "-m", "./nowhere", "Hello"], 1, "./nowhere"),
         (&["run", "-m", BERT, "Hello"], 1, "encoder"),
         (&["run", "-m", LLAMA, "--top-p", "2", "Hello"], 2, "from 0 to 1"),
         (&["run", "-m", LLAMA, "--lora", "tests/data/adapters/tiny-llama", "--lora-scale", "101", "Hi"], 2, "to 100"),
+        (&["run", "-m", LLAMA, "--logprobs", "1", "Hello"], 1, "add --json"),
+        (&["chat", "-m", LLAMA, "--logprobs", "1"], 1, "add --json"),
+        (&["chat", "-m", LLAMA, "--choices", "a"], 2, "--choices"),
+        (&["quantize", "-m", LLAMA, "-o", "-"], 1, "name a file"),
+        (&["speak", "-m", "tests/data/speech", "-o", "-", "--json", "Hi"], 1, "leave out --json"),
         (&["pull", "owner/name"], 69, "HF_HUB_OFFLINE"),
     ];
     for (arguments, expected, words) in cases {

@@ -542,8 +542,8 @@ func WithRepeatPenalty(value float64) interface {
 	return setting{"repeat_penalty", value}
 }
 
-// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that the answer has it.
-// Sampling and verifying count the whole session. Default: 0.
+// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that this generation has
+// made it. A call that picks tokens outside a generation counts the whole session. Default: 0.
 func WithFrequencyPenalty(value float64) interface {
 	SampleOption
 	VerifyOption
@@ -553,8 +553,8 @@ func WithFrequencyPenalty(value float64) interface {
 	return setting{"frequency_penalty", value}
 }
 
-// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if the answer has it, counted likewise.
-// Default: 0.
+// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if this generation has made it, counted
+// likewise. Default: 0.
 func WithPresencePenalty(value float64) interface {
 	SampleOption
 	VerifyOption

@@ -467,12 +467,12 @@ public:
     SampleOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     SampleOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     SampleOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
     SampleOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
 
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     SampleOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     SampleOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
 
@@ -514,12 +514,12 @@ public:
     VerifyOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     VerifyOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     VerifyOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
     VerifyOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
 
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     VerifyOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     VerifyOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
 
@@ -645,12 +645,12 @@ public:
     GenerateOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     GenerateOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     GenerateOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
     GenerateOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
 
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     GenerateOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     GenerateOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
 
@@ -787,12 +787,12 @@ public:
     SpeakOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     SpeakOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     SpeakOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
     SpeakOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
 
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     SpeakOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     SpeakOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
 

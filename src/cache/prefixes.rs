@@ -47,8 +47,8 @@ impl<T: Clone> PrefixIndex<T> {
         Listing { index: self.clone(), holder, key }
     }
 
-    /// The holders, each with how many tokens it has in common with `tokens`, from the most to the fewest. The index
-    /// isn't locked between them.
+    /// The holders, nearest first, each with the most tokens that it can have in common with `tokens`: only whole
+    /// blocks are listed. The index isn't locked between them.
     pub fn nearest(&self, group: Option<u64>, tokens: &[i32]) -> impl Iterator<Item = (usize, T)> + use<'_, T> {
         let sought = Key { group, tokens: bytemuck::cast_slice(tokens).into(), serial: 0 };
         let (mut below, mut above) = (sought.clone(), sought.clone());
@@ -60,7 +60,7 @@ impl<T: Clone> PrefixIndex<T> {
                 .map(|((key, holder), cursor)| (key.common_tokens(&sought), key, holder, cursor))
                 .max_by_key(|&(common, ..)| common)?;
             cursor.clone_from(key);
-            Some((common, holder.clone()))
+            Some(((common + 1).next_multiple_of(MIN_SHARED) - 1, holder.clone()))
         })
     }
 }
@@ -131,8 +131,8 @@ mod tests {
                 listing.update((fate != 0).then(|| cached(&tokens)).as_ref());
                 listings.extend((fate != 1).then_some(listing));
                 if fate > 1 && group == Some(0) {
-                    let listed = &tokens[..tokens.len() / MIN_SHARED * MIN_SHARED];
-                    expected.push((listed.iter().zip(&sought).take_while(|(a, b)| a == b).count(), holder));
+                    let common = tokens.iter().zip(&sought).take_while(|(a, b)| a == b).count();
+                    expected.push((common / MIN_SHARED * MIN_SHARED + MIN_SHARED - 1, holder));
                 }
             }
             let mut found: Vec<_> = index.nearest(Some(0), &sought).collect();

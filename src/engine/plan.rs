@@ -46,7 +46,7 @@ pub struct Memory {
     pub state_bytes: u64,
     /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs. A job
     /// that replaces its tokens, such as a restore, holds the old pages too until it ends. A speech model's has the
-    /// codec's pages too.
+    /// codec's pages too. For an encoder it is what a full step of texts holds.
     pub session_bytes: u64,
 }
 

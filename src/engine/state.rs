@@ -183,8 +183,8 @@ impl Lease {
             return;
         }
         let SessionCore { model, settings, .. } = &*self.session;
-        for (common, other) in model.prefixes.nearest(settings.lora_fingerprint(), &sequence.tokens()[..most]) {
-            if !sequence.could_share(common) {
+        for (most_common, other) in model.prefixes.nearest(settings.lora_fingerprint(), &sequence.tokens()[..most]) {
+            if !sequence.could_share(most_common) {
                 break;
             }
             let Some(other) = other.upgrade() else { continue };

@@ -48,7 +48,7 @@ pub unsafe extern "C" fn il_job_wait_output(
     unsafe { boundary(error, || wait(job, timeout_ms, done, Job::wait_for_output)) }
 }
 
-/// Gives the job's progress, from 0 to 1. It moves with each step of up to 512 tokens. For a generation it follows the
+/// Gives the job's progress, from 0 to 1. It moves with each step. For a generation it follows the
 /// prompt, because the reply's length isn't known.
 ///
 /// Threading: never blocks.

@@ -238,7 +238,8 @@ pub unsafe extern "C" fn il_session_messages(
 /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
 /// Otherwise the last token is run again, so that il_logits works.
 ///
-/// Threading: blocks until it is done, and may do the work on this thread.
+/// Threading: blocks until it is done, and may do the work on this thread. It has priority 0, so tokens that must be
+/// run again wait for jobs of a higher one. il_session_rewind_async takes `priority`.
 /// Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_session_rewind(session: il_session, length: usize, error: *mut il_error) -> il_status {

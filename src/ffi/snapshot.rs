@@ -81,7 +81,7 @@ pub unsafe extern "C" fn il_kv_restore_async(
 ///
 /// Threading: blocks until it is done, and may do the work on this thread.
 /// Errors: IL_ERR_IO, which leaves the old file as it was; IL_ERR_BAD_SNAPSHOT for damaged bytes from
-/// il_snapshot_write.
+/// il_snapshot_write, and IL_ERR_UNSUPPORTED for those of a later format.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_snapshot_save(
     snapshot: il_snapshot,
@@ -203,7 +203,8 @@ pub unsafe extern "C" fn il_snapshot_size(snapshot: il_snapshot, out: *mut u64, 
 /// Reads as many of a snapshot's bytes from `offset` on as fit. `*len` is the count written, and 0 at the end.
 ///
 /// Threading: the first call makes the bytes, and blocks until it has, unless il_snapshot_export_async did that.
-/// Errors: IL_ERR_INVALID_ARGUMENT if `offset` is past the end.
+/// Errors: IL_ERR_INVALID_ARGUMENT if `offset` is past the end; IL_ERR_BUSY if the bytes are yet to be made from a
+/// GPU's pages, and the runtime is paused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_snapshot_read(
     snapshot: il_snapshot,

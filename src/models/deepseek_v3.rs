@@ -20,6 +20,9 @@ const INNER_EPSILON: f32 = 1e-6;
 /// The rows of a step times the heads. Each has a query as long as a latent vector, and a GPU's grid has under 64 Ki.
 const STEP_QUERIES: usize = 32 << 10;
 
+/// Of all layers together. Each has its own views of a matrix, which even a plan holds in memory.
+const MAX_HEADS: usize = 1 << 16;
+
 pub fn describe(config: &Config) -> Result<Decoder> {
     let config = config.with_defaults(defaults::deepseek_v3());
     for (key, only) in
@@ -39,6 +42,9 @@ pub fn describe(config: &Config) -> Result<Decoder> {
     let turned_dim = config.count("qk_rope_head_dim")?;
     let head_dim = config.count("qk_nope_head_dim")? + turned_dim;
     let mut decoder = Decoder::with_head_dim(&config, head_dim, rope::read(&config, turned_dim, Habits::default())?)?;
+    if decoder.heads * decoder.layers.len() > MAX_HEADS {
+        return Err(config.invalid("num_attention_heads", &format!("gives over {MAX_HEADS} heads in all layers")));
+    }
     decoder.layers.fill(Mixer::Own(latent_attention));
     Decoder {
         score_scale: decoder.rotary.score_growth.powi(2) / (head_dim as f32).sqrt(),

@@ -43,10 +43,10 @@ option_set! {
         /// Divides a positive logit, and multiplies a negative one, if the session holds the token.
         /// Default: the model's, or 1.
         repeat_penalty: f64 = 0.01..=100.0,
-        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the
-        /// whole session. Default: 0.
+        /// Subtracted from a token's logit for each time that this generation has made it. A call that picks
+        /// tokens outside a generation counts the whole session. Default: 0.
         frequency_penalty: f64 = -100.0..=100.0,
-        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+        /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
         presence_penalty: f64 = -100.0..=100.0,
         /// Numbers to add to logits, by token id, such as {"42": -100}.
         logit_bias: Json,
@@ -170,7 +170,13 @@ impl GenerateOptions {
                 Kind::Handle => None,
             };
             let unreadable = || error!(BadSnapshot, "the saved option `{name}` is not valid: use an earlier save");
-            options.set(name, &value.ok_or_else(unreadable)?)?;
+            options.set(name, &value.ok_or_else(unreadable)?).map_err(|cause| {
+                error!(
+                    Unsupported,
+                    "the saved answer is a later release's ({}): update, or answer anew",
+                    cause.message()
+                )
+            })?;
         }
         Ok(options)
     }
@@ -179,6 +185,7 @@ impl GenerateOptions {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Status::{BadSnapshot, Unsupported};
 
     #[test]
     fn every_key_comes_back_from_json() {
@@ -197,7 +204,7 @@ mod tests {
         }
         let restored = GenerateOptions::from_json(&options.to_json().to_string().parse().unwrap()).unwrap();
         assert_eq!(format!("{restored:?}"), format!("{options:?}"));
-        for (key, status) in [("max_tokens", crate::Status::BadSnapshot), ("later", crate::Status::Unsupported)] {
+        for (key, status) in [("max_tokens", BadSnapshot), ("later", Unsupported), ("overflow", Unsupported)] {
             assert_eq!(GenerateOptions::from_json(&serde_json::json!({key: "1"})).unwrap_err().status(), status);
         }
     }

@@ -12,8 +12,12 @@ use crate::error::{Error, Result, ensure, error};
 /// The longest stretch of text that a grammar may leave no choice in. Each of its tokens costs a pass over the rest.
 const MAX_FORCED_BYTES: usize = 16 << 10;
 
+/// The ways in which a grammar may go on from one place. Each optional property of an object takes four.
+const MAX_WAYS_ON: usize = 10_000;
+
 /// Words of llguidance's messages for its fixed limits, each with ours.
-const LIMITS: [(&str, &str); 4] = [
+const LIMITS: [(&str, &str); 5] = [
+    ("Current row has", "can go on in more than the limit of 10,000 ways at one place: give it fewer alternatives"),
     ("u16::MAX", "compiles to more than the limit of 65,000 symbols: simplify it"),
     ("schema too large", "expands to more than the limit of 50,000 subschemas: use fewer `anyOf`s and `allOf`s"),
     ("grammar too deeply nested", "nests groups deeper than the limit of 28 in one rule: make rules of the inner ones"),
@@ -56,7 +60,8 @@ impl Vocabulary {
         let tokens: TokEnv = Arc::new(Tokens { trie, encode });
         let mut factory = ParserFactory::new_simple(&tokens)
             .map_err(|cause| error!(Unsupported, "the model's vocabulary can't be constrained: {cause}"))?;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        (limits.verbose_errors, limits.max_items_in_row) = (false, MAX_WAYS_ON);
         Ok(Self { factory })
     }
 }

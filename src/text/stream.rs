@@ -11,38 +11,66 @@ const MAX_STOP_BYTES: usize = 1024;
 /// After this many tokens in a row that each end in broken UTF-8, the text is shown as it is.
 const MAX_HELD_TOKENS: usize = 64;
 
-/// Decodes token by token. A token's text can depend on the one before it, which is kept as context.
-#[derive(Clone)]
+const BROKEN: char = char::REPLACEMENT_CHARACTER;
+
+/// Decodes token by token. A token's text can depend on those before it, which are kept as context.
+#[derive(Clone, Default)]
 pub struct Detokenizer {
-    /// The context, then the tokens whose text is held back.
+    /// The context, then the tokens whose text ends inside a character.
     window: Vec<i32>,
     context: usize,
+    /// The bytes of their text that have been given.
+    shown: usize,
 }
 
 impl Detokenizer {
-    /// `before` is the token that the text continues, if any.
-    pub fn new(before: Option<i32>) -> Self {
-        Self { window: before.into_iter().collect(), context: usize::from(before.is_some()) }
+    /// Goes on from the text of `earlier`. A character that they only begin comes with the token that ends it.
+    pub fn after(tokenizer: &Tokenizer, earlier: &[i32]) -> Result<Self> {
+        let is_whole = |&token: &i32| tokenizer.decode(&[token], true).is_ok_and(|text| !text.ends_with(BROKEN));
+        let mut detokenizer = Self::default();
+        for &token in &earlier[earlier.iter().rposition(is_whole).unwrap_or(0)..] {
+            detokenizer.push(tokenizer, token)?;
+        }
+        detokenizer.give_up(tokenizer)?;
+        Ok(detokenizer)
     }
 
     /// The text that `token` makes whole.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<String> {
         self.window.push(token);
-        let text = self.held_text(tokenizer)?;
-        let unfinished = text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER);
-        if unfinished && self.window.len() - self.context < MAX_HELD_TOKENS {
-            return Ok(String::new());
+        let text = self.text(tokenizer)?;
+        let whole = text.trim_end_matches(BROKEN);
+        if (text.is_empty() || whole != text) && self.window.len() - self.context < MAX_HELD_TOKENS {
+            return Ok(self.unshown(whole));
         }
-        self.window.drain(..self.context);
-        self.context = self.window.len();
-        Ok(text)
+        Ok(self.move_on(&text))
     }
 
-    pub fn held_text(&self, tokenizer: &Tokenizer) -> Result<String> {
+    /// Stops waiting for the rest of a character, and gives U+FFFD for what there is of it.
+    pub fn give_up(&mut self, tokenizer: &Tokenizer) -> Result<String> {
+        if self.window.len() == self.context { Ok(String::new()) } else { Ok(self.move_on(&self.text(tokenizer)?)) }
+    }
+
+    /// That of the tokens after the context.
+    fn text(&self, tokenizer: &Tokenizer) -> Result<String> {
         let context = tokenizer.decode(&self.window[..self.context], true)?;
         let whole = tokenizer.decode(&self.window, true)?;
         let common = context.chars().zip(whole.chars()).take_while(|(old, new)| old == new);
         Ok(whole[common.map(|(character, _)| character.len_utf8()).sum()..].to_owned())
+    }
+
+    fn unshown(&mut self, text: &str) -> String {
+        let new = text.get(self.shown..).unwrap_or_default();
+        self.shown += new.len();
+        new.into()
+    }
+
+    /// Gives the rest of the tokens' `text`, and makes them the context.
+    fn move_on(&mut self, text: &str) -> String {
+        let new = self.unshown(text);
+        self.window.drain(..self.context);
+        (self.context, self.shown) = (self.window.len(), 0);
+        new
     }
 }
 

@@ -92,6 +92,11 @@ fn a_config_alone_cannot_make_a_plan_take_all_memory() {
         ("decoders/qwen2", json!({"hidden_size": 65_537, "num_hidden_layers": 1023}), "over 33554432 values"),
         ("tiny-bert", json!({"hidden_size": 40_960, "max_position_embeddings": 65_536}), "over 33554432 values"),
         ("decoders/qwen2", json!({"hidden_size": 1 << 20, "vocab_size": 1 << 20}), "larger than any model's"),
+        (
+            "decoders/deepseek_v3",
+            json!({"num_attention_heads": 4096, "num_key_value_heads": 4096, "num_hidden_layers": 512}),
+            "over 65536 heads",
+        ),
     ] {
         assert_refused(plan_config(fixture, changes), Status::BadModel, words);
     }

@@ -109,6 +109,21 @@ fn sessions_that_start_together_share_their_prompt() {
 }
 
 #[test]
+fn a_prefix_is_shared_wherever_it_begins_and_ends() {
+    let (runtime, tokens) = (manual(), some_tokens(50, 0));
+    for (held, theirs) in [(1, 17), (1, 31), (15, 31), (17, 47)] {
+        let model = tiny_llama(&runtime);
+        let [ours, _other] = [held, theirs].map(|count| {
+            let (session, job) = start(&model, &tokens[..count], 0);
+            finish(&job);
+            session
+        });
+        let job = ours.decode_async(&tokens[held..], &Default::default()).unwrap();
+        assert_eq!(finish(&job)["tokens_run"], 50 - theirs);
+    }
+}
+
+#[test]
 fn a_session_can_keep_to_itself() {
     let (runtime, tokens) = (manual(), some_tokens(200, 0));
     let model = tiny_llama(&runtime);

@@ -69,6 +69,14 @@ fn constraints_work_up_to_their_limits() {
 }
 
 #[test]
+fn all_of_the_most_properties_may_be_optional() {
+    let (runtime, mut inner) = (cpu(), wide(2047));
+    inner["required"] = json!([]);
+    let options = sampled(0).max_tokens(16).json_schema(nested(2, inner).to_string());
+    assert!(field::<String>(&answer(&tiny_llama(&runtime), &options), "text").starts_with(r#"{"a": {"#));
+}
+
+#[test]
 fn a_small_constraint_that_needs_endless_work_is_refused() {
     on_a_small_stack(|| {
         let runtime = manual();

@@ -141,6 +141,39 @@ fn an_answer_that_was_cut_short_resumes_under_a_higher_limit() {
 }
 
 #[test]
+fn an_answer_that_is_cut_after_every_token_has_the_text_of_a_whole_one() {
+    let runtime = cpu();
+    let (model, resume) = (tiny_llama(&runtime), GenerateOptions::default().resume(true));
+    let (session, text) = (session(&model, &[]), "naïve 🦀🦀 模型");
+    let mut result = finish(&session.say("user", "hello", &sampled(0).regex(text).max_tokens(1)).unwrap());
+    let (mut shown, mut made) = (field::<String>(&result, "text"), 1);
+    while result["finish_reason"] == "length" {
+        made += 1;
+        result = finish(&session.generate(&resume.clone().max_tokens(made)).unwrap());
+        shown += &field::<String>(&result, "text");
+    }
+    assert!(made > 16, "{made} tokens split no character");
+    assert_eq!([&json!(shown), &transcript(&session)[1]["content"]], [text, text]);
+}
+
+#[test]
+fn text_that_an_earlier_job_gave_out_is_not_given_again() {
+    let runtime = manual();
+    let (model, resume) = (tiny_llama(&runtime), GenerateOptions::default().resume(true).max_tokens(99));
+    let (original, text) = (session(&model, &[]), "1234567");
+    finish(&original.say("user", "hello", &sampled(0).regex("1234[5x]67").stop(["12345!"]).max_tokens(2)).unwrap());
+    let (cut, job) = (original.tokens().len(), original.generate(&resume).unwrap());
+    while original.tokens().len() == cut {
+        runtime.step(Duration::from_micros(1));
+    }
+    let fork = original.fork(&Default::default()).unwrap();
+    finish(&job);
+    finish(&fork.generate(&resume).unwrap());
+    assert_eq!(transcript(&fork), transcript(&original));
+    assert_eq!(field::<String>(&transcript(&fork)[1], "content").len(), text.len());
+}
+
+#[test]
 fn overflow_drops_the_fewest_whole_turns_and_keeps_the_system_prompt() {
     let runtime = cpu();
     let model = tiny_llama(&runtime);

@@ -495,8 +495,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-        /// session. Default: 0.
+        /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens
+        /// outside a generation counts the whole session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -505,7 +505,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+        /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {
@@ -594,8 +594,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-        /// session. Default: 0.
+        /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens
+        /// outside a generation counts the whole session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -604,7 +604,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+        /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {
@@ -882,8 +882,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-        /// session. Default: 0.
+        /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens
+        /// outside a generation counts the whole session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -892,7 +892,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+        /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {
@@ -1183,8 +1183,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-        /// session. Default: 0.
+        /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens
+        /// outside a generation counts the whole session. Default: 0.
         /// </summary>
         public double? FrequencyPenalty
         {
@@ -1193,7 +1193,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+        /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
         /// </summary>
         public double? PresencePenalty
         {

@@ -3,13 +3,20 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use inlay::options::GenerateOptions;
 use inlay::{FinishReason, Job};
 use serde_json::Value;
 
 use crate::Result;
+use crate::flags::Flags;
 
 /// How soon an interruption is noticed.
 const PATIENCE: Duration = Duration::from_millis(50);
+
+/// Refuses to compute what wouldn't be shown.
+pub fn check_flags(flags: &Flags<GenerateOptions>, json: bool) -> Result<()> {
+    if flags.has("logprobs") && !json { Err("--logprobs shows only in JSON: add --json".into()) } else { Ok(()) }
+}
 
 /// The answer goes to stdout, with a line for each tool call or scored choice. Reasoning goes to stderr.
 /// With `json`, stdout gets only the result. Returns the result.

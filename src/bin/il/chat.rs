@@ -69,6 +69,7 @@ struct Chat<'a> {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    answer::check_flags(&arguments.generation, json)?;
     let messages = arguments.opening.read()?;
     let (runtime, model) = arguments.setup.load(&arguments.model)?;
     let options = arguments.drafter.add_to(arguments.generation.0.clone(), &arguments.setup, &runtime)?;

@@ -1,6 +1,6 @@
 //! `il embed`: a vector for each text.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::flags::Flags;
-use crate::input::Input;
+use crate::input::{Input, asks_for_input};
 use crate::output::write_whole;
 use crate::setup::{EMBEDDING_MODEL, Setup};
 
@@ -27,7 +27,7 @@ pub struct Arguments {
     /// A file with a text on each line, or JSON Lines. Blank lines are skipped. Default: standard input.
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// How to read the input. Default: jsonl if its name ends so or its first line begins with `{"`.
+    /// How to read the input. Default: jsonl with --field, or if its name ends so, or its first line looks like JSON.
     #[arg(long, value_name = "NAME")]
     format: Option<Format>,
     /// The key of the text in each JSON object. Default: text.
@@ -71,13 +71,11 @@ struct Line<'a> {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let given = arguments.texts.iter().enumerate();
     let given = given.map(|(index, text)| Text { text: text.clone(), id: None, place: format!("text {index}") });
-    let texts = if arguments.texts.is_empty() { arguments.read_texts()? } else { given.collect() };
+    let texts = if asks_for_input(&arguments.texts) { arguments.read_texts()? } else { given.collect() };
     let (_runtime, model) = arguments.setup.load(&arguments.model)?;
     let options = &arguments.embedding.0;
-    match arguments.output.as_deref().filter(|&path| path != "-") {
-        Some(path) => write_whole(path, |file| write(&model, options, &texts, has_extension(path, "npy"), file)),
-        None => write(&model, options, &texts, false, &mut BufWriter::new(io::stdout().lock())),
-    }
+    let path = arguments.output.as_deref().unwrap_or(Path::new("-"));
+    write_whole(path, |file| write(&model, options, &texts, has_extension(path, "npy"), file))
 }
 
 impl Arguments {

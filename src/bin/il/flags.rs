@@ -7,7 +7,16 @@ use inlay::options::{Key, Kind, OptionSet, Value};
 
 use crate::input::Input;
 
+/// These serve a host with several sessions, jobs or calls. Only `il run` takes `choices`, by a flag of its own.
+const WITHOUT_FLAG: [&str; 6] = ["priority", "resume", "reply", "prefix_cache", "guards", "choices"];
+
 pub struct Flags<T>(pub T);
+
+impl<T: OptionSet> Flags<T> {
+    pub fn has(&self, key: &str) -> bool {
+        self.0.entries().iter().any(|(name, _)| *name == key)
+    }
+}
 
 impl<T: OptionSet> Args for Flags<T> {
     fn augment_args(command: Command) -> Command {
@@ -35,9 +44,21 @@ impl<T: OptionSet> FromArgMatches for Flags<T> {
     }
 }
 
-/// A command line can't give an object, its jobs don't compete, and it has no earlier answer to resume.
+/// A command line can't give an object.
 fn keys<T: OptionSet>() -> impl Iterator<Item = Key> {
-    T::keys().into_iter().filter(|key| key.kind != Kind::Handle && !["priority", "resume"].contains(&key.name))
+    T::keys().into_iter().filter(|key| key.kind != Kind::Handle && !WITHOUT_FLAG.contains(&key.name))
+}
+
+/// Gives a flag another default than its key's, in its help too.
+pub fn with_default(flag: Arg, default: &'static str) -> Arg {
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    flag.help(help.split(" Default: ").next().unwrap_or_default().to_owned()).default_value(default)
+}
+
+/// Makes a flag depend on another, in its help too.
+pub fn only_with(flag: Arg, other: &'static str) -> Arg {
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    flag.help(format!("{help} Only with --{other}.")).requires(other)
 }
 
 fn flag(key: Key) -> Arg {

@@ -28,6 +28,11 @@ pub struct Input {
     follows_return: bool,
 }
 
+/// Whether a command's texts are to be read, and are not these arguments.
+pub fn asks_for_input(arguments: &[String]) -> bool {
+    arguments.is_empty() || arguments == ["-"]
+}
+
 impl Input {
     /// The path `-` is standard input.
     pub fn open(path: &Path) -> Result<Self> {

@@ -25,6 +25,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use serde_json::json;
 
+use crate::flags::{only_with, with_default};
+
 /// The exit code when the hub can't be reached (`EX_UNAVAILABLE`), so that scripts can tell it from other failures.
 const HUB_UNREACHABLE: u8 = 69;
 
@@ -44,10 +46,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Answers a prompt with a chat model.
-    #[command(mut_arg("add_special", |flag| flag.requires("raw")), mut_arg("parse_special", |flag| flag.requires("raw")))]
+    #[command(mut_arg("add_special", |flag| only_with(flag, "raw")), mut_arg("parse_special", |flag| only_with(flag, "raw")))]
     Run(run::Arguments),
     /// Chats with a model in the terminal.
-    #[command(mut_arg("overflow", |flag| flag.default_value("drop_turns")))]
+    #[command(mut_arg("overflow", |flag| with_default(flag, "drop_turns")))]
     Chat(chat::Arguments),
     /// Turns texts into vectors.
     Embed(embed::Arguments),
@@ -71,7 +73,7 @@ enum Command {
     Devices,
     /// Measures a model's speed.
     // Manual drive queues all the calls of a round before its step begins.
-    #[command(mut_arg("drive", |drive| drive.default_value("manual")))]
+    #[command(mut_arg("drive", |flag| with_default(flag, "manual")))]
     Bench(bench::Arguments),
 }
 

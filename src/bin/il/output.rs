@@ -6,8 +6,13 @@ use std::path::Path;
 
 use crate::Result;
 
-/// An older file at `path` stays until the new one is complete.
+/// An older file at `path` stays until the new one is complete. `-` is standard output.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if path == "-" {
+        let mut stdout = BufWriter::new(io::stdout().lock());
+        write(&mut stdout)?;
+        return Ok(stdout.flush()?);
+    }
     // A link, a pipe or a device must not be replaced.
     let in_place = path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file());
     let draft = if in_place { path.into() } else { path.with_added_extension(format!("{}.part", std::process::id())) };

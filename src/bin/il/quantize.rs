@@ -36,6 +36,9 @@ pub struct Arguments {
 
 pub fn run(Arguments { model, output, force, calibrate, options }: &Arguments, json: bool) -> Result<()> {
     let name = output.display().to_string();
+    if name == "-" {
+        return Err("a GGUF file can't be written to standard output: name a file".into());
+    }
     if output.is_file() && !force {
         return Err(format!("{name} exists: pass --force to replace it").into());
     }

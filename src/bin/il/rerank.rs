@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::flags::Flags;
-use crate::input::Input;
+use crate::input::{Input, asks_for_input};
 use crate::setup::{RERANKING_MODEL, Setup};
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Arguments {
     /// A file with a document on each line. Blank lines are skipped. Default: standard input.
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// A cross-encoder's folder, or its Hugging Face id.
+    /// A cross-encoder's folder, its GGUF file, or its Hugging Face id.
     #[arg(short, long, default_value = RERANKING_MODEL)]
     model: String,
     #[command(flatten)]
@@ -33,7 +33,8 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let mut documents = arguments.documents.clone();
-    if documents.is_empty() {
+    if asks_for_input(&documents) {
+        documents.clear();
         let mut input = Input::open(arguments.input.as_deref().unwrap_or("-".as_ref()))?;
         while let Some(line) = input.next_line()? {
             documents.extend((!line.trim().is_empty()).then_some(line));

@@ -33,6 +33,9 @@ pub struct Arguments {
     /// A JSON Schema that the answer must satisfy.
     #[arg(long, value_name = "FILE", conflicts_with = "json_schema")]
     schema: Option<PathBuf>,
+    /// Texts to score as the answer, in place of generating one.
+    #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+    choices: Option<Vec<String>>,
     /// Continues the prompt as plain text, without the chat template.
     #[arg(long, conflicts_with_all = ["system", "messages"])]
     raw: bool,
@@ -49,7 +52,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let mut options = arguments.generation.0.clone();
+    let mut options = arguments.choices.iter().fold(arguments.generation.0.clone(), GenerateOptions::choices);
+    answer::check_flags(&arguments.generation, json)?;
     if let Some(path) = &arguments.schema {
         let inline = path.to_str().filter(|text| text.trim_start().starts_with('{') && !path.exists());
         options = options.json_schema(inline.map_or_else(|| Input::open(path)?.json(), |text| Ok(text.into()))?);
@@ -73,7 +77,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     };
     let preparing = started.elapsed();
     answer::show(&job, json, || false)?;
-    if !json {
+    if !json && arguments.choices.is_none() {
         answer::warn_if_cut_short(&job)?;
         print_statistics(&job, &model, preparing)?;
     }

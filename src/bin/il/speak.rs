@@ -11,7 +11,7 @@ use inlay::{FinishReason, Job};
 
 use crate::Result;
 use crate::flags::Flags;
-use crate::input::Input;
+use crate::input::{Input, asks_for_input};
 use crate::output::write_whole;
 use crate::setup::{self, SPEECH_MODEL, Setup};
 
@@ -19,7 +19,7 @@ use crate::setup::{self, SPEECH_MODEL, Setup};
 pub struct Arguments {
     /// What to say. Default: standard input.
     text: Vec<String>,
-    /// The WAV file to write.
+    /// The WAV file to write; - is standard output.
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// A speech model's folder, or its Hugging Face id.
@@ -32,9 +32,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    if arguments.output.as_os_str() == "-" && (json || io::stdout().is_terminal()) {
+        return Err("standard output can't take the WAV file: name a file, or pipe it and leave out --json".into());
+    }
     let text = match &arguments.text[..] {
         [] if io::stdin().is_terminal() => return Err("there is no text: pass one, or pipe one in".into()),
-        [] => Input::stdin().text()?.trim().to_owned(),
+        words if asks_for_input(words) => Input::stdin().text()?.trim().to_owned(),
         words => words.join(" "),
     };
     // The file is opened first, so that a wrong path costs no work.

@@ -88,17 +88,16 @@ pub struct Reply {
     has_begun: bool,
     /// Line breaks that follow a marker belong to it.
     follows_marker: bool,
-    is_flushed: bool,
     format: Option<CallFormat>,
     /// They apply to the answer only.
     stops: StopStrings,
 }
 
 impl Reply {
-    /// `before` is the token that the text continues, if any. With a `format`, tool calls are looked for.
-    pub fn new(before: Option<i32>, thinking: Thinking, format: Option<CallFormat>, stops: StopStrings) -> Self {
+    /// With a `format`, tool calls are looked for.
+    pub fn new(thinking: Thinking, format: Option<CallFormat>, stops: StopStrings) -> Self {
         Self {
-            detokenizer: Detokenizer::new(before),
+            detokenizer: Detokenizer::default(),
             section: match thinking {
                 Thinking::No => Section::Answer,
                 Thinking::Maybe => Section::Undecided,
@@ -107,43 +106,43 @@ impl Reply {
             held: Held::default(),
             has_begun: false,
             follows_marker: false,
-            is_flushed: false,
             format,
             stops,
         }
     }
 
+    /// Its text goes on from that of these tokens.
+    pub fn after(self, tokenizer: &Tokenizer, earlier: &[i32]) -> Result<Self> {
+        Ok(Self { detokenizer: Detokenizer::after(tokenizer, earlier)?, ..self })
+    }
+
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<Pieces> {
-        self.is_flushed = false;
         match tokenizer.marker(token) {
             Some(marker) => {
-                self.held.text.extend([&self.detokenizer.held_text(tokenizer)?, marker]);
-                self.detokenizer = Detokenizer::new(Some(token));
+                self.held.text.extend([&self.detokenizer.give_up(tokenizer)?, marker]);
+                self.detokenizer = Detokenizer::after(tokenizer, &[token])?;
             }
             None => self.held.text += &self.detokenizer.push(tokenizer, token)?,
         }
         Ok(self.sort())
     }
 
-    /// All that was held back. The reply can still go on.
-    pub fn flush(&mut self, tokenizer: &Tokenizer) -> Result<Pieces> {
-        if std::mem::replace(&mut self.is_flushed, true) {
-            return Ok(Pieces::default());
-        }
+    /// The model has ended it, so an unfinished character will stay so.
+    pub fn end(&mut self, tokenizer: &Tokenizer) -> Result<Pieces> {
+        self.held.text += &self.detokenizer.give_up(tokenizer)?;
+        Ok(self.sort())
+    }
+
+    /// The whole characters that were held back. The reply can still go on.
+    pub fn flush(&mut self) -> Pieces {
         let mut pieces = Pieces::default();
-        let broken = self.detokenizer.held_text(tokenizer)?;
         match self.section {
-            Section::Reasoning => pieces.reasoning = self.held.flush() + &broken,
-            Section::Undecided | Section::Answer => pieces.text = self.stops.push(&(self.held.flush() + &broken)),
+            Section::Reasoning => pieces.reasoning = self.held.flush(),
+            Section::Undecided | Section::Answer => pieces.text = self.stops.push(&self.held.flush()),
             Section::Calls => {}
         }
         pieces.text += &self.stops.flush();
-        Ok(pieces)
-    }
-
-    /// Whether it has had no token since a flush.
-    pub fn is_flushed(&self) -> bool {
-        self.is_flushed
+        pieces
     }
 
     pub fn has_stops(&self) -> bool {

@@ -5,20 +5,24 @@ use proptest::prelude::*;
 use super::*;
 use crate::load::Folder;
 
-static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
-    let folder = Folder::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-llama").as_ref()).unwrap();
+static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| tokenizer_of("tiny-llama"));
+
+fn tokenizer_of(fixture: &str) -> Tokenizer {
+    let folder = Folder::open(format!("{}/tests/data/{fixture}", env!("CARGO_MANIFEST_DIR")).as_ref()).unwrap();
     Tokenizer::read(&folder).unwrap().unwrap()
-});
+}
 
 fn reply(thinking: Thinking, format: Option<CallFormat>, stops: &[&str]) -> Reply {
     let stops: Vec<_> = stops.iter().map(|&stop| stop.into()).collect();
-    Reply::new(None, thinking, format, StopStrings::new(&stops).unwrap())
+    Reply::new(thinking, format, StopStrings::new(&stops).unwrap())
 }
 
-/// What each token gives, and then the flush.
+/// What each token gives, and then the end.
 fn stream(reply: &mut Reply, tokens: &[i32]) -> Vec<Pieces> {
     let mut chunks: Vec<_> = tokens.iter().map(|&token| reply.push(&TOKENIZER, token).unwrap()).collect();
-    chunks.push(reply.flush(&TOKENIZER).unwrap());
+    let mut last = reply.end(&TOKENIZER).unwrap();
+    last.append(&reply.flush());
+    chunks.push(last);
     chunks
 }
 
@@ -36,6 +40,26 @@ fn sorted(mut reply: Reply, text: &str) -> [String; 3] {
 #[test]
 fn a_character_of_four_tokens_comes_whole() {
     assert_eq!(texts(&mut reply(Thinking::No, None, &[]), "🦀"), ["", "", "", "🦀", ""]);
+}
+
+/// The second tokenizer falls back to bytes, and spoils a whole run of them if its last character is unfinished.
+#[test]
+fn replies_of_one_token_each_join_to_the_text_of_all() {
+    let text = "a 🦀🦀\n模型 naïve";
+    for tokenizer in ["tiny-llama", "encoders/gemma3-embedding"].map(tokenizer_of) {
+        let (tokens, mut shown) = (tokenizer.encode(text, false).unwrap(), String::new());
+        for (index, &token) in tokens.iter().enumerate() {
+            let mut reply = reply(Thinking::No, None, &[]).after(&tokenizer, &tokens[..index]).unwrap();
+            shown.extend([reply.push(&tokenizer, token).unwrap().text, reply.flush().text]);
+        }
+        assert_eq!(shown, text);
+    }
+}
+
+#[test]
+fn broken_text_before_a_reply_is_not_part_of_it() {
+    let earlier = TOKENIZER.encode("a \u{fffd}", false).unwrap();
+    assert_eq!(texts(&mut reply(Thinking::No, None, &[]).after(&TOKENIZER, &earlier).unwrap(), " b").concat(), " b");
 }
 
 #[test]

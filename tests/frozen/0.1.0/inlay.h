@@ -943,7 +943,8 @@ il_status il_session_messages(il_session session, char *out, size_t cap, size_t 
  * Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
  * Otherwise the last token is run again, so that il_logits works.
  *
- * Threading: blocks until it is done, and may do the work on this thread.
+ * Threading: blocks until it is done, and may do the work on this thread. It has priority 0, so tokens that must be
+ * run again wait for jobs of a higher one. il_session_rewind_async takes `priority`.
  * Errors: IL_ERR_INVALID_ARGUMENT if the session is shorter; IL_ERR_BUSY if the session is running a job.
  */
 il_status il_session_rewind(il_session session, size_t length, il_error *error);
@@ -1028,7 +1029,7 @@ il_status il_kv_restore_async(il_session session,
  *
  * Threading: blocks until it is done, and may do the work on this thread.
  * Errors: IL_ERR_IO, which leaves the old file as it was; IL_ERR_BAD_SNAPSHOT for damaged bytes from
- * il_snapshot_write.
+ * il_snapshot_write, and IL_ERR_UNSUPPORTED for those of a later format.
  */
 il_status il_snapshot_save(il_snapshot snapshot, const char *path, il_options options, il_error *error);
 
@@ -1093,7 +1094,8 @@ il_status il_snapshot_size(il_snapshot snapshot, uint64_t *out, il_error *error)
  * Reads as many of a snapshot's bytes from `offset` on as fit. `*len` is the count written, and 0 at the end.
  *
  * Threading: the first call makes the bytes, and blocks until it has, unless il_snapshot_export_async did that.
- * Errors: IL_ERR_INVALID_ARGUMENT if `offset` is past the end.
+ * Errors: IL_ERR_INVALID_ARGUMENT if `offset` is past the end; IL_ERR_BUSY if the bytes are yet to be made from a
+ * GPU's pages, and the runtime is paused.
  */
 il_status il_snapshot_read(il_snapshot snapshot,
                            uint64_t offset,
@@ -1451,7 +1453,7 @@ il_status il_job_wait(il_job job, int32_t timeout_ms, int32_t *done, il_error *e
 il_status il_job_wait_output(il_job job, int32_t timeout_ms, int32_t *done, il_error *error);
 
 /**
- * Gives the job's progress, from 0 to 1. It moves with each step of up to 512 tokens. For a generation it follows the
+ * Gives the job's progress, from 0 to 1. It moves with each step. For a generation it follows the
  * prompt, because the reply's length isn't known.
  *
  * Threading: never blocks.

@@ -36,6 +36,7 @@ fn job_results() -> inlay::Result<Vec<(&'static str, String)>> {
     let session = load("tiny-llama")?.session(&Default::default())?;
     let result = |job: Job| job.wait(None).and_then(|_| job.result());
     let sampled = GenerateOptions::default().sampling(SampleOptions::default().seed(1)).ignore_eos(true);
+    let calling = GenerateOptions::default().tools(r#"[{"name": "f"}]"#).tool_choice("f");
     let snapshot = session.snapshot(&Default::default())?;
     Ok(vec![
         ("generate", result(session.say("user", "Hi", &sampled.max_tokens(2).logprobs(1))?)?),
@@ -43,7 +44,11 @@ fn job_results() -> inlay::Result<Vec<(&'static str, String)>> {
         ("decode", result(session.decode_async(&[5, 6], &Default::default())?)?),
         ("rewind", result(session.rewind_async(1, &Default::default())?)?),
         ("restore", result(session.restore_async(&snapshot, &Default::default())?)?),
+        ("call", result(session.say("user", "Hi", &calling)?)?),
+        ("verify", result(session.verify_async(&[5, 6], None, &Default::default())?)?),
         ("embed", result(load("tiny-bert")?.embed_async(&["Hi"], &Default::default())?)?),
+        ("embed_tokens", result(load("tiny-bert")?.embed_tokens_async(&["Hi"], &Default::default())?)?),
+        ("rerank", result(load("rerankers/bert")?.rerank_async("Hi", &["Ho"], &Default::default())?)?),
         ("speak", result(load("speech")?.speak("Hi", &SpeakOptions::default().max_frames(1))?)?),
     ])
 }

@@ -14,6 +14,9 @@ const TOKENS: [i32; 8] = [3, 1, 4, 1, 5, 9, 2, 6];
 /// The folders of `tests/data` whose decoders each leave a snapshot.
 const FIXTURE_KINDS: [&str; 4] = ["adapters", "decoders", "gguf", "packed"];
 
+/// `answer.bin` stops inside the crab, after text that begins a stop string.
+const ANSWER: &str = "a 🦀 says hi";
+
 fn cpu() -> Runtime {
     Runtime::new(&RuntimeOptions::default().backend(Backend::Cpu)).unwrap()
 }
@@ -56,6 +59,12 @@ pub fn freeze(folder: &Path) {
     fs::write(folder.join("quantized.logits.json"), serde_json::to_string(&logits_of(&gguf)).unwrap()).unwrap();
 
     let runtime = cpu();
+    let (_model, session) = open(&runtime, &in_repository("tests/data/tiny-llama")).unwrap();
+    let options = GenerateOptions::default().regex(ANSWER).stop(["a 🦀!"]).max_tokens(3);
+    session.say("user", "Hi", &options).unwrap().wait(None).unwrap();
+    assert!(session.messages().ends_with(r#""content":"a "}]"#), "{}", session.messages());
+    session.snapshot(&Default::default()).unwrap().save(folder.join("answer.bin"), &Default::default()).unwrap();
+
     for kind in FIXTURE_KINDS {
         let saves = folder.join("snapshots").join(kind);
         fs::create_dir_all(&saves).unwrap();
@@ -77,6 +86,18 @@ fn the_file_that_each_release_quantised_gives_the_same_logits() {
         let expected: Vec<f32> = serde_json::from_str(&read(release.join("quantized.logits.json"))).unwrap();
         assert_eq!(actual.len(), expected.len());
         assert!(actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{}: {actual:?}", release.display());
+    }
+}
+
+#[test]
+fn the_answer_that_each_release_cut_short_can_be_finished() {
+    let runtime = cpu();
+    for release in releases() {
+        let (_model, session) = open(&runtime, &in_repository("tests/data/tiny-llama")).unwrap();
+        let snapshot = runtime.load_snapshot(release.join("answer.bin"), &Default::default()).unwrap();
+        session.restore(&snapshot, &Default::default()).unwrap();
+        session.generate(&GenerateOptions::default().resume(true).max_tokens(99)).unwrap().wait(None).unwrap();
+        assert_eq!(session.messages().parse::<serde_json::Value>().unwrap()[1]["content"], ANSWER);
     }
 }
 

@@ -617,14 +617,14 @@ public struct DetokenizeOptions: Options {
 
 /// Options of sampling a token.
 public struct SampleOptions: Options {
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     public var logitBias: JSON?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
     public var minP: Double?
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
     /// or 1.
@@ -683,14 +683,14 @@ public struct SampleOptions: Options {
 
 /// Options of verifying guesses.
 public struct VerifyOptions: Options {
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     public var logitBias: JSON?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
     public var minP: Double?
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
@@ -768,8 +768,8 @@ public struct GenerateOptions: Options {
     public var draftModel: Model?
     /// The most guesses in one step. Default: 32.
     public var draftNodes: Int?
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
     /// A grammar, in Lark's syntax, that the answer must follow.
     public var grammar: String?
@@ -787,7 +787,7 @@ public struct GenerateOptions: Options {
     public var minP: Double?
     /// In a chat, what to do with messages that outgrow the context. Default: error.
     public var overflow: Overflow?
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
@@ -1023,8 +1023,8 @@ public struct RerankOptions: Options {
 public struct SpeakOptions: Options {
     /// The frames that are turned into audio at a time. More take a little less work, and come later. Default: 1.
     public var chunkFrames: Int?
-    /// Subtracted from a token's logit for each time that the answer has it. Sampling and verifying count the whole
-    /// session. Default: 0.
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
     /// How to speak, in plain words, for a model that was trained to follow them. Default: none.
     public var instructions: String?
@@ -1042,7 +1042,7 @@ public struct SpeakOptions: Options {
     public var predictorTopK: Int?
     /// Likewise top_p. Default: the model's.
     public var predictorTopP: Double?
-    /// Subtracted from a token's logit if the answer has it, counted likewise. Default: 0.
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?

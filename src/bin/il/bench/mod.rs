@@ -35,7 +35,7 @@ pub struct Arguments {
     /// The tests to run. Default: all those of throughput that suit the model.
     #[arg(long, value_delimiter = ',')]
     tests: Vec<Test>,
-    /// Timed runs of each test. Their median is reported.
+    /// Timed runs of each test of throughput, speech or speculation. Their median is reported.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
     /// After each test of throughput, shows each op's time against the limit of memory or arithmetic.

@@ -111,7 +111,7 @@ impl Generate {
             transcript.is_reasoning = self.reply.is_reasoning();
         }
         if let Some(bookmark) = &mut transcript.bookmark {
-            bookmark.move_to(end, self.turn, self.reply.is_flushed());
+            bookmark.move_to(end, self.turn);
         }
     }
 
@@ -194,10 +194,11 @@ impl Generate {
 
     /// Gives out the text that was held back, and returns the reply's tool calls.
     fn conclude(&mut self, report: &Report) -> Result<Vec<Value>> {
-        let pieces = self.rules.flush(&mut self.reply)?;
+        let pieces = self.reply.flush();
         self.record(&pieces);
-        let calls = self.rules.calls(&self.reply);
-        self.decode.lease.state.transcript.set_tool_calls(calls.as_deref().unwrap_or_default());
+        let (calls, transcript) = (self.rules.calls(&self.reply), &mut self.decode.lease.state.transcript);
+        transcript.set_tool_calls(calls.as_deref().unwrap_or_default());
+        transcript.bookmark.iter_mut().for_each(Bookmark::note_flush);
         self.decode.lease.commit_transcript();
         report.update(|output| {
             output.text += &pieces.text;

@@ -92,13 +92,10 @@ impl Rules {
     /// A model without a tokenizer makes tokens but no text.
     pub fn read(&self, reply: &mut Reply, token: Token) -> Result<Pieces> {
         match &self.model.tokenizer {
-            Ok(tokenizer) if !self.is_eos(token) => reply.push(tokenizer, token),
-            _ => Ok(Pieces::default()),
+            Ok(tokenizer) if self.is_eos(token) => reply.end(tokenizer),
+            Ok(tokenizer) => reply.push(tokenizer, token),
+            Err(_) => Ok(Pieces::default()),
         }
-    }
-
-    pub fn flush(&self, reply: &mut Reply) -> Result<Pieces> {
-        self.model.tokenizer.as_ref().map_or(Ok(Pieces::default()), |tokenizer| reply.flush(tokenizer))
     }
 
     pub fn calls(&self, reply: &Reply) -> Result<Vec<Value>> {

@@ -38,18 +38,22 @@ pub(in crate::engine) struct Bookmark {
     continues_text: bool,
     thinking: Thinking,
     turn: Turn,
-    /// Its job has ended, and has given out the text that it held back.
-    is_flushed: bool,
+    /// The session's length when a job of it last ended, and so gave out the text that it held back.
+    flushed_at: Option<usize>,
 }
 
 impl Bookmark {
     fn new(lease: &Lease, turn: Turn, thinking: Thinking) -> Self {
         let (start, continues_text) = (lease.state.sequence.len(), turn != Turn::New);
-        Self { options: Arc::default(), start, end: start, continues_text, thinking, turn, is_flushed: false }
+        Self { options: Arc::default(), start, end: start, continues_text, thinking, turn, flushed_at: None }
     }
 
-    pub(super) fn move_to(&mut self, end: usize, turn: Turn, is_flushed: bool) {
-        (self.end, self.turn, self.is_flushed) = (end, turn, is_flushed);
+    pub(super) fn move_to(&mut self, end: usize, turn: Turn) {
+        (self.end, self.turn) = (end, turn);
+    }
+
+    pub(super) fn note_flush(&mut self) {
+        self.flushed_at = Some(self.end);
     }
 }
 
@@ -88,16 +92,16 @@ impl Generate {
         ensure!(bookmark.start <= len, BadSnapshot, "the saved generation starts after the session's last token");
         let mut saved = GenerateOptions::from_json(&bookmark.options)?;
         saved.max_tokens = options.max_tokens.or(saved.max_tokens);
-        let is_flushed = bookmark.is_flushed;
+        let flushed_at = bookmark.flushed_at;
 
         let mut task = Self::new(bookmark, lease, saved)?;
         task.model().check_tokens(&task.committed)?;
-        for &token in &task.committed {
+        for (&token, end) in task.committed.iter().zip(task.start + 1..) {
             task.picker.accept(token)?;
             task.rules.read(&mut task.reply, token)?;
-        }
-        if is_flushed {
-            task.rules.flush(&mut task.reply)?;
+            if flushed_at == Some(end) {
+                task.reply.flush();
+            }
         }
         task.speculating(options)
     }
@@ -115,8 +119,10 @@ impl Generate {
         let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
         let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);
-        let before = earlier.last().copied().filter(|&token| bookmark.continues_text && token != EMBEDDED);
-        let (reply, committed) = (Reply::new(before, bookmark.thinking, rules.call_format(), stops), committed.into());
+        let (mut reply, committed) = (Reply::new(bookmark.thinking, rules.call_format(), stops), committed.into());
+        if let Some(tokenizer) = model.tokenizer.as_ref().ok().filter(|_| bookmark.continues_text) {
+            reply = reply.after(tokenizer, earlier.rsplit(|&token| token == EMBEDDED).next().unwrap_or_default())?;
+        }
 
         state.transcript.bookmark = Some(Bookmark { options: Arc::new(options.to_json()), ..bookmark });
         state.sequence.require_outputs();
