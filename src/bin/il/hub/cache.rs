@@ -95,6 +95,10 @@ impl Cache {
     /// Replaces a file in one step, because readers take no lock.
     fn replace(&self, path: &Path, content: &[u8]) -> Result<()> {
         let _lock = self.lock("metadata", || ())?;
+        // Another pull may just have written it, and Windows can't replace a file that is being read.
+        if fs::read(path).is_ok_and(|current| current == content) {
+            return Ok(());
+        }
         let staged = self.folder.join("metadata.incomplete");
         create_parent(path)?;
         fs::write(&staged, content).and_then(|()| fs::rename(&staged, path)).map_err(HubError::disk(path))
