@@ -202,7 +202,7 @@ fn devices_lists_the_adapters() {
 
 #[test]
 fn failures_have_a_message_and_an_exit_code() {
-    let cases: [(&[&str], i32, &str); 10] = [
+    let cases: [(&[&str], i32, &str); 11] = [
         (&["run", "-m", "./nowhere", "Hello"], 1, "./nowhere"),
         (&["run", "-m", BERT, "Hello"], 1, "encoder"),
         (&["run", "-m", LLAMA, "--top-p", "2", "Hello"], 2, "from 0 to 1"),
@@ -212,6 +212,7 @@ fn failures_have_a_message_and_an_exit_code() {
         (&["chat", "-m", LLAMA, "--choices", "a"], 2, "--choices"),
         (&["quantize", "-m", LLAMA, "-o", "-"], 1, "name a file"),
         (&["speak", "-m", "tests/data/speech", "-o", "-", "--json", "Hi"], 1, "leave out --json"),
+        (&["embed", "-m", BERT, "--field", "body", "Hello"], 1, "a file or a pipe"),
         (&["pull", "owner/name"], 69, "HF_HUB_OFFLINE"),
     ];
     for (arguments, expected, words) in cases {

@@ -8,21 +8,71 @@ use super::Tokenizer;
 use super::reply::MARKERS;
 use crate::error::{Result, ensure};
 
+/// How a tokenizer's decoder turns the pieces of its vocabulary into text.
+pub(super) struct Script {
+    /// The byte that each character stands for, if it is byte-level.
+    alphabet: Option<HashMap<char, u8>>,
+    has_byte_tokens: bool,
+    is_sentence_piece: bool,
+}
+
+/// What a token adds to a text.
+pub(super) enum Spelling {
+    /// It is special, or the tokenizer lacks it.
+    Silent,
+    /// They may begin or end inside a character.
+    Bytes(Vec<u8>),
+    /// Whole characters, which the decoder gives.
+    Text,
+}
+
+impl Script {
+    fn of(decoder: Option<&impl Decoder>) -> Self {
+        let decodes = |pieces: &[&str], expected: &str| {
+            let pieces = pieces.iter().map(|&piece| piece.into()).collect();
+            decoder.is_some_and(|decoder| decoder.decode(pieces).is_ok_and(|text| text == expected))
+        };
+        Self {
+            alphabet: decodes(&["a", "Ġb"], "a b").then(byte_level_alphabet),
+            has_byte_tokens: decodes(&["<0x41>"], "A"),
+            is_sentence_piece: decodes(&["a", "▁b"], "a b"),
+        }
+    }
+
+    /// `None` unless the piece stands for raw bytes.
+    fn bytes(&self, piece: &str) -> Option<Vec<u8>> {
+        if let Some(byte) = byte_token(piece).filter(|_| self.has_byte_tokens) {
+            return Some(vec![byte]);
+        }
+        let alphabet = self.alphabet.as_ref()?;
+        piece.chars().map(|letter| alphabet.get(&letter).copied()).collect()
+    }
+}
+
 impl Tokenizer {
+    fn script(&self) -> &Script {
+        self.script.get_or_init(|| Script::of(self.inner().get_decoder()))
+    }
+
+    pub(super) fn spelling(&self, token: i32) -> Spelling {
+        if let Some(added) = self.inner().get_added_vocabulary().get_added_tokens_decoder().get(&(token as u32)) {
+            // Some tokenizers list their byte tokens among the added ones.
+            let byte = byte_token(&added.content).and_then(|_| self.script().bytes(&added.content));
+            return if added.special { Spelling::Silent } else { byte.map_or(Spelling::Text, Spelling::Bytes) };
+        }
+        let Some(piece) = self.inner().get_model().id_to_token(token as u32) else { return Spelling::Silent };
+        self.script().bytes(&piece).map_or(Spelling::Text, Spelling::Bytes)
+    }
+
     /// For each of a model's `vocab` tokens, its bytes and whether it is a control token. Markup such as `<think>`
     /// counts as text, and a token that the tokenizer lacks has no bytes.
     pub fn spellings(&self, vocab: usize) -> Result<Vec<(Vec<u8>, bool)>> {
-        let decodes = |pieces: &[&str], expected: &str| {
-            let pieces = pieces.iter().map(|&piece| piece.into()).collect();
-            self.inner().get_decoder().is_some_and(|decoder| decoder.decode(pieces).is_ok_and(|text| text == expected))
-        };
-        let (is_byte_level, has_byte_tokens) = (decodes(&["a", "Ġb"], "a b"), decodes(&["<0x41>"], "A"));
+        let (script, added) = (self.script(), self.inner().get_added_tokens_decoder());
         ensure!(
-            is_byte_level || decodes(&["a", "▁b"], "a b"),
+            script.alphabet.is_some() || script.is_sentence_piece,
             Unsupported,
             "constraints and tool calls need a byte-level or SentencePiece tokenizer, and this model has another kind"
         );
-        let (bytes_of, added) = (byte_level_alphabet(), self.inner().get_added_tokens_decoder());
         let spell = |id: u32| {
             if let Some(token) = added.get(&id) {
                 return Some((
@@ -31,14 +81,8 @@ impl Tokenizer {
                 ));
             }
             let piece = self.inner().get_model().id_to_token(id)?;
-            let bytes = match byte_token(&piece).filter(|_| has_byte_tokens) {
-                Some(byte) => vec![byte],
-                None if is_byte_level => {
-                    piece.chars().map(|letter| bytes_of.get(&letter).copied()).collect::<Option<_>>()?
-                }
-                None => piece.replace('▁', " ").into(),
-            };
-            Some((bytes, false))
+            let text = || script.alphabet.is_none().then(|| piece.replace('▁', " ").into());
+            Some((script.bytes(&piece).or_else(text)?, false))
         };
         Ok((0..vocab as u32).map(|id| spell(id).unwrap_or_default()).collect())
     }

@@ -3,74 +3,76 @@
 use std::sync::Arc;
 
 use super::Tokenizer;
+use super::spelling::Spelling;
 use crate::error::{Result, ensure};
 
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
 
-/// After this many tokens in a row that each end in broken UTF-8, the text is shown as it is.
-const MAX_HELD_TOKENS: usize = 64;
+/// Of a character that is not yet whole.
+const MAX_BEGUN_BYTES: usize = 3;
 
-const BROKEN: char = char::REPLACEMENT_CHARACTER;
-
-/// Decodes token by token. A token's text can depend on those before it, which are kept as context.
+/// Decodes token by token.
 #[derive(Clone, Default)]
 pub struct Detokenizer {
-    /// The context, then the tokens whose text ends inside a character.
-    window: Vec<i32>,
-    context: usize,
-    /// The bytes of their text that have been given.
-    shown: usize,
+    /// A token's text can depend on the one before it.
+    previous: Option<i32>,
+    /// The first bytes of a character.
+    begun: Vec<u8>,
+    /// They are from before this text, which has no U+FFFD for them if the rest never comes.
+    is_inherited: bool,
 }
 
 impl Detokenizer {
     /// Goes on from the text of `earlier`. A character that they only begin comes with the token that ends it.
     pub fn after(tokenizer: &Tokenizer, earlier: &[i32]) -> Result<Self> {
-        let is_whole = |&token: &i32| tokenizer.decode(&[token], true).is_ok_and(|text| !text.ends_with(BROKEN));
-        let mut detokenizer = Self::default();
-        for &token in &earlier[earlier.iter().rposition(is_whole).unwrap_or(0)..] {
-            detokenizer.push(tokenizer, token)?;
+        let mut replay = Self::default();
+        for &token in &earlier[earlier.len().saturating_sub(MAX_BEGUN_BYTES)..] {
+            replay.push(tokenizer, token)?;
         }
-        detokenizer.give_up(tokenizer)?;
-        Ok(detokenizer)
+        Ok(Self { previous: earlier.last().copied(), is_inherited: !replay.begun.is_empty(), ..replay })
     }
 
     /// The text that `token` makes whole.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<String> {
-        self.window.push(token);
-        let text = self.text(tokenizer)?;
-        let whole = text.trim_end_matches(BROKEN);
-        if (text.is_empty() || whole != text) && self.window.len() - self.context < MAX_HELD_TOKENS {
-            return Ok(self.unshown(whole));
-        }
-        Ok(self.move_on(&text))
+        let text = match tokenizer.spelling(token) {
+            Spelling::Silent => return Ok(String::new()),
+            // Only the decoder knows whether a text loses its first space.
+            Spelling::Bytes(bytes) if self.previous.is_some() || str::from_utf8(&bytes).is_err() => {
+                self.push_bytes(&bytes)
+            }
+            Spelling::Bytes(_) | Spelling::Text => self.give_up() + &self.decode(tokenizer, token)?,
+        };
+        self.previous = Some(token);
+        Ok(text)
     }
 
     /// Stops waiting for the rest of a character, and gives U+FFFD for what there is of it.
-    pub fn give_up(&mut self, tokenizer: &Tokenizer) -> Result<String> {
-        if self.window.len() == self.context { Ok(String::new()) } else { Ok(self.move_on(&self.text(tokenizer)?)) }
+    pub fn give_up(&mut self) -> String {
+        self.release(self.begun.len())
     }
 
-    /// That of the tokens after the context.
-    fn text(&self, tokenizer: &Tokenizer) -> Result<String> {
-        let context = tokenizer.decode(&self.window[..self.context], true)?;
-        let whole = tokenizer.decode(&self.window, true)?;
+    fn decode(&self, tokenizer: &Tokenizer, token: i32) -> Result<String> {
+        let context = tokenizer.decode(self.previous.as_slice(), true)?;
+        let whole = tokenizer.decode(&[self.previous.as_slice(), &[token]].concat(), true)?;
         let common = context.chars().zip(whole.chars()).take_while(|(old, new)| old == new);
         Ok(whole[common.map(|(character, _)| character.len_utf8()).sum()..].to_owned())
     }
 
-    fn unshown(&mut self, text: &str) -> String {
-        let new = text.get(self.shown..).unwrap_or_default();
-        self.shown += new.len();
-        new.into()
+    fn push_bytes(&mut self, bytes: &[u8]) -> String {
+        self.begun.extend(bytes);
+        let tail = self.begun.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let may_go_on = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
+        self.release(self.begun.len() - if may_go_on { tail.len() } else { 0 })
     }
 
-    /// Gives the rest of the tokens' `text`, and makes them the context.
-    fn move_on(&mut self, text: &str) -> String {
-        let new = self.unshown(text);
-        self.window.drain(..self.context);
-        (self.context, self.shown) = (self.window.len(), 0);
-        new
+    fn release(&mut self, count: usize) -> String {
+        let bytes: Vec<_> = self.begun.drain(..count).collect();
+        let skipped = match bytes.utf8_chunks().next() {
+            Some(first) if std::mem::take(&mut self.is_inherited) && first.valid().is_empty() => first.invalid().len(),
+            _ => 0,
+        };
+        String::from_utf8_lossy(&bytes[skipped..]).into()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A model's tokenizer.json. Unless asked, the spelling of a control token stays text.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use tokenizers::{
     AddedVocabulary, DecoderWrapper, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper, PreTokenizer,
@@ -11,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::ascii_words::AsciiWords;
 use super::check_length;
 use super::pieces::Pieces;
+use super::spelling::Script;
 use crate::error::{Error, Result, error};
 use crate::load::{Folder, tokenizer_json};
 use crate::memory::check_available;
@@ -49,6 +51,7 @@ pub struct Tokenizer {
     vocab: usize,
     /// A quicker way for texts in which no added token is looked for.
     ascii_words: Option<AsciiWords>,
+    pub(super) script: OnceLock<Script>,
 }
 
 impl Tokenizer {
@@ -84,6 +87,7 @@ impl Tokenizer {
             pair,
             named_tokens: read_named_tokens(folder)?,
             vocab: usize::MAX,
+            script: OnceLock::new(),
         }))
     }
 

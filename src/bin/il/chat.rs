@@ -112,7 +112,10 @@ impl Chat<'_> {
                 self.messages.truncate(self.messages.iter().take_while(|message| message["role"] == "system").count());
                 note("The chat is empty.")?;
             }
-            ("/save" | "/load", "") => return Err(format!("{command} needs a file: {command} chat.json").into()),
+            // Standard input and output are the chat itself.
+            ("/save" | "/load", path) if path.is_empty() || typed_path(path).as_os_str() == "-" => {
+                return Err(format!("{command} needs a file: {command} chat.json").into());
+            }
             ("/save", path) => self.save(&typed_path(path))?,
             ("/load", path) => self.load(&typed_path(path))?,
             ("/tool", result) => self.say("tool", result)?,
@@ -155,9 +158,6 @@ impl Chat<'_> {
     }
 
     fn load(&mut self, path: &Path) -> Result<()> {
-        if path == "-" {
-            return Err("standard input is the chat itself: pass a file".into());
-        }
         let messages = Input::open(path)?.messages()?;
         // Some templates refuse a chat without a user's turn, as one that was saved at its start is.
         if messages.iter().any(|message| message["role"] == "user") {

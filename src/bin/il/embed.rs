@@ -22,7 +22,7 @@ const BATCH: usize = 128;
 #[derive(Args)]
 pub struct Arguments {
     /// The texts. Default: those of --input.
-    #[arg(conflicts_with_all = ["input", "format", "field"])]
+    #[arg(conflicts_with = "input")]
     texts: Vec<String>,
     /// A file with a text on each line, or JSON Lines. Blank lines are skipped. Default: standard input.
     #[arg(short, long, value_name = "FILE")]
@@ -69,6 +69,9 @@ struct Line<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    if !asks_for_input(&arguments.texts) && (arguments.format.is_some() || arguments.field.is_some()) {
+        return Err("--format and --field describe a file or a pipe: leave them out, or pipe the texts in".into());
+    }
     let given = arguments.texts.iter().enumerate();
     let given = given.map(|(index, text)| Text { text: text.clone(), id: None, place: format!("text {index}") });
     let texts = if asks_for_input(&arguments.texts) { arguments.read_texts()? } else { given.collect() };

@@ -119,7 +119,7 @@ impl Reply {
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<Pieces> {
         match tokenizer.marker(token) {
             Some(marker) => {
-                self.held.text.extend([&self.detokenizer.give_up(tokenizer)?, marker]);
+                self.held.text.extend([&self.detokenizer.give_up(), marker]);
                 self.detokenizer = Detokenizer::after(tokenizer, &[token])?;
             }
             None => self.held.text += &self.detokenizer.push(tokenizer, token)?,
@@ -128,9 +128,9 @@ impl Reply {
     }
 
     /// The model has ended it, so an unfinished character will stay so.
-    pub fn end(&mut self, tokenizer: &Tokenizer) -> Result<Pieces> {
-        self.held.text += &self.detokenizer.give_up(tokenizer)?;
-        Ok(self.sort())
+    pub fn end(&mut self) -> Pieces {
+        self.held.text += &self.detokenizer.give_up();
+        self.sort()
     }
 
     /// The whole characters that were held back. The reply can still go on.

@@ -20,7 +20,7 @@ fn reply(thinking: Thinking, format: Option<CallFormat>, stops: &[&str]) -> Repl
 /// What each token gives, and then the end.
 fn stream(reply: &mut Reply, tokens: &[i32]) -> Vec<Pieces> {
     let mut chunks: Vec<_> = tokens.iter().map(|&token| reply.push(&TOKENIZER, token).unwrap()).collect();
-    let mut last = reply.end(&TOKENIZER).unwrap();
+    let mut last = reply.end();
     last.append(&reply.flush());
     chunks.push(last);
     chunks
@@ -42,11 +42,15 @@ fn a_character_of_four_tokens_comes_whole() {
     assert_eq!(texts(&mut reply(Thinking::No, None, &[]), "🦀"), ["", "", "", "🦀", ""]);
 }
 
-/// The second tokenizer falls back to bytes, and spoils a whole run of them if its last character is unfinished.
+/// One is byte-level. The other falls back to bytes, and its decoder spoils a whole run of them if any is wrong.
+fn both_tokenizers() -> [Tokenizer; 2] {
+    ["tiny-llama", "encoders/gemma3-embedding"].map(tokenizer_of)
+}
+
 #[test]
 fn replies_of_one_token_each_join_to_the_text_of_all() {
-    let text = "a 🦀🦀\n模型 naïve";
-    for tokenizer in ["tiny-llama", "encoders/gemma3-embedding"].map(tokenizer_of) {
+    let text = "a 🦀🦀\n模型 \u{fffd} naïve";
+    for tokenizer in both_tokenizers() {
         let (tokens, mut shown) = (tokenizer.encode(text, false).unwrap(), String::new());
         for (index, &token) in tokens.iter().enumerate() {
             let mut reply = reply(Thinking::No, None, &[]).after(&tokenizer, &tokens[..index]).unwrap();
@@ -57,9 +61,17 @@ fn replies_of_one_token_each_join_to_the_text_of_all() {
 }
 
 #[test]
-fn broken_text_before_a_reply_is_not_part_of_it() {
-    let earlier = TOKENIZER.encode("a \u{fffd}", false).unwrap();
-    assert_eq!(texts(&mut reply(Thinking::No, None, &[]).after(&TOKENIZER, &earlier).unwrap(), " b").concat(), " b");
+fn a_character_that_is_never_finished_spoils_nothing_else() {
+    for tokenizer in both_tokenizers() {
+        let [mut cut, rest] = ["a🦀", "模型 ok"].map(|text| tokenizer.encode_continuation(text, false).unwrap());
+        cut.pop();
+        let text_of = |earlier: &[i32], tokens: &[i32]| -> String {
+            let mut reply = reply(Thinking::No, None, &[]).after(&tokenizer, earlier).unwrap();
+            tokens.iter().map(|&token| reply.push(&tokenizer, token).unwrap().text).collect()
+        };
+        assert_eq!(text_of(&cut, &rest), "模型 ok");
+        assert_eq!(text_of(&[], &[cut, rest].concat()), "a\u{fffd}模型 ok");
+    }
 }
 
 #[test]

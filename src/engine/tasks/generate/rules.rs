@@ -92,7 +92,7 @@ impl Rules {
     /// A model without a tokenizer makes tokens but no text.
     pub fn read(&self, reply: &mut Reply, token: Token) -> Result<Pieces> {
         match &self.model.tokenizer {
-            Ok(tokenizer) if self.is_eos(token) => reply.end(tokenizer),
+            _ if self.is_eos(token) => Ok(reply.end()),
             Ok(tokenizer) => reply.push(tokenizer, token),
             Err(_) => Ok(Pieces::default()),
         }
