@@ -1,4 +1,4 @@
-//! Tests of the faults that can't be caused from outside: a worker's panic, and a lost device.
+//! Tests of the faults that are planted inside: a worker's panic, and the loss of a device with any graphics API.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

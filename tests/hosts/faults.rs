@@ -1,4 +1,4 @@
-//! Memory, threads, the disk and readers fail under a C host, at each call in turn: see `interposed/faults.c`.
+//! Memory, threads, the disk, readers and the GPU fail under a C host, at each call in turn: see `interposed/`.
 //!
 //! Memory fails at every mapping, and at every block of the heap from 384 KiB up, on tiny models. Most smaller blocks
 //! would abort the process, as would the large ones that the tokenizer takes for a real vocabulary or a huge text.
@@ -6,17 +6,20 @@
 use std::path::Path;
 use std::process::Command;
 
+use inlay::Runtime;
+use inlay::options::{Backend, RuntimeOptions};
+
 use crate::programs::*;
 use crate::sdk;
-use crate::support::data;
+use crate::support::{data, unless_available};
 
-/// A program of `interposed/`, ready to run on the fixtures in `folder`. It stands in for functions of glibc's.
-pub fn interposing_program(folder: &Path, sources: [&str; 2]) -> Option<Command> {
+/// A program of `interposed/`, ready to run on the fixtures in `folder`. It stands in for functions of the system's.
+pub fn interposing_program(folder: &Path, sources: &[&str]) -> Option<Command> {
     let (mut cc, sdk, program) = (tool("cc")?, sdk::unpacked()?.display(), folder.join("program"));
     cc.args(["-Wall", "-Wextra", "-pedantic", "-Werror", "-std=c99", "-g", "-O1", "-pthread"]);
-    cc.args(["system.c", "common.c"]).args(sources).current_dir(source("tests/hosts/interposed"));
+    cc.arg("common.c").args(sources).current_dir(source("tests/hosts/interposed"));
     cc.args([format!("-I{sdk}/include"), format!("-L{sdk}/lib"), format!("-Wl,-rpath,{sdk}/lib")]);
-    succeed_silently(cc.args(["-linlay", "-ldl", "-o"]).arg(&program));
+    succeed_silently(cc.args(["-rdynamic", "-linlay", "-ldl", "-o"]).arg(&program));
 
     let (mut command, empty) = (Command::new(program), folder.join("saves"));
     std::fs::create_dir(&empty).unwrap();
@@ -27,7 +30,7 @@ pub fn interposing_program(folder: &Path, sources: [&str; 2]) -> Option<Command>
 #[test]
 fn each_fault_gives_its_status_leaks_nothing_and_leaves_the_rest_working() {
     let folder = tempfile::tempdir().unwrap();
-    let Some(mut program) = interposing_program(folder.path(), ["faults.c", "stories.c"]) else { return };
+    let Some(mut program) = interposing_program(folder.path(), &["system.c", "faults.c", "stories.c"]) else { return };
     let printed = succeed_silently(&mut program);
 
     // If the library took to calls that the host doesn't stand in for, there would be no cases to fail.
@@ -46,6 +49,20 @@ fn each_fault_gives_its_status_leaks_nothing_and_leaves_the_rest_working() {
     for (fault, steps) in reached {
         for step in steps {
             assert!(printed.contains(&format!("{fault} in {step}: ")), "{fault} never struck in {step}:\n{printed}");
+        }
+    }
+}
+
+#[test]
+fn a_gpu_that_is_lost_at_any_call_says_so_and_its_session_goes_on_on_the_cpu() {
+    let Some(_) = unless_available(Runtime::new(&RuntimeOptions::default().backend(Backend::Gpu))) else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let Some(mut program) = interposing_program(folder.path(), &["vulkan.c", "lost_gpu.c"]) else { return };
+    let printed = succeed(&mut program);
+
+    for call in ["submitting", "polling", "waiting"] {
+        for step in ["decode", "generate", "save"] {
+            assert!(printed.contains(&format!("{call} in {step}\n")), "no loss while {call} in {step}:\n{printed}");
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::programs::*;
 #[test]
 fn random_operations_give_the_right_results_and_memory_stops_growing() {
     let folder = tempfile::tempdir().unwrap();
-    let Some(mut program) = interposing_program(folder.path(), ["soak.c", "operations.c"]) else { return };
+    let Some(mut program) = interposing_program(folder.path(), &["system.c", "soak.c", "operations.c"]) else { return };
     program.arg(env::var("INLAY_SOAK").unwrap_or("24000".into())).args(env::var("INLAY_SOAK_SEED"));
     let printed = succeed_silently(&mut program);
     println!("{printed}");

@@ -8,7 +8,7 @@ use wgpu::{Buffer, BufferUsages, BufferView, PollType};
 
 use super::context::Context;
 use crate::backend::{Progress, Slice};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, contain, error};
 use crate::ir::Graph;
 
 /// The floats before the results, which hold a submission's two timestamps.
@@ -46,7 +46,9 @@ impl Staging {
             let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
             let submission_index = self.submission.clone();
             let how = if slice.may_wait { PollType::Wait { submission_index, timeout } } else { PollType::Poll };
-            match context.device.poll(how) {
+            // wgpu panics here if the driver says that the device is lost.
+            let polled = contain(|| Ok(context.device.poll(how)));
+            match polled.map_err(|_| lost(context, "its driver gave up on it"))? {
                 Ok(_) | Err(wgpu::PollError::Timeout) => {}
                 Err(cause) => return Err(lost(context, cause)),
             }

@@ -1,4 +1,4 @@
-/* What the faults and the soak share. A failed check ends the program, from any thread. */
+/* What the programs here share. A failed check ends the program, from any thread. */
 
 #ifndef COMMON_H
 #define COMMON_H
