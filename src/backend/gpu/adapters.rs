@@ -1,5 +1,7 @@
 //! Finding GPUs.
 
+use std::sync::OnceLock;
+
 use parking_lot::Mutex;
 use wgpu::DeviceType;
 
@@ -7,6 +9,10 @@ use crate::error::{Result, error};
 
 /// Held while drivers and devices are opened or closed. NVIDIA's driver can hang or crash if two threads do that at once.
 pub(super) static DRIVERS: Mutex<()> = Mutex::new(());
+
+/// Keeps the drivers loaded. Each load of NVIDIA's takes static thread-local storage that glibc never gets back, and
+/// after about 30 none is left, for the driver or the host. It isn't used again, since its adapters may go stale.
+static FIRST_INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
 
 /// A GPU, or a driver's imitation of one, as one graphics API sees it.
 #[derive(Debug, Clone)]
@@ -46,6 +52,9 @@ fn enumerate() -> Vec<(Adapter, wgpu::Adapter)> {
         ..wgpu::InstanceDescriptor::new_without_display_handle()
     });
     let found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    if !found.is_empty() {
+        FIRST_INSTANCE.get_or_init(|| instance);
+    }
     let mut found: Vec<_> = found.into_iter().map(|adapter| (describe(&adapter.get_info()), adapter)).collect();
     found.sort_by_key(|(described, _)| described.kind);
     found

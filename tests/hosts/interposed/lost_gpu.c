@@ -136,6 +136,8 @@ static int lose_at(long nth, Engine *cpu, const il_token expected[ALL_TOKENS]) {
         move_to_cpu(&gpu, cpu, expected);
     }
     OK(il_runtime_release(gpu.runtime, &error));
+    /* One keeps the driver loaded. More would be a leak. */
+    REQUIRE(open_instances() == 1);
     return has_struck;
 }
 

@@ -11,7 +11,9 @@ enum { VK_ERROR_DEVICE_LOST = -4 };
 typedef void (*Function)(void);
 typedef Function (*Lookup)(void *, const char *);
 
-static Function find_in_instance, find_in_device, submit, wait_until_idle, wait_for_semaphores, read_semaphore;
+static Function find_in_instance, find_in_device, create_instance, destroy_instance;
+static Function submit, wait_until_idle, wait_for_semaphores, read_semaphore;
+static int instances;
 static long calls_left;
 static const char *failed_call;
 
@@ -22,6 +24,21 @@ void plan_loss(long nth) {
 
 const char *lost_in(void) {
     return __atomic_load_n(&failed_call, __ATOMIC_SEQ_CST);
+}
+
+int open_instances(void) {
+    return __atomic_load_n(&instances, __ATOMIC_SEQ_CST);
+}
+
+static int32_t our_create_instance(const void *info, const void *allocator, void **instance) {
+    int32_t result = ((int32_t (*)(const void *, const void *, void **))create_instance)(info, allocator, instance);
+    __atomic_add_fetch(&instances, result == 0, __ATOMIC_SEQ_CST);
+    return result;
+}
+
+static void our_destroy_instance(void *instance, const void *allocator) {
+    ((void (*)(void *, const void *))destroy_instance)(instance, allocator);
+    __atomic_sub_fetch(&instances, 1, __ATOMIC_SEQ_CST);
 }
 
 static int fails(const char *call) {
@@ -67,6 +84,8 @@ static Function swap(const char *name, Function found) {
         Function *real, ours;
     } swaps[] = {
         {"vkGetDeviceProcAddr", &find_in_device, (Function)our_find_in_device},
+        {"vkCreateInstance", &create_instance, (Function)our_create_instance},
+        {"vkDestroyInstance", &destroy_instance, (Function)our_destroy_instance},
         {"vkQueueSubmit", &submit, (Function)our_submit},
         {"vkQueueWaitIdle", &wait_until_idle, (Function)our_wait_until_idle},
         {"vkWaitSemaphores", &wait_for_semaphores, (Function)our_wait_for_semaphores},

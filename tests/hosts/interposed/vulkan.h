@@ -8,4 +8,6 @@ void plan_loss(long nth);
 /* What the chosen call was doing, or NULL until it comes. */
 const char *lost_in(void);
 
+int open_instances(void);
+
 #endif
