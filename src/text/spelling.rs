@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tokenizers::{Decoder, Model};
+use tokenizers::{AddedToken, Decoder, Model};
 
 use super::Tokenizer;
 use super::reply::MARKERS;
@@ -20,6 +20,8 @@ pub(super) struct Script {
 pub(super) enum Spelling {
     /// It is special, or the tokenizer lacks it.
     Silent,
+    /// Markup such as `<think>`. Decoding would leave it out where it is marked as special.
+    Marker(&'static str),
     /// They may begin or end inside a character.
     Bytes(Vec<u8>),
     /// Whole characters, which the decoder gives.
@@ -54,37 +56,52 @@ impl Tokenizer {
         self.script.get_or_init(|| Script::of(self.inner().get_decoder()))
     }
 
+    fn added(&self, token: i32) -> Option<&AddedToken> {
+        self.inner().get_added_vocabulary().get_added_tokens_decoder().get(&(token as u32))
+    }
+
+    /// An added token such as `café`, whose letters a byte-level decoder would take for bytes that aren't UTF-8.
+    pub(super) fn misread(&self, token: i32) -> Option<&AddedToken> {
+        let added = self.added(token)?;
+        let bytes = self.script().bytes(&added.content)?;
+        (bytes.len() > 1 && str::from_utf8(&bytes).is_err()).then_some(added)
+    }
+
     pub(super) fn spelling(&self, token: i32) -> Spelling {
-        if let Some(added) = self.inner().get_added_vocabulary().get_added_tokens_decoder().get(&(token as u32)) {
-            // Some tokenizers list their byte tokens among the added ones.
-            let byte = byte_token(&added.content).and_then(|_| self.script().bytes(&added.content));
-            return if added.special { Spelling::Silent } else { byte.map_or(Spelling::Text, Spelling::Bytes) };
-        }
-        let Some(piece) = self.inner().get_model().id_to_token(token as u32) else { return Spelling::Silent };
-        self.script().bytes(&piece).map_or(Spelling::Text, Spelling::Bytes)
+        let piece = match self.added(token) {
+            Some(added) => match MARKERS.into_iter().find(|&marker| marker == added.content) {
+                Some(marker) => return Spelling::Marker(marker),
+                None if added.special => return Spelling::Silent,
+                None if self.misread(token).is_some() => return Spelling::Text,
+                None => Some(added.content.clone()),
+            },
+            None => self.inner().get_model().id_to_token(token as u32),
+        };
+        piece.map_or(Spelling::Silent, |piece| self.script().bytes(&piece).map_or(Spelling::Text, Spelling::Bytes))
+    }
+
+    /// What a token of whole characters spells within a text, in a byte-level or SentencePiece vocabulary.
+    pub(super) fn letters(&self, token: i32) -> String {
+        let piece = self.inner().id_to_token(token as u32).unwrap_or_default();
+        if self.script().is_sentence_piece { piece.replace('▁', " ") } else { piece }
     }
 
     /// For each of a model's `vocab` tokens, its bytes and whether it is a control token. Markup such as `<think>`
     /// counts as text, and a token that the tokenizer lacks has no bytes.
     pub fn spellings(&self, vocab: usize) -> Result<Vec<(Vec<u8>, bool)>> {
-        let (script, added) = (self.script(), self.inner().get_added_tokens_decoder());
+        let script = self.script();
         ensure!(
             script.alphabet.is_some() || script.is_sentence_piece,
             Unsupported,
             "constraints and tool calls need a byte-level or SentencePiece tokenizer, and this model has another kind"
         );
-        let spell = |id: u32| {
-            if let Some(token) = added.get(&id) {
-                return Some((
-                    token.content.clone().into(),
-                    token.special && !MARKERS.contains(&token.content.as_str()),
-                ));
-            }
-            let piece = self.inner().get_model().id_to_token(id)?;
-            let text = || script.alphabet.is_none().then(|| piece.replace('▁', " ").into());
-            Some((script.bytes(&piece).or_else(text)?, false))
+        let spell = |token| match self.spelling(token) {
+            Spelling::Silent => self.added(token).map(|added| (added.content.clone().into(), true)).unwrap_or_default(),
+            Spelling::Marker(marker) => (marker.into(), false),
+            Spelling::Bytes(bytes) => (bytes, false),
+            Spelling::Text => (self.letters(token).into(), false),
         };
-        Ok((0..vocab as u32).map(|id| spell(id).unwrap_or_default()).collect())
+        Ok((0..vocab as i32).map(spell).collect())
     }
 
     /// Without the space that SentencePiece puts before a whole text.
@@ -98,12 +115,6 @@ impl Tokenizer {
             }
         }
         self.encode(text, parse_special)
-    }
-
-    /// The markup that this token is, if it is any. Decoding would leave it out where it is marked as special.
-    pub(super) fn marker(&self, token: i32) -> Option<&'static str> {
-        let added = self.inner().get_added_vocabulary().get_added_tokens_decoder().get(&(token as u32))?;
-        MARKERS.into_iter().find(|&marker| marker == added.content)
     }
 
     pub(super) fn id(&self, name: &str) -> Option<u32> {

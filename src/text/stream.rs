@@ -21,22 +21,29 @@ pub struct Detokenizer {
     begun: Vec<u8>,
     /// They are from before this text, which has no U+FFFD for them if the rest never comes.
     is_inherited: bool,
+    /// Some decoders drop a text's first space, which a constraint counts.
+    pub keeps_first_space: bool,
 }
 
 impl Detokenizer {
     /// Goes on from the text of `earlier`. A character that they only begin comes with the token that ends it.
     pub fn after(tokenizer: &Tokenizer, earlier: &[i32]) -> Result<Self> {
+        let spoken = earlier.iter().filter(|&&token| !matches!(tokenizer.spelling(token), Spelling::Silent));
+        let last: Vec<_> = spoken.rev().take(MAX_BEGUN_BYTES).collect();
         let mut replay = Self::default();
-        for &token in &earlier[earlier.len().saturating_sub(MAX_BEGUN_BYTES)..] {
+        for &token in last.into_iter().rev() {
             replay.push(tokenizer, token)?;
         }
-        Ok(Self { previous: earlier.last().copied(), is_inherited: !replay.begun.is_empty(), ..replay })
+        Ok(Self { is_inherited: !replay.begun.is_empty(), ..replay })
     }
 
     /// The text that `token` makes whole.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<String> {
         let text = match tokenizer.spelling(token) {
             Spelling::Silent => return Ok(String::new()),
+            Spelling::Marker(marker) => self.give_up() + marker,
+            Spelling::Bytes(bytes) if self.keeps_first_space => self.push_bytes(&bytes),
+            Spelling::Text if self.keeps_first_space => self.give_up() + &tokenizer.letters(token),
             // Only the decoder knows whether a text loses its first space.
             Spelling::Bytes(bytes) if self.previous.is_some() || str::from_utf8(&bytes).is_err() => {
                 self.push_bytes(&bytes)

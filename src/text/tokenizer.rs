@@ -139,7 +139,15 @@ impl Tokenizer {
 
     /// Bytes that aren't UTF-8 become U+FFFD.
     pub fn decode(&self, tokens: &[i32], skip_special: bool) -> Result<String> {
-        self.inner.decode(bytemuck::cast_slice(tokens), skip_special).map_err(failed)
+        let decode = |run: &[i32]| self.inner.decode(bytemuck::cast_slice(run), skip_special).map_err(failed);
+        let (mut text, mut start) = (String::new(), 0);
+        for (index, &token) in tokens.iter().enumerate() {
+            if let Some(added) = self.misread(token).filter(|added| !(skip_special && added.special)) {
+                text.extend([&decode(&tokens[start..index])?, added.content.as_str()]);
+                start = index + 1;
+            }
+        }
+        Ok(text + &decode(&tokens[start..])?)
     }
 
     fn run(&self, added: &AddedVocabulary, text: &str, mask: Option<char>) -> Result<Vec<i32>> {

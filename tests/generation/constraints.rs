@@ -138,27 +138,6 @@ fn forced_tokens_end_at_a_stop_string_and_at_the_context() {
 }
 
 #[test]
-fn a_sentencepiece_vocabulary_spells_the_same_text() {
-    let mut pieces: Vec<String> = ["<s>", "<|im_start|>", "<|im_end|>"].map(String::from).into();
-    pieces.extend((0..=255).map(|byte| format!("<0x{byte:02X}>")));
-    pieces.extend(["▁", "a", "b", "▁a", "ab"].map(String::from));
-    let vocab: serde_json::Map<_, _> = pieces.into_iter().zip((0..).map(Value::from)).collect();
-    let replace = |from, to| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
-    let strip = json!({"type": "Strip", "content": " ", "start": 1, "stop": 0});
-    let tokenizer = json!({
-        "normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, replace(" ", "▁")]},
-        "pre_tokenizer": null,
-        "decoder": {"type": "Sequence", "decoders": [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]},
-        "model": {"type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": [["▁", "a"], ["a", "b"]]},
-    });
-    let runtime = cpu();
-    let model = Scratch::of("tiny-llama").set("tokenizer.json", tokenizer).load(&runtime).unwrap();
-    assert_eq!(answer(&model, &sampled(0).regex("ab a🦀é b"))["text"], "ab a🦀é b");
-    let scored = answer(&model, &GenerateOptions::default().choices(["ab a".to_string()]));
-    assert_eq!(scored["choices"][0]["tokens"], json!([263, 262]));
-}
-
-#[test]
 fn what_cannot_be_enforced_is_refused_by_name() {
     let runtime = cpu();
     let session = session(&tiny_llama(&runtime), &[5]);

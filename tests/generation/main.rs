@@ -15,5 +15,6 @@ mod parity;
 mod replies;
 mod scores;
 mod speculation;
+mod spelling;
 mod templates;
 mod tools;

@@ -116,14 +116,13 @@ impl Reply {
         Ok(Self { detokenizer: Detokenizer::after(tokenizer, earlier)?, ..self })
     }
 
+    /// For an answer that must match a pattern to the letter.
+    pub fn keep_first_space(&mut self) {
+        self.detokenizer.keeps_first_space = true;
+    }
+
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<Pieces> {
-        match tokenizer.marker(token) {
-            Some(marker) => {
-                self.held.text.extend([&self.detokenizer.give_up(), marker]);
-                self.detokenizer = Detokenizer::after(tokenizer, &[token])?;
-            }
-            None => self.held.text += &self.detokenizer.push(tokenizer, token)?,
-        }
+        self.held.text += &self.detokenizer.push(tokenizer, token)?;
         Ok(self.sort())
     }
 

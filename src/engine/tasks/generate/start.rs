@@ -123,6 +123,9 @@ impl Generate {
         if let Some(tokenizer) = model.tokenizer.as_ref().ok().filter(|_| bookmark.continues_text) {
             reply = reply.after(tokenizer, earlier.rsplit(|&token| token == EMBEDDED).next().unwrap_or_default())?;
         }
+        if options.regex.is_some() || options.grammar.is_some() {
+            reply.keep_first_space();
+        }
 
         state.transcript.bookmark = Some(Bookmark { options: Arc::new(options.to_json()), ..bookmark });
         state.sequence.require_outputs();
