@@ -23,16 +23,24 @@ pub fn with_template(source: &str) -> Scratch {
     Scratch::of("tiny-llama").write("chat_template.jinja", source)
 }
 
+/// Frees `id`, which must be one of the last.
+pub fn drop_last_merge(tokenizer: &mut Value, id: Token) {
+    tokenizer["model"]["vocab"].as_object_mut().unwrap().retain(|_, old| *old != id);
+    tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
+}
+
+pub fn add_token(tokenizer: &mut Value, id: Token, content: &str, special: bool) {
+    let mut token = tokenizer["added_tokens"][0].clone();
+    (token["id"], token["content"], token["special"]) = (json!(id), json!(content), json!(special));
+    tokenizer["added_tokens"].as_array_mut().unwrap().push(token);
+}
+
 /// With one of `tests/data/templates`. Tokens for the markup take the place of the last merges.
 pub fn templated(runtime: &Runtime, name: &str, markup: Markup) -> Model {
     let mut tokenizer = read_json(&data("tiny-llama/tokenizer.json"));
     for (id, content) in (397..).zip(MARKUP).filter(|_| !matches!(markup, Markup::Spelled)) {
-        tokenizer["model"]["vocab"].as_object_mut().unwrap().retain(|_, old| *old != id);
-        tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
-        let mut token = tokenizer["added_tokens"][0].clone();
-        (token["id"], token["content"]) = (json!(id), json!(content));
-        token["special"] = json!(matches!(markup, Markup::Special));
-        tokenizer["added_tokens"].as_array_mut().unwrap().push(token);
+        drop_last_merge(&mut tokenizer, id);
+        add_token(&mut tokenizer, id, content, matches!(markup, Markup::Special));
     }
     let source = fs::read_to_string(data(&format!("templates/{name}.jinja"))).unwrap();
     let folder = with_template(&source).write("tokenizer.json", tokenizer.to_string());

@@ -13,12 +13,6 @@ const SPACE_A: Token = 262;
 const AB: Token = 263;
 const TWO_SPACES: Token = 264;
 
-fn add_token(tokenizer: &mut Value, id: Token, content: &str) {
-    let mut token = tokenizer["added_tokens"][0].clone();
-    (token["id"], token["content"], token["special"]) = (json!(id), json!(content), json!(false));
-    tokenizer["added_tokens"].as_array_mut().unwrap().push(token);
-}
-
 /// It drops a text's first space, as Llama 2's does, and lists a run of spaces as an added token, as Gemma's does.
 fn sentencepiece(runtime: &Runtime) -> Model {
     let mut pieces: Vec<String> = ["<s>", "<|im_start|>", "<|im_end|>"].map(String::from).into();
@@ -34,7 +28,7 @@ fn sentencepiece(runtime: &Runtime) -> Model {
         "decoder": {"type": "Sequence", "decoders": [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]},
         "model": {"type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": [["▁", "a"], ["a", "b"]]},
     });
-    add_token(&mut tokenizer, TWO_SPACES, "▁▁");
+    add_token(&mut tokenizer, TWO_SPACES, "▁▁", false);
     Scratch::of("tiny-llama").set("tokenizer.json", tokenizer).load(runtime).unwrap()
 }
 
@@ -89,9 +83,8 @@ fn text_goes_on_across_a_control_token() {
 #[test]
 fn an_added_word_keeps_its_accents_in_a_byte_level_vocabulary() {
     let (mut tokenizer, word) = (read_json(&data("tiny-llama/tokenizer.json")), 400);
-    tokenizer["model"]["vocab"].as_object_mut().unwrap().retain(|_, id| *id != word);
-    tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
-    add_token(&mut tokenizer, word, "café");
+    drop_last_merge(&mut tokenizer, word);
+    add_token(&mut tokenizer, word, "café", false);
     let runtime = cpu();
     let model = Scratch::of("tiny-llama").set("tokenizer.json", tokenizer).load(&runtime).unwrap();
 
