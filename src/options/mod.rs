@@ -2,11 +2,13 @@
 
 mod generation;
 mod kv;
+mod sampling;
 mod schema;
 mod speech;
 
 pub use generation::*;
 pub use kv::Kv;
+pub use sampling::SampleOptions;
 pub use schema::{Handle, Json, Key, Kind, OptionSet, Value};
 use schema::{choices, option_set};
 pub use speech::SpeakOptions;

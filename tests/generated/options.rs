@@ -124,8 +124,8 @@ fn the_csharp_options_have_not_drifted() {
 
 #[test]
 fn every_set_that_an_export_takes_is_listed() {
-    let source =
-        ["mod", "generation", "speech"].map(|name| read(in_repository(&format!("src/options/{name}.rs")))).concat();
+    let files = std::fs::read_dir(in_repository("src/options")).unwrap();
+    let source: String = files.map(|file| read(file.unwrap().path())).collect();
     let definition = regex::Regex::new(r"(?m)^    (\w+)Options .*\{$").unwrap();
     let mut defined: Vec<_> = definition.captures_iter(&source).map(|found| found[1].to_owned()).collect();
     // Only Rust and the command can quantise.

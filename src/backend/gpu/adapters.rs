@@ -74,9 +74,10 @@ pub(super) fn describe(info: &wgpu::AdapterInfo) -> Adapter {
 pub(super) fn choose(wanted: Option<&str>) -> Result<(Adapter, wgpu::Adapter)> {
     let mut found = enumerate();
     if found.is_empty() {
+        let sought = wanted.map(|wanted| format!(", so none matches {wanted:?}")).unwrap_or_default();
         return Err(error!(
             NoDevice,
-            "found no GPU adapter: install a Vulkan, Metal or DirectX 12 driver, or use the CPU"
+            "found no GPU adapter{sought}: install a Vulkan, Metal or DirectX 12 driver, or use the CPU"
         ));
     }
     let wanted = wanted.unwrap_or("0");
