@@ -6,8 +6,7 @@ use serde_json::Value;
 use super::jinja::{Template, passed_limit};
 use super::mask::{Masker, unused_character};
 use super::messages::{alias_reasoning, check_count};
-use super::reply::THINK_END;
-use super::{CallFormat, MAX_TEXT_BYTES, Message, Tokenizer, Tools, check_length, far_exceeds};
+use super::{Formats, MAX_TEXT_BYTES, Message, Tokenizer, Tools, check_length, far_exceeds};
 use crate::error::{Result, ensure, error};
 use crate::load::Folder;
 use crate::options::GenerateOptions;
@@ -22,10 +21,7 @@ pub struct ChatTemplate {
     special: Masker,
     /// Those, and the template's own markup such as `<think>`, which only the assistant may spell.
     special_and_markup: Masker,
-    /// `None` if the model writes tool calls in a way that we can't read.
-    pub call_format: Option<CallFormat>,
-    /// Whether the model may reason before it answers.
-    pub thinks: bool,
+    pub formats: Formats,
 }
 
 /// A rendered chat, in which the spellings of control tokens that came from messages are broken by `mask`.
@@ -89,14 +85,11 @@ impl ChatTemplate {
             let tokens = tokenizer.added_tokens().filter(|&(token, special)| special || is_markup(token));
             Masker::new(tokens.map(|(token, _)| token))
         };
-        Ok(Self {
-            default,
-            tool_use,
-            special: masker(false)?,
-            special_and_markup: masker(true)?,
-            call_format: CallFormat::of(tool_source),
-            thinks: mentions(THINK_END) || tokenizer.added_tokens().any(|(token, _)| token == THINK_END),
-        })
+        let formats = Formats::detect(tool_source, tokenizer, |mut variables| {
+            variables.extend(tokenizer.named_tokens.iter().map(|(role, token)| (role.clone(), token.as_str().into())));
+            tool_use.as_ref().unwrap_or(&default).render(&variables, char::MAX, None).ok()
+        });
+        Ok(Self { default, tool_use, special: masker(false)?, special_and_markup: masker(true)?, formats })
     }
 
     /// Unless `reply` is off, the prompt ends with the opening of the assistant's turn.
@@ -109,9 +102,9 @@ impl ChatTemplate {
                 InvalidArgument,
                 "`template_args` has `tools` too: leave one out"
             );
-            match self.call_format {
-                Some(CallFormat::Described) => messages = tools.describe_in(messages),
-                _ => drop(arguments.insert("tools".into(), tools.definitions)),
+            match self.formats.describes_tools() {
+                true => messages = tools.describe_in(messages),
+                false => drop(arguments.insert("tools".into(), tools.definitions)),
             }
         }
         let has_tools = arguments.get("tools").is_some_and(|tools| !tools.is_null());

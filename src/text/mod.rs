@@ -3,6 +3,7 @@
 mod ascii_words;
 mod byte_pairs;
 mod chat;
+mod formats;
 mod jinja;
 mod mask;
 mod messages;
@@ -16,6 +17,7 @@ mod tokenizer;
 mod tools;
 
 pub use chat::{ChatTemplate, Prompt};
+pub use formats::Formats;
 pub use messages::{Message, message, parse_messages};
 pub use reply::{Pieces, Reply, Thinking};
 pub use stream::StopStrings;

@@ -107,11 +107,11 @@ impl Rules {
 impl LoadedModel {
     /// For the reply to a chat's prompt.
     pub fn thinking_after(&self, prompt: &[Token]) -> Result<Thinking> {
-        if self.template()?.thinks { Thinking::after(prompt, self.tokenizer()?) } else { Ok(Thinking::No) }
+        if self.template()?.formats.thinks { Thinking::after(prompt, self.tokenizer()?) } else { Ok(Thinking::No) }
     }
 
     fn call_format(&self) -> Result<CallFormat> {
-        self.template()?.call_format.ok_or_else(|| {
+        self.template()?.formats.calls.ok_or_else(|| {
             error!(
                 Unsupported,
                 "this model writes tool calls in none of the formats of Hermes, Qwen or Llama 3: set `tool_choice` to \
