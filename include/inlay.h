@@ -43,7 +43,7 @@
 /**
  * What il_abi_version() returns in the library that this header came with. It rises when the interface grows.
  */
-#define IL_ABI_VERSION 1
+#define IL_ABI_VERSION 2
 
 /**
  * IL_OK, or one of the IL_ERR_ constants. Later versions may add more.
@@ -824,7 +824,9 @@ il_status il_lora_release(il_lora lora,
 /**
  * Starts an empty session. It takes memory only as it fills.
  *
- * Options: `context`, `prefix_cache`, `lora`.
+ * Options: `context`, `prefix_cache`, `trust_group`, `lora`. It also takes those of il_chat, such as `tools`,
+ * `temperature` and `overflow`, as the defaults of the session's calls: all but the constraints, `choices`, `reply`
+ * and `continue_reply`.
  *
  * Ownership: release `*out` with il_session_release.
  * Threading: never blocks.
@@ -932,15 +934,7 @@ il_status il_trace(il_session session, float *out, size_t cap, size_t *len, il_e
 il_status il_session_tokens(il_session session, il_token *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Gives the chat transcript, as JSON that il_chat takes.
- *
- * Threading: never blocks. During a job it sees the last committed token.
- * Errors: IL_ERR_BUFFER_TOO_SMALL.
- */
-il_status il_session_messages(il_session session, char *out, size_t cap, size_t *len, il_error *error);
-
-/**
- * Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+ * Keeps the first `length` tokens, and the messages whose text is all within them. 0 resets the session.
  * Otherwise the last token is run again, so that il_logits works.
  *
  * Threading: blocks until it is done, and may do the work on this thread. It has priority 0, so tokens that must be
@@ -963,7 +957,7 @@ il_status il_session_rewind_async(il_session session, size_t length, il_options 
 /**
  * Makes a new session with the same state. The two share their KV pages, and neither affects the other.
  *
- * Options: `context`, `prefix_cache`, `lora`. They default to this session's. With another `lora` the fork has no
+ * Options: those of il_session_create. They default to this session's. With another `lora` the fork has no
  * logits yet, and its first job runs all its tokens again.
  *
  * Ownership: release `*out` with il_session_release.
@@ -1165,15 +1159,16 @@ il_status il_generate(il_session session, il_options options, il_job *out, il_er
 /**
  * Replaces the transcript with [{"role": "user", "content": "Hello"}, ...], and starts a job that answers it as
  * il_generate does. Only the tokens after those that the session already holds are run. The answer joins the
- * transcript. Message text never becomes a control token. A job that is cancelled before it has run the messages
- * leaves the session, and its transcript, as they were.
+ * transcript. Message text never becomes a control token. The session has the messages once this returns,
+ * whatever becomes of the job: if it is cancelled before it has answered, il_generate with `resume` = 1 answers them.
  *
- * Options: those of il_generate but `resume`; `tools`, `tool_choice`, `template_args`, `date`, `reply`, `overflow`.
+ * Options: those of il_generate but `resume`; `tools`, `tool_choice`, `template_args`, `date`, `reply`,
+ * `continue_reply`, `overflow`. docs/chat.md describes them.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: renders the template, tokenises and compiles a constraint on this thread, and then returns.
  * Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_INVALID_ARGUMENT if the template refuses the
- * messages; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
+ * messages, or would leave one out; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
  */
 il_status il_chat(il_session session,
                   const char *messages_json,
@@ -1183,8 +1178,9 @@ il_status il_chat(il_session session,
                   il_error *error);
 
 /**
- * Adds one message of plain text to the transcript, and answers as il_chat does. `role` is usually "user". For a
- * "system" message, set `reply` to 0.
+ * Adds one message of plain text to the transcript, and answers as il_chat does. `role` is usually "user". A
+ * "system" message sets the persona, or later tells it what has happened. With `reply` = 0 it isn't answered, and the
+ * job may be released at once.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: as il_chat.
@@ -1229,6 +1225,93 @@ il_status il_chat_tokenize(il_model model,
                            size_t cap,
                            size_t *len,
                            il_error *error);
+
+/**
+ * Gives the chat transcript, as JSON that il_chat takes. It has the messages that `overflow` dropped too.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_session_messages(il_session session, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives the number of messages in the transcript. A reply counts from its first token.
+ *
+ * Threading: never blocks. During a job it sees the last committed token.
+ * Errors: only the common ones.
+ */
+il_status il_session_message_count(il_session session, size_t *out, il_error *error);
+
+/**
+ * Takes back the last `count` messages. Like the other edits it runs nothing: the session's next job runs the tokens
+ * that have changed, and until then it has no logits and no generation to resume.
+ *
+ * Threading: renders and tokenises on this thread, and then returns.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the session has fewer messages, or tokens that belong to none; IL_ERR_BUSY if it
+ * is running a job.
+ */
+il_status il_session_undo(il_session session, size_t count, il_error *error);
+
+/**
+ * Replaces the system prompt, or gives the chat one. An empty text removes it. The other messages stay.
+ *
+ * Threading: as il_session_undo.
+ * Errors: those of il_say.
+ */
+il_status il_session_set_system_prompt(il_session session, const char *text, size_t n, il_error *error);
+
+/**
+ * Cuts the last reply to the first `bytes` of its text, such as those that a player heard before interrupting. Its
+ * calls go with the rest of the text. 0 removes the reply, and succeeds if there is none.
+ *
+ * Threading: as il_session_undo.
+ * Errors: IL_ERR_INVALID_ARGUMENT if the chat doesn't end with a reply of that many bytes, or the session has tokens
+ * that belong to no message; IL_ERR_BUSY if it is running a job.
+ */
+il_status il_session_cut_reply(il_session session, size_t bytes, il_error *error);
+
+/**
+ * Gives a snapshot's chat transcript, as JSON that il_chat takes. It needs no model.
+ *
+ * Threading: never waits for a job. For a snapshot of bytes it checks and parses their header on this thread.
+ * Errors: IL_ERR_BAD_SNAPSHOT if the header is damaged; IL_ERR_UNSUPPORTED if it is of a later format;
+ * IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_snapshot_messages(il_snapshot snapshot, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives the number of tool calls that a generation made, once it has ended.
+ *
+ * Threading: never blocks.
+ * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a
+ * generation.
+ */
+il_status il_job_tool_call_count(il_job job, size_t *out, il_error *error);
+
+/**
+ * Gives the name of the tool that call number `index` is to.
+ *
+ * Threading: never blocks.
+ * Errors: those of il_job_tool_call_count; IL_ERR_INVALID_ARGUMENT if there is no such call; IL_ERR_BUFFER_TOO_SMALL.
+ */
+il_status il_job_tool_name(il_job job, size_t index, char *out, size_t cap, size_t *len, il_error *error);
+
+/**
+ * Gives one argument of call number `index`: a string as its own text, and any other value as JSON, such as `12` or
+ * `true`. `name` is the argument's name, or a JSON Pointer into the arguments such as "/target/x" or "/items/0". An
+ * empty one gives them all. `*found` is 0, and the text empty, if the call has no such argument; it may be NULL.
+ *
+ * Threading: never blocks.
+ * Errors: those of il_job_tool_name.
+ */
+il_status il_job_tool_argument(il_job job,
+                               size_t index,
+                               const char *name,
+                               char *out,
+                               size_t cap,
+                               size_t *len,
+                               int32_t *found,
+                               il_error *error);
 
 /**
  * Appends `tokens[0]`, and then those of the other tokens, which are guesses, that il_sample would have picked one by

@@ -48,7 +48,7 @@ pub use backend::OpProfile;
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{
     Embeddings, FinishReason, Job, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session, Snapshot, Summary,
-    Token, Verdict, plan,
+    Token, ToolCall, Verdict, plan,
 };
 pub use error::{Error, Result, Status};
 pub use load::Source;

@@ -402,6 +402,7 @@ func WithPriority(value int) interface {
 	ModelOption
 	PlanOption
 	JobOption
+	SessionOption
 	LoRAOption
 	DecodeOption
 	RestoreOption
@@ -412,6 +413,15 @@ func WithPriority(value int) interface {
 	SpeakOption
 } {
 	return setting{"priority", value}
+}
+
+// WithChatTemplate sets chat_template. The Jinja text of a chat template, which supplies or replaces the model's.
+// Default: the model's own.
+func WithChatTemplate(value string) interface {
+	ModelOption
+	PlanOption
+} {
+	return setting{"chat_template", value}
 }
 
 // WithContext sets context.
@@ -427,8 +437,8 @@ func WithContext(value int) interface {
 	return setting{"context", value}
 }
 
-// WithPrefixCache sets prefix_cache. Shares the cache of a common prefix with the model's other sessions. Default:
-// true.
+// WithPrefixCache sets prefix_cache. Shares the cache of a common system prompt and tools with the model's other
+// sessions. Default: true.
 func WithPrefixCache(value bool) SessionOption {
 	return setting{"prefix_cache", value}
 }
@@ -436,6 +446,250 @@ func WithPrefixCache(value bool) SessionOption {
 // WithLoRA sets lora. The Lora that adapts the model for this session. Default: none.
 func WithLoRA(value *LoRA) SessionOption {
 	return setting{"lora", value}
+}
+
+// WithTrustGroup sets trust_group. Sessions with the same name here share the cache of any common prefix, and so can
+// tell what the others were told. Default: none.
+func WithTrustGroup(value string) SessionOption {
+	return setting{"trust_group", value}
+}
+
+// WithMaxTokens sets max_tokens. The most tokens to generate. Default: no limit but the context.
+func WithMaxTokens(value int) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"max_tokens", value}
+}
+
+// WithStop sets stop. Texts that end the generation and are left out of it.
+func WithStop(values ...string) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"stop", slices.Clone(values)}
+}
+
+// WithIgnoreEOS sets ignore_eos. Goes on past the model's end-of-sequence tokens. Default: false.
+func WithIgnoreEOS(value bool) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"ignore_eos", value}
+}
+
+// WithLogprobs sets logprobs. Reports each token's log-probability, with this many of the likeliest tokens in its
+// place. Default: none.
+func WithLogprobs(value int) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"logprobs", value}
+}
+
+// WithTools sets tools. In a chat, a JSON list of the functions that the model may call.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithTools(value any) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"tools", document(value)}
+}
+
+// WithToolChoice sets tool_choice. Whether the model calls a tool: auto, none, required, or the name of the one to
+// call. Default: auto.
+func WithToolChoice(value string) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"tool_choice", value}
+}
+
+// WithTemplateArgs sets template_args. In a chat, a JSON object of further variables for the template, such as
+// {"enable_thinking": false}.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithTemplateArgs(value any) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"template_args", document(value)}
+}
+
+// WithDate sets date. In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local
+// time at which the chat began.
+func WithDate(value string) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"date", value}
+}
+
+// WithOverflow sets overflow. In a chat, what to do with messages that outgrow the context. Default: error.
+func WithOverflow(value Overflow) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"overflow", value}
+}
+
+// WithSpeculate sets speculate. What guesses tokens, to give the same ones sooner. Default: draft if there is a
+// draft_model, or else off.
+func WithSpeculate(value Speculate) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"speculate", value}
+}
+
+// WithDraftModel sets draft_model. The Model that guesses, for speculate = draft.
+func WithDraftModel(value *Model) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"draft_model", value}
+}
+
+// WithDraftDepth sets draft_depth. The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+func WithDraftDepth(value int) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"draft_depth", value}
+}
+
+// WithDraftBranches sets draft_branches. The most guesses for one position. A recurrent model takes one. Default: 3.
+func WithDraftBranches(value int) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"draft_branches", value}
+}
+
+// WithDraftNodes sets draft_nodes. The most guesses in one step. Default: 32.
+func WithDraftNodes(value int) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"draft_nodes", value}
+}
+
+// WithDraftAdaptive sets draft_adaptive. Verifies only the guesses that pay, by measured hits and times; false goes up
+// to the limits. Default: true.
+func WithDraftAdaptive(value bool) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"draft_adaptive", value}
+}
+
+// WithTemperature sets temperature. Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
+// If the model's generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+func WithTemperature(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"temperature", value}
+}
+
+// WithTopK sets top_k. Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+func WithTopK(value int) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"top_k", value}
+}
+
+// WithTopP sets top_p. Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or
+// 1.
+func WithTopP(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"top_p", value}
+}
+
+// WithMinP sets min_p. Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's,
+// or 0.
+func WithMinP(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"min_p", value}
+}
+
+// WithRepeatPenalty sets repeat_penalty. Divides a positive logit, and multiplies a negative one, if the session holds
+// the token. Default: the model's, or 1.
+func WithRepeatPenalty(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"repeat_penalty", value}
+}
+
+// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that this generation has
+// made it. A call that picks tokens outside a generation counts the whole session. Default: 0.
+func WithFrequencyPenalty(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"frequency_penalty", value}
+}
+
+// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if this generation has made it, counted
+// likewise. Default: 0.
+func WithPresencePenalty(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"presence_penalty", value}
+}
+
+// WithLogitBias sets logit_bias. Numbers to add to logits, by token id, such as {"42": -100}.
+//
+// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
+func WithLogitBias(value any) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"logit_bias", document(value)}
+}
+
+// WithSeed sets seed. Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random
+// one.
+func WithSeed(value int64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"seed", value}
 }
 
 // WithScale sets scale. Multiplies the LoRA adapter's effect. Default: 1.
@@ -458,8 +712,8 @@ func WithKind(value SnapshotKind) SnapshotOption {
 	return setting{"kind", value}
 }
 
-// WithReplay sets replay. Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again.
-// Default: false.
+// WithReplay sets replay. Accepts a snapshot of other weights, and runs its tokens again, or its messages if the
+// tokenizer differs. Default: false.
 func WithReplay(value bool) RestoreOption {
 	return setting{"replay", value}
 }
@@ -488,126 +742,6 @@ func WithSkipSpecial(value bool) DetokenizeOption {
 	return setting{"skip_special", value}
 }
 
-// WithTemperature sets temperature. Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
-// If the model's generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
-func WithTemperature(value float64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"temperature", value}
-}
-
-// WithTopK sets top_k. Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
-func WithTopK(value int) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"top_k", value}
-}
-
-// WithTopP sets top_p. Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or
-// 1.
-func WithTopP(value float64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"top_p", value}
-}
-
-// WithMinP sets min_p. Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's,
-// or 0.
-func WithMinP(value float64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"min_p", value}
-}
-
-// WithRepeatPenalty sets repeat_penalty. Divides a positive logit, and multiplies a negative one, if the session holds
-// the token. Default: the model's, or 1.
-func WithRepeatPenalty(value float64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"repeat_penalty", value}
-}
-
-// WithFrequencyPenalty sets frequency_penalty. Subtracted from a token's logit for each time that this generation has
-// made it. A call that picks tokens outside a generation counts the whole session. Default: 0.
-func WithFrequencyPenalty(value float64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"frequency_penalty", value}
-}
-
-// WithPresencePenalty sets presence_penalty. Subtracted from a token's logit if this generation has made it, counted
-// likewise. Default: 0.
-func WithPresencePenalty(value float64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"presence_penalty", value}
-}
-
-// WithLogitBias sets logit_bias. Numbers to add to logits, by token id, such as {"42": -100}.
-//
-// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
-func WithLogitBias(value any) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"logit_bias", document(value)}
-}
-
-// WithSeed sets seed. Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random
-// one.
-func WithSeed(value int64) interface {
-	SampleOption
-	VerifyOption
-	GenerateOption
-	SpeakOption
-} {
-	return setting{"seed", value}
-}
-
-// WithMaxTokens sets max_tokens. The most tokens to generate. Default: no limit but the context.
-func WithMaxTokens(value int) GenerateOption {
-	return setting{"max_tokens", value}
-}
-
-// WithStop sets stop. Texts that end the generation and are left out of it.
-func WithStop(values ...string) GenerateOption {
-	return setting{"stop", slices.Clone(values)}
-}
-
-// WithIgnoreEOS sets ignore_eos. Goes on past the model's end-of-sequence tokens. Default: false.
-func WithIgnoreEOS(value bool) GenerateOption {
-	return setting{"ignore_eos", value}
-}
-
-// WithLogprobs sets logprobs. Reports each token's log-probability, with this many of the likeliest tokens in its
-// place. Default: none.
-func WithLogprobs(value int) GenerateOption {
-	return setting{"logprobs", value}
-}
-
 // WithJSONSchema sets json_schema. A JSON Schema that the answer must satisfy.
 //
 // A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
@@ -630,80 +764,22 @@ func WithChoices(values ...string) GenerateOption {
 	return setting{"choices", slices.Clone(values)}
 }
 
-// WithTools sets tools. In a chat, a JSON list of the functions that the model may call.
-//
-// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
-func WithTools(value any) GenerateOption {
-	return setting{"tools", document(value)}
-}
-
-// WithToolChoice sets tool_choice. Whether the model calls a tool: auto, none, required, or the name of the one to
-// call. Default: auto.
-func WithToolChoice(value string) GenerateOption {
-	return setting{"tool_choice", value}
-}
-
-// WithTemplateArgs sets template_args. In a chat, a JSON object of further variables for the template, such as
-// {"enable_thinking": false}.
-//
-// A string or a []byte is taken as JSON text, and any other value goes through encoding/json.
-func WithTemplateArgs(value any) GenerateOption {
-	return setting{"template_args", document(value)}
-}
-
-// WithDate sets date. In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local
-// time.
-func WithDate(value string) GenerateOption {
-	return setting{"date", value}
-}
-
 // WithReply sets reply. In a chat, whether the model answers; false only runs the messages, ready for forking. Default:
 // true.
 func WithReply(value bool) GenerateOption {
 	return setting{"reply", value}
 }
 
-// WithOverflow sets overflow. In a chat, what to do with messages that outgrow the context. Default: error.
-func WithOverflow(value Overflow) GenerateOption {
-	return setting{"overflow", value}
+// WithContinueReply sets continue_reply. In a chat, takes the last message for the assistant's unfinished reply, and
+// goes on with it. Default: false.
+func WithContinueReply(value bool) GenerateOption {
+	return setting{"continue_reply", value}
 }
 
 // WithResume sets resume. Goes on with the session's last generation, under the options that it had, bar speculation.
 // Default: false.
 func WithResume(value bool) GenerateOption {
 	return setting{"resume", value}
-}
-
-// WithSpeculate sets speculate. What guesses tokens, to give the same ones sooner. Default: draft if there is a
-// draft_model, or else off.
-func WithSpeculate(value Speculate) GenerateOption {
-	return setting{"speculate", value}
-}
-
-// WithDraftModel sets draft_model. The Model that guesses, for speculate = draft.
-func WithDraftModel(value *Model) GenerateOption {
-	return setting{"draft_model", value}
-}
-
-// WithDraftDepth sets draft_depth. The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
-func WithDraftDepth(value int) GenerateOption {
-	return setting{"draft_depth", value}
-}
-
-// WithDraftBranches sets draft_branches. The most guesses for one position. A recurrent model takes one. Default: 3.
-func WithDraftBranches(value int) GenerateOption {
-	return setting{"draft_branches", value}
-}
-
-// WithDraftNodes sets draft_nodes. The most guesses in one step. Default: 32.
-func WithDraftNodes(value int) GenerateOption {
-	return setting{"draft_nodes", value}
-}
-
-// WithDraftAdaptive sets draft_adaptive. Verifies only the guesses that pay, by measured hits and times; false goes up
-// to the limits. Default: true.
-func WithDraftAdaptive(value bool) GenerateOption {
-	return setting{"draft_adaptive", value}
 }
 
 // WithPromptName sets prompt_name.

@@ -304,6 +304,10 @@ public:
     /// Jobs with a higher one go first. Default: 0.
     ModelOptions &priority(std::int64_t value) & { return set("priority", value); }
     ModelOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+
+    /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+    ModelOptions &chat_template(std::string_view value) & { return set("chat_template", value); }
+    ModelOptions chat_template(std::string_view value) && { return std::move(chat_template(value)); }
 };
 
 /// Options of planning a model's memory.
@@ -344,6 +348,10 @@ public:
     /// Jobs with a higher one go first. Default: 0.
     PlanOptions &priority(std::int64_t value) & { return set("priority", value); }
     PlanOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+
+    /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+    PlanOptions &chat_template(std::string_view value) & { return set("chat_template", value); }
+    PlanOptions chat_template(std::string_view value) && { return std::move(chat_template(value)); }
 };
 
 /// Options of a job that has no others.
@@ -361,13 +369,122 @@ public:
     SessionOptions &context(std::int64_t value) & { return set("context", value); }
     SessionOptions context(std::int64_t value) && { return std::move(context(value)); }
 
-    /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
+    /// Shares the cache of a common system prompt and tools with the model's other sessions. Default: 1.
     SessionOptions &prefix_cache(bool value) & { return set("prefix_cache", value); }
     SessionOptions prefix_cache(bool value) && { return std::move(prefix_cache(value)); }
 
     /// The Lora that adapts the model for this session. Default: none.
     SessionOptions &lora(const Lora &value) & { return set("lora", value); }
     SessionOptions lora(const Lora &value) && { return std::move(lora(value)); }
+
+    /// Sessions with the same name here share the cache of any common prefix, and so can tell what the others were
+    /// told. Default: none.
+    SessionOptions &trust_group(std::string_view value) & { return set("trust_group", value); }
+    SessionOptions trust_group(std::string_view value) && { return std::move(trust_group(value)); }
+
+    /// The most tokens to generate. Default: no limit but the context.
+    SessionOptions &max_tokens(std::int64_t value) & { return set("max_tokens", value); }
+    SessionOptions max_tokens(std::int64_t value) && { return std::move(max_tokens(value)); }
+
+    /// Texts that end the generation and are left out of it.
+    SessionOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
+    SessionOptions stop(const Texts &value) && { return std::move(stop(value)); }
+
+    /// Goes on past the model's end-of-sequence tokens. Default: 0.
+    SessionOptions &ignore_eos(bool value) & { return set("ignore_eos", value); }
+    SessionOptions ignore_eos(bool value) && { return std::move(ignore_eos(value)); }
+
+    /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
+    SessionOptions &logprobs(std::int64_t value) & { return set("logprobs", value); }
+    SessionOptions logprobs(std::int64_t value) && { return std::move(logprobs(value)); }
+
+    /// In a chat, a JSON list of the functions that the model may call.
+    SessionOptions &tools(std::string_view value) & { return set("tools", OptionValue::json(value)); }
+    SessionOptions tools(std::string_view value) && { return std::move(tools(value)); }
+
+    /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
+    SessionOptions &tool_choice(std::string_view value) & { return set("tool_choice", value); }
+    SessionOptions tool_choice(std::string_view value) && { return std::move(tool_choice(value)); }
+
+    /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
+    SessionOptions &template_args(std::string_view value) & { return set("template_args", OptionValue::json(value)); }
+    SessionOptions template_args(std::string_view value) && { return std::move(template_args(value)); }
+
+    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at which
+    /// the chat began.
+    SessionOptions &date(std::string_view value) & { return set("date", value); }
+    SessionOptions date(std::string_view value) && { return std::move(date(value)); }
+
+    /// In a chat, what to do with messages that outgrow the context. Default: error.
+    SessionOptions &overflow(Overflow value) & { return set("overflow", to_string(value)); }
+    SessionOptions overflow(Overflow value) && { return std::move(overflow(value)); }
+
+    /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+    SessionOptions &speculate(Speculate value) & { return set("speculate", to_string(value)); }
+    SessionOptions speculate(Speculate value) && { return std::move(speculate(value)); }
+
+    /// The Model that guesses, for speculate = draft.
+    SessionOptions &draft_model(const Handle<il_model> &value) & { return set("draft_model", value); }
+    SessionOptions draft_model(const Handle<il_model> &value) && { return std::move(draft_model(value)); }
+
+    /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+    SessionOptions &draft_depth(std::int64_t value) & { return set("draft_depth", value); }
+    SessionOptions draft_depth(std::int64_t value) && { return std::move(draft_depth(value)); }
+
+    /// The most guesses for one position. A recurrent model takes one. Default: 3.
+    SessionOptions &draft_branches(std::int64_t value) & { return set("draft_branches", value); }
+    SessionOptions draft_branches(std::int64_t value) && { return std::move(draft_branches(value)); }
+
+    /// The most guesses in one step. Default: 32.
+    SessionOptions &draft_nodes(std::int64_t value) & { return set("draft_nodes", value); }
+    SessionOptions draft_nodes(std::int64_t value) && { return std::move(draft_nodes(value)); }
+
+    /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+    SessionOptions &draft_adaptive(bool value) & { return set("draft_adaptive", value); }
+    SessionOptions draft_adaptive(bool value) && { return std::move(draft_adaptive(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    SessionOptions &priority(std::int64_t value) & { return set("priority", value); }
+    SessionOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    SessionOptions &temperature(double value) & { return set("temperature", value); }
+    SessionOptions temperature(double value) && { return std::move(temperature(value)); }
+
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    SessionOptions &top_k(std::int64_t value) & { return set("top_k", value); }
+    SessionOptions top_k(std::int64_t value) && { return std::move(top_k(value)); }
+
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    SessionOptions &top_p(double value) & { return set("top_p", value); }
+    SessionOptions top_p(double value) && { return std::move(top_p(value)); }
+
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    SessionOptions &min_p(double value) & { return set("min_p", value); }
+    SessionOptions min_p(double value) && { return std::move(min_p(value)); }
+
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    SessionOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
+    SessionOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
+
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
+    SessionOptions &frequency_penalty(double value) & { return set("frequency_penalty", value); }
+    SessionOptions frequency_penalty(double value) && { return std::move(frequency_penalty(value)); }
+
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
+    SessionOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
+    SessionOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    SessionOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
+    SessionOptions logit_bias(std::string_view value) && { return std::move(logit_bias(value)); }
+
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    SessionOptions &seed(std::int64_t value) & { return set("seed", value); }
+    SessionOptions seed(std::int64_t value) && { return std::move(seed(value)); }
 };
 
 /// Options of loading a LoRA adapter.
@@ -413,7 +530,8 @@ public:
 /// Options of restoring a snapshot.
 class RestoreOptions : public OptionSet<RestoreOptions> {
 public:
-    /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+    /// Accepts a snapshot of other weights, and runs its tokens again, or its messages if the tokenizer differs.
+    /// Default: 0.
     RestoreOptions &replay(bool value) & { return set("replay", value); }
     RestoreOptions replay(bool value) && { return std::move(replay(value)); }
 
@@ -579,13 +697,18 @@ public:
     GenerateOptions &template_args(std::string_view value) & { return set("template_args", OptionValue::json(value)); }
     GenerateOptions template_args(std::string_view value) && { return std::move(template_args(value)); }
 
-    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at which
+    /// the chat began.
     GenerateOptions &date(std::string_view value) & { return set("date", value); }
     GenerateOptions date(std::string_view value) && { return std::move(date(value)); }
 
     /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
     GenerateOptions &reply(bool value) & { return set("reply", value); }
     GenerateOptions reply(bool value) && { return std::move(reply(value)); }
+
+    /// In a chat, takes the last message for the assistant's unfinished reply, and goes on with it. Default: 0.
+    GenerateOptions &continue_reply(bool value) & { return set("continue_reply", value); }
+    GenerateOptions continue_reply(bool value) && { return std::move(continue_reply(value)); }
 
     /// In a chat, what to do with messages that outgrow the context. Default: error.
     GenerateOptions &overflow(Overflow value) & { return set("overflow", to_string(value)); }

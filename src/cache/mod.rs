@@ -2,10 +2,12 @@
 
 mod cached;
 mod pages;
+mod preambles;
 mod prefixes;
 mod sequence;
 
 pub use cached::{Cached, Moment, Pins, Pools};
 pub use pages::PageTable;
+pub use preambles::Preambles;
 pub use prefixes::{Listing, PrefixIndex};
-pub use sequence::{Outputs, Sequence};
+pub use sequence::{Outputs, Sequence, common_prefix};

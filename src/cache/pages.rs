@@ -3,11 +3,11 @@
 //! A page only grows, and each holder reads only up to its own length. So the holder that is at the page's end may
 //! append in place although others share the page, and only one that would overwrite something needs a copy.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -23,6 +23,18 @@ struct Ids {
     free: BTreeSet<PageId>,
     /// After the highest that is held.
     end: PageId,
+    /// The whole pages that were filled from snapshots, by the digest of their bytes.
+    restored: HashMap<u128, Weak<Page>>,
+    digests: HashMap<PageId, u128>,
+}
+
+impl Ids {
+    /// Call before a page's contents change.
+    fn forget_digest(&mut self, page: PageId) {
+        if let Some(digest) = self.digests.remove(&page) {
+            self.restored.remove(&digest);
+        }
+    }
 }
 
 pub struct Page {
@@ -55,6 +67,7 @@ impl PagePool {
 impl Drop for Page {
     fn drop(&mut self) {
         let ids = &mut *self.pool.0.lock();
+        ids.forget_digest(self.id);
         ids.free.insert(self.id);
         while ids.end > 0 && ids.free.remove(&(ids.end - 1)) {
             ids.end -= 1;
@@ -112,6 +125,29 @@ impl PageTable {
         self.pages.drain(..passed - std::mem::replace(&mut self.passed, passed));
     }
 
+    /// For a whole page that has been filled from bytes with this digest. If another page was filled from the same
+    /// bytes, takes that one in its place. Only the thread that builds steps may call this.
+    pub fn deduplicate(&mut self, index: usize, digest: u128) {
+        let page = self.pages[index].clone();
+        let mut ids = page.pool.0.lock();
+        let twin = ids.restored.get(&digest).map(Weak::upgrade);
+        if twin.is_none() {
+            ids.restored.insert(digest, Arc::downgrade(&page));
+            ids.digests.insert(page.id, digest);
+        }
+        // Dropping a page takes the lock.
+        drop(ids);
+        if let Some(Some(twin)) = twin {
+            self.pages[index] = twin;
+        }
+    }
+
+    /// Takes the whole pages of a table that holds the first of the same tokens, in place of its own.
+    pub fn share_start(&mut self, other: &Self) {
+        let whole = other.len.min(self.len) / PAGE_TOKENS;
+        self.pages.iter_mut().zip(&other.pages).take(whole).for_each(|(own, shared)| *own = shared.clone());
+    }
+
     /// Whether appending would overwrite what another holder wrote.
     fn is_contested(&self) -> bool {
         let (used, last) = (self.len % PAGE_TOKENS, self.pages.back());
@@ -128,6 +164,9 @@ impl PageTable {
         let first = self.len / PAGE_TOKENS - self.passed;
         let copy =
             self.is_contested().then(|| (std::mem::replace(&mut self.pages[first], pool.take()), self.id(first)));
+        if let Some(page) = self.pages.get(first) {
+            pool.0.lock().forget_digest(page.id);
+        }
         self.len += count;
         self.pages.resize_with(self.len.div_ceil(PAGE_TOKENS) - self.passed, || pool.take());
         for (index, page) in self.pages.iter().enumerate().skip(first) {

@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::Sequence;
 use super::sequence::MIN_SHARED;
 
 /// The holders of caches, sorted by their tokens. So the nearer two are, the more tokens they have in common.
@@ -73,8 +72,8 @@ impl Key {
 
 impl<T: Clone> Listing<T> {
     /// Lists whole blocks of tokens, so that most tokens of a generation leave the index alone.
-    pub fn update(&mut self, sequence: Option<&Sequence>) {
-        let (blocks, _) = sequence.map_or(&[][..], Sequence::shareable_tokens).as_chunks::<MIN_SHARED>();
+    pub fn update(&mut self, tokens: &[i32]) {
+        let (blocks, _) = tokens.as_chunks::<MIN_SHARED>();
         let tokens: &[u8] = bytemuck::cast_slice(blocks);
         if *tokens == *self.key.tokens {
             return;
@@ -109,13 +108,6 @@ mod tests {
         prop::collection::vec(run.prop_map(|(token, count)| vec![token; count]), 1..4).prop_map(|runs| runs.concat())
     }
 
-    fn cached(tokens: &[i32]) -> Sequence {
-        let mut sequence = Sequence::default();
-        sequence.append(tokens);
-        sequence.cached.now.len = tokens.len();
-        sequence
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Default::default() })]
 
@@ -127,8 +119,8 @@ mod tests {
             let (index, mut listings, mut expected) = (Arc::new(PrefixIndex::default()), Vec::new(), Vec::new());
             for (holder, (group, earlier, tokens, fate)) in caches.into_iter().enumerate() {
                 let mut listing = index.listing(group, holder);
-                listing.update(Some(&cached(&earlier)));
-                listing.update((fate != 0).then(|| cached(&tokens)).as_ref());
+                listing.update(&earlier);
+                listing.update(if fate == 0 { &[] } else { &tokens });
                 listings.extend((fate != 1).then_some(listing));
                 if fate > 1 && group == Some(0) {
                     let common = tokens.iter().zip(&sought).take_while(|(a, b)| a == b).count();

@@ -24,6 +24,8 @@ pub struct Sequence {
     pub cached: Cached,
     /// The tokens before this have been run at some time, so running them again gives nothing new.
     pub seen: usize,
+    /// The first tokens, which hold only what the host wrote: a chat's system prompt and tools.
+    public_len: usize,
     /// Lengths ahead of the cache at which a checkpoint is wanted: a shared prefix's, and a chat prompt's.
     marks: [Option<usize>; 2],
     pub outputs: Option<Arc<Outputs>>,
@@ -55,6 +57,15 @@ impl Sequence {
         self.tokens.len()
     }
 
+    /// How many of the first tokens any session may share.
+    pub fn public_len(&self) -> usize {
+        self.public_len
+    }
+
+    pub fn set_public_len(&mut self, len: usize) {
+        self.public_len = len.min(self.len());
+    }
+
     pub fn pending(&self) -> usize {
         self.tokens.len() - self.cached.len()
     }
@@ -78,14 +89,17 @@ impl Sequence {
         self.tokens.truncate(len);
         self.embedded.split_off(&len);
         self.cached.truncate(len);
-        (self.seen, self.marks) = (self.seen.min(len), [None; 2]);
+        self.seen = self.seen.min(len);
+        self.public_len = self.public_len.min(len);
+        self.marks = [None; 2];
     }
 
     /// Becomes a chat prompt, and keeps what was run of the common prefix.
-    pub fn replace(&mut self, tokens: &[i32]) {
+    pub fn replace(&mut self, tokens: &[i32], public_len: usize) {
         let common = common_prefix(&self.tokens, tokens);
         self.truncate(common);
         self.append(&tokens[common..]);
+        self.public_len = public_len;
         self.marks[1] = tokens.len().checked_sub(PROMPT_TAIL);
     }
 
@@ -133,6 +147,20 @@ impl Sequence {
         if self.cached.is_foreign { &[] } else { &self.tokens[..self.cached.len()] }
     }
 
+    /// The public tokens, if they are worth sharing and the cache can go back to their end.
+    pub(super) fn cached_public_tokens(&self) -> Option<&[i32]> {
+        let is_cached = self.public_len >= MIN_SHARED && self.cached.reach(self.public_len) == self.public_len;
+        self.shareable_tokens().get(..self.public_len).filter(|_| is_cached)
+    }
+
+    /// The public tokens alone, with what there is of their cache.
+    pub fn public_part(&self) -> Self {
+        let mut cached = self.cached.clone();
+        cached.truncate(self.public_len);
+        cached.checkpoints.clear();
+        Self { tokens: self.tokens[..self.public_len].into(), cached, public_len: self.public_len, ..Self::default() }
+    }
+
     /// Whether another sequence's cache of `most` tokens would save enough.
     pub fn could_share(&self, most: usize) -> bool {
         most >= self.cached.len() + MIN_SHARED
@@ -166,8 +194,9 @@ impl Sequence {
     /// How many pending tokens the next step may take.
     pub fn prepare_step(&mut self, pools: &Pools) -> usize {
         let len = self.cached.len();
-        self.cached.checkpoint(self.marks.contains(&Some(len)), pools);
-        let stops = self.marks.into_iter().flatten().filter(|&mark| mark > len && pools.needs_checkpoints());
+        let marks = [self.marks[0], self.marks[1], Some(self.public_len).filter(|&public| public >= MIN_SHARED)];
+        self.cached.checkpoint(marks.contains(&Some(len)), pools);
+        let stops = marks.into_iter().flatten().filter(|&mark| mark > len && pools.needs_checkpoints());
         stops.fold(self.len(), usize::min) - len
     }
 
@@ -180,6 +209,6 @@ impl Sequence {
 }
 
 /// Embedded rows never count as equal.
-fn common_prefix(left: &[i32], right: &[i32]) -> usize {
+pub fn common_prefix(left: &[i32], right: &[i32]) -> usize {
     left.iter().zip(right).take_while(|&(&left, &right)| left == right && left != EMBEDDED).count()
 }

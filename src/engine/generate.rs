@@ -9,8 +9,10 @@ use crate::sample::Sampler;
 impl Session {
     /// Picks a token from the last logits. It is not appended.
     pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
+        options.check()?;
         let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
-        let mut sampler = Sampler::new(options, &model.generation, model.outline.vocab)?;
+        let mut sampler =
+            Sampler::new(&options.or(&self.core.settings.generation.sampling), &model.generation, model.outline.vocab)?;
         match sequence.shortlisted().and_then(|row| sampler.pick_among(row.shortlist(), sequence.tokens())) {
             Some(token) => Ok(token),
             None => sampler.pick(sequence.last_logits(model.outline.vocab)?, sequence.tokens(), None),
@@ -23,6 +25,7 @@ impl Session {
     pub fn generate(&self, options: &GenerateOptions) -> Result<Job> {
         options.check()?;
         options.refuse(|key| GenerateOptions::PROMPT_KEYS.contains(&key), "is for chatting")?;
+        let options = &self.core.settings.generate_options(options);
         let lease = self.core.lease()?;
         ensure!(
             lease.state.sequence.len() > 0,

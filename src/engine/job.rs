@@ -179,7 +179,11 @@ impl Job {
 
     /// The result of a job that has ended, as a JSON object. `docs/api.md` lists its keys.
     pub fn result(&self) -> Result<String> {
-        Ok(self.output().result()?.to_string())
+        self.with_result(ToString::to_string)
+    }
+
+    pub(super) fn with_result<T>(&self, read: impl FnOnce(&serde_json::Value) -> T) -> Result<T> {
+        self.output().result().map(read)
     }
 
     /// How a generation that has ended went: the figures of [`Self::result`], without JSON.

@@ -92,7 +92,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// Shrinks the stores to what is held in them, but for `spared`, or else evicts a session. Returns whether it could.
+    /// Shrinks the stores to what is held in them, but for `spared`, or else evicts a preamble or a session.
+    /// Returns whether it could.
     fn reclaim(&self, spared: Option<(&Resident, PerStore<usize>)>) -> Result<bool> {
         let (before, models) = (self.used(), self.models());
         for model in &models {
@@ -104,7 +105,7 @@ impl Ledger {
                 }
             }
         }
-        if self.used() < before {
+        if self.used() < before || models.iter().any(|model| model.preambles.evict()) {
             return Ok(true);
         }
         let mut sessions: Vec<_> = models.iter().flat_map(|model| model.sessions()).collect();

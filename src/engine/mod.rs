@@ -10,6 +10,7 @@ mod job;
 mod ledger;
 mod lora;
 mod model;
+mod overflow;
 mod pace;
 mod plan;
 mod prompt;
@@ -25,6 +26,7 @@ mod speech;
 mod state;
 mod summary;
 mod tasks;
+mod tool_call;
 mod transcript;
 mod verify;
 
@@ -37,6 +39,7 @@ pub use runtime::Runtime;
 pub use session::Session;
 pub use snapshot::Snapshot;
 pub use summary::{FinishReason, Summary};
+pub use tool_call::ToolCall;
 pub use verify::Verdict;
 
 /// An index into a model's vocabulary. In a session's tokens, −1 stands for a row that was given as an embedding.

@@ -108,7 +108,7 @@ impl Model {
     /// Starts an empty session.
     pub fn session(&self, options: &SessionOptions) -> Result<Session> {
         self.loaded.check_sessions()?;
-        let defaults = SessionSettings { context: self.info().context, shares_prefixes: true, lora: None };
+        let defaults = SessionSettings::new(self.info().context, true);
         Session::new(self.loaded.clone(), Default::default(), options, &defaults)
     }
 
@@ -153,7 +153,7 @@ impl Model {
         self.loaded.residents().try_for_each(|resident| resident.executor.lock().check_guards())
     }
 
-    /// The memory that its sessions and snapshots hold in pages. Shared pages count once.
+    /// The memory that its sessions, snapshots and kept system prompts hold in pages. Shared pages count once.
     pub fn cache_bytes(&self) -> u64 {
         self.loaded.account.bytes(PerStore::new(|store| self.loaded.pools.get(store).map_or(0, |pool| pool.held())))
     }

@@ -1,58 +1,135 @@
-//! A chat's prompt, and fitting it to the context.
+//! Keeping a session's tokens in step with its messages.
 
-use super::Token;
+use std::sync::Arc;
+
 use super::model::LoadedModel;
-use crate::error::{Error, Result, ensure, error};
+use super::overflow::fit;
+use super::state::{Lease, State};
+use super::transcript::{History, Transcript};
+use crate::cache::common_prefix;
+use crate::error::{Error, Result, bail, ensure};
 use crate::options::{GenerateOptions, Overflow};
-use crate::text::{ChatTemplate, Message, Prompt};
+use crate::text::{ChatTemplate, Ending, PromptCache, Renderer, calls_of, count_leading_system};
 
 impl LoadedModel {
     pub fn template(&self) -> Result<&ChatTemplate> {
         self.template.as_ref().map_err(Error::clone)
     }
 
-    pub fn render_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Prompt> {
+    pub fn renderer(&self, options: &GenerateOptions, cache: PromptCache) -> Result<Renderer<'_>> {
         options.check()?;
         ensure!(options.resume != Some(true), InvalidArgument, "`resume` takes no messages: generate with it instead");
-        self.template()?.render(self.tokenizer()?, messages, options)
+        Renderer::new(self.template()?, self.tokenizer()?, options, cache)
+    }
+}
+
+impl Lease {
+    /// The session's messages, for a call that will render them again.
+    pub fn history(&self) -> Result<History> {
+        if let Some(position) = self.state.transcript.first_unlisted().filter(|&at| at < self.state.sequence.len()) {
+            bail!(
+                InvalidArgument,
+                "the tokens from {position} on belong to no message, and would be lost: rewind to {position}, or \
+                 chat with the whole list of messages"
+            );
+        }
+        Ok(self.state.transcript.history())
     }
 
-    /// The prompt's tokens. Under `overflow` = drop_turns, it first drops the fewest turns that leave room for a reply.
-    ///
-    /// If it `is_to_run`, one that is far too long is refused before all of it is tokenised. Otherwise the caller
-    /// may be counting by how much it is too long.
-    pub fn fit_chat(
-        &self,
-        messages: &mut Vec<Message>,
-        options: &GenerateOptions,
-        context: usize,
-        is_to_run: bool,
-    ) -> Result<Vec<Token>> {
-        let encode = |messages: &[Message]| -> Result<Option<Vec<Token>>> {
-            let (prompt, tokenizer) = (self.render_chat(messages, options)?, self.tokenizer()?);
-            let is_hopeless = is_to_run && prompt.far_exceeds(tokenizer, context)?;
-            (!is_hopeless).then(|| prompt.tokens(tokenizer)).transpose()
-        };
-        let room = context - options.max_tokens.map_or(context / 4, |most| (most as usize).min(context / 2));
-        let is_too_long = |prompt: &Option<Vec<Token>>| prompt.as_ref().is_none_or(|prompt| prompt.len() > room);
-        let mut prompt = encode(messages)?;
-
-        if options.overflow == Some(Overflow::DropTurns) && is_too_long(&prompt) {
-            // A turn runs from one user message to the next, so a tool's result never loses its call.
-            let system = messages.iter().take_while(|message| message["role"] == "system").count();
-            let turns: Vec<_> = (system + 1..messages.len()).filter(|&at| messages[at]["role"] == "user").collect();
-            if let Some((&last_turn, earlier)) = turns.split_last() {
-                let from = |turn: usize| [&messages[..system], &messages[turn..]].concat();
-                let dropped = earlier.partition_point(|&turn| encode(&from(turn)).is_ok_and(|kept| is_too_long(&kept)));
-                *messages = from(earlier.get(dropped).copied().unwrap_or(last_turn));
-                prompt = encode(messages)?;
-            }
+    /// Makes `history` the transcript, and its prompt the tokens. It runs none of them.
+    pub fn set_history(&mut self, mut history: History, ending: Ending, options: &GenerateOptions) -> Result<()> {
+        let (model, state) = (&self.session.model, &mut self.state);
+        let mut options = options.clone();
+        // A new date would change the first tokens, and all the others would have to run again.
+        if options.date.is_none() && model.template()?.shows_date {
+            let today = || jiff::Zoned::now().datetime().to_string();
+            options.date = Some(state.transcript.prompt_options()?.date.unwrap_or_else(today));
         }
-        prompt.ok_or_else(|| {
-            error!(
-                ContextFull,
-                "the chat has far more tokens than a context of {context}: shorten it, or its last message"
-            )
-        })
+        let mut renderer = model.renderer(&options, PromptCache::clone(&state.transcript.cache))?;
+        let tokens = fit(&mut renderer, &mut history, ending, &options, self.session.settings.context)?;
+        ensure!(
+            !tokens.is_empty(),
+            InvalidArgument,
+            "the chat template made nothing of these messages: check their roles"
+        );
+        self.session.check_room(0, tokens.len())?;
+
+        // The preamble can have changed only if the tokens part within it or at its end.
+        let mut public_len = state.sequence.public_len();
+        if public_len == 0 || common_prefix(state.sequence.tokens(), &tokens) <= public_len {
+            let system = match history.dropped.is_empty() {
+                true => count_leading_system(&history.messages),
+                false => history.dropped.start,
+            };
+            // A template that takes this chat but no other has nothing to share.
+            let preamble = renderer.preamble(&history.messages[..system]).and_then(|prompt| renderer.tokens(&prompt));
+            public_len = common_prefix(&preamble.unwrap_or_default(), &tokens);
+        }
+        state.sequence.replace(&tokens, public_len);
+        state.transcript.cache = Arc::new(renderer.into_cache());
+        state.transcript.replace(history, &options, tokens.len());
+        Ok(())
+    }
+
+    /// [`Self::set_history`] for a call that has no options of its own: those of the last prompt serve again.
+    pub fn rewrite_history(&mut self, history: History, ending: Ending) -> Result<()> {
+        if history.messages.is_empty() {
+            self.state = Default::default();
+            return Ok(());
+        }
+        let mut options = self.state.transcript.prompt_options()?;
+        if self.state.transcript.history().count_dropped() > 0 {
+            options.overflow = Some(Overflow::DropTurns);
+        }
+        self.set_history(history, ending, &options.or(&self.session.settings.generation.rendering_keys()))
+    }
+
+    /// Takes on a transcript whose `saved_len` tokens were of another tokenizer.
+    pub fn replay(&mut self, transcript: Transcript, saved_len: usize) -> Result<()> {
+        let history = transcript.history();
+        let bookmark = transcript.bookmark.clone();
+        let is_in_text = history.messages.last().is_some_and(|last| calls_of(last).is_empty());
+        let ending = match &bookmark {
+            Some(bookmark) if !bookmark.has_begun_reply() => Ending::Reply,
+            _ if transcript.ends_with_reply(saved_len) && is_in_text => Ending::Open,
+            _ => Ending::Closed,
+        };
+        self.state = State { transcript, ..State::default() };
+        self.rewrite_history(history, ending)?;
+        let State { sequence, transcript } = &mut self.state;
+        transcript.forget_ends(sequence.len());
+        transcript.bookmark = bookmark.and_then(|bookmark| bookmark.retokenized(sequence.len()));
+        Ok(())
+    }
+
+    /// How many messages are whole within the first `len` tokens.
+    pub fn count_whole_messages(&self, len: usize) -> usize {
+        let known = self.state.transcript.count_whole(len);
+        // The same messages were rendered before. If they can't be now, the lengths that were noted then must do.
+        if len == 0 || known == self.state.transcript.len() { known } else { self.locate(known, len).unwrap_or(known) }
+    }
+
+    /// Finds where the messages after the first `known` end, which a prompt's length doesn't tell.
+    fn locate(&self, known: usize, len: usize) -> Result<usize> {
+        let (transcript, tokens) = (&self.state.transcript, &self.state.sequence.tokens()[..len]);
+        let mut history = transcript.history();
+        let mut ending = Ending::Closed;
+        if let Some(bookmark) = &transcript.bookmark {
+            // A generated reply has the tokens that the model chose, and its end is known.
+            history.messages.truncate(history.messages.len() - usize::from(bookmark.has_begun_reply()));
+            ending = Ending::Reply;
+        }
+        let mut renderer =
+            self.session.model.renderer(&transcript.prompt_options()?, PromptCache::clone(&transcript.cache))?;
+        let messages = history.visible_messages();
+        let whole = renderer.render(&messages, ending)?;
+
+        let unknown: Vec<_> = history.visible().enumerate().filter(|&(_, index)| index >= known).collect();
+        let count = unknown.partition_point(|&(place, _)| {
+            let start = renderer.through(&messages, ending, &whole, place).and_then(|start| renderer.tokens(&start));
+            // The last token of a message may have merged with what follows it.
+            start.is_ok_and(|start| start.len() <= len && common_prefix(&start, tokens) + 1 >= start.len())
+        });
+        Ok(unknown[..count].last().map_or(known, |&(_, index)| index + 1))
     }
 }

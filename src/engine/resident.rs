@@ -10,7 +10,7 @@ use super::plan::with_engine;
 use super::runtime::Shared;
 use super::state::SessionCore;
 use crate::backend::{Device, Executor};
-use crate::cache::{Pools, PrefixIndex};
+use crate::cache::{Pools, Preambles, PrefixIndex};
 use crate::error::{Result, ensure};
 use crate::ir::{Graph, ProgramId};
 use crate::options::Backend;
@@ -25,6 +25,7 @@ pub(super) struct Resident {
     pub account: Account,
     pub paces: Paces,
     pub prefixes: Arc<PrefixIndex<Weak<SessionCore>>>,
+    pub preambles: Preambles,
     sessions: Mutex<Vec<Weak<SessionCore>>>,
 }
 
@@ -36,8 +37,19 @@ impl Resident {
             let (pools, graph) = (Pools::new(&graph), Arc::new(graph));
             let (runtime, executor) = (runtime.clone(), Mutex::new(device.create(&graph)?));
             runtime.log(&format!("{name} runs on the {} ({})", backend.name().to_uppercase(), device.name()));
-            let (device, (paces, prefixes, sessions)) = (device.clone(), Default::default());
-            Ok(Arc::new(Self { runtime, graph, backend, device, executor, pools, account, paces, prefixes, sessions }))
+            Ok(Arc::new(Self {
+                runtime,
+                graph,
+                backend,
+                device: device.clone(),
+                executor,
+                pools,
+                account,
+                paces: Paces::default(),
+                prefixes: Arc::default(),
+                preambles: Preambles::default(),
+                sessions: Mutex::default(),
+            }))
         };
         // A GPU's slots are separate buffers, with no room for guards.
         ensure!(

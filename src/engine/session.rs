@@ -10,6 +10,7 @@ use super::{Job, Lora, Token};
 use crate::cache::Outputs as OutputRows;
 use crate::error::{Result, bail, ensure};
 use crate::options::{DecodeOptions, Handle, JobOptions, Outputs, SessionOptions};
+use crate::text::Tools;
 
 /// A sequence of tokens with its KV cache and chat transcript.
 ///
@@ -41,8 +42,16 @@ impl Session {
             state.sequence.evict();
             state.sequence.outputs = None;
         }
-        let (len, shares_prefixes) = (state.sequence.len(), options.prefix_cache.unwrap_or(defaults.shares_prefixes));
-        let settings = SessionSettings { context, shares_prefixes, lora: lora.cloned() };
+        options.generation.refuse(|key| !SessionOptions::takes(key), "is for a single call, not for a session")?;
+        let len = state.sequence.len();
+        let settings = SessionSettings {
+            context,
+            shares_prefixes: options.prefix_cache.unwrap_or(defaults.shares_prefixes),
+            trust_group: options.trust_group.clone().or(defaults.trust_group.clone()).filter(|name| !name.is_empty()),
+            lora: lora.cloned(),
+            generation: options.generation.or(&defaults.generation),
+        };
+        Tools::from_options(&settings.generation)?;
         let session = Self { core: SessionCore::new(model, settings, state) };
         session.core.check_room(0, len)?;
         session.core.model.add_session(&session.core);
@@ -91,12 +100,7 @@ impl Session {
         self.core.read(|state| state.sequence.tokens().to_vec())
     }
 
-    /// The chat transcript, as JSON that [`Self::chat`] takes.
-    pub fn messages(&self) -> String {
-        serde_json::Value::from(self.core.read(|state| state.transcript.messages())).to_string()
-    }
-
-    /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+    /// Keeps the first `length` tokens, and the messages whose text is all within them. 0 resets the session.
     pub fn rewind(&self, length: usize, options: &JobOptions) -> Result<()> {
         options.check()?;
         self.scheduler().run(self.rewind_task(length)?, options.priority).map(drop)
@@ -139,7 +143,10 @@ impl Session {
         ensure!(count > 0, InvalidArgument, "there is nothing to decode: pass at least one token or row");
         let mut lease = self.core.lease()?;
         self.core.check_room(lease.state.sequence.len(), count)?;
-        lease.state.transcript.note_unlisted(lease.state.sequence.len());
+        let State { sequence, transcript } = &mut lease.state;
+        transcript.note_unlisted(sequence.len());
+        // A chat may have left tokens that were never run. Only the new ones' outputs are asked for.
+        sequence.seen = sequence.len();
         Ok(lease)
     }
 
@@ -171,16 +178,13 @@ impl Session {
 
     fn rewind_task(&self, length: usize) -> Result<Decode> {
         let mut lease = self.core.lease()?;
+        let held = lease.state.sequence.len();
+        ensure!(length <= held, InvalidArgument, "can't rewind to {length} tokens: the session has {held}");
+        let messages = lease.count_whole_messages(length);
         let State { sequence, transcript } = &mut lease.state;
-        ensure!(
-            length <= sequence.len(),
-            InvalidArgument,
-            "can't rewind to {length} tokens: the session has {}",
-            sequence.len()
-        );
         sequence.truncate(length);
         sequence.require_outputs();
-        transcript.truncate(length);
+        transcript.truncate(messages, length);
         Decode::new(lease, Outputs::Last)
     }
 }

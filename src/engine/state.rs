@@ -11,6 +11,7 @@ use super::transcript::Transcript;
 use crate::cache::{Listing, Sequence};
 use crate::error::{Result, ensure};
 use crate::ir::Batch;
+use crate::options::GenerateOptions;
 
 /// A value: a snapshot or a fork is a clone of it.
 #[derive(Clone, Default)]
@@ -30,7 +31,11 @@ pub(super) struct SessionSettings {
     pub context: usize,
     /// It gives and takes the cache of common prefixes.
     pub shares_prefixes: bool,
+    /// Sessions of one group share any prefix, and others only what is public.
+    pub trust_group: Option<String>,
     pub lora: Option<Lora>,
+    /// What its calls' own options fall back on.
+    pub generation: GenerateOptions,
 }
 
 struct Committed {
@@ -47,15 +52,43 @@ struct Committed {
 
 impl Committed {
     /// Call after either cache has changed.
-    fn relist(&mut self) {
+    fn relist(&mut self, settings: &SessionSettings) {
         if let Some([state, progress]) = &mut self.listings {
-            state.update(Some(&self.state.sequence));
-            progress.update(self.progress.as_ref());
+            state.update(settings.offered_tokens(&self.state.sequence));
+            progress.update(self.progress.as_ref().map_or(&[], |sequence| settings.offered_tokens(sequence)));
         }
     }
 }
 
 impl SessionSettings {
+    pub fn new(context: usize, shares_prefixes: bool) -> Self {
+        Self { context, shares_prefixes, trust_group: None, lora: None, generation: GenerateOptions::default() }
+    }
+
+    /// A chat's options, with the session's for the keys that are unset and apply.
+    pub fn chat_options(&self, options: &GenerateOptions) -> GenerateOptions {
+        options.or(&self.generation.only(|key| options.choices.is_none() || GenerateOptions::is_scoring_key(key)))
+    }
+
+    /// Likewise for a generation without messages.
+    pub fn generate_options(&self, options: &GenerateOptions) -> GenerateOptions {
+        let applies = |key: &str| match options.resume {
+            Some(true) => key == "priority" || GenerateOptions::is_speculation_key(key),
+            _ => !GenerateOptions::PROMPT_KEYS.contains(&key),
+        };
+        options.or(&self.chat_options(options).only(applies))
+    }
+
+    /// How much of a sequence some other session could share.
+    fn shared_len(&self, sequence: &Sequence) -> usize {
+        if self.trust_group.is_some() { sequence.len() } else { sequence.public_len() }
+    }
+
+    fn offered_tokens<'a>(&self, sequence: &'a Sequence) -> &'a [i32] {
+        let tokens = sequence.shareable_tokens();
+        &tokens[..tokens.len().min(self.shared_len(sequence))]
+    }
+
     /// The fingerprint of the adapter. Sessions with the same one work out the same cache.
     pub fn lora_fingerprint(&self) -> Option<u64> {
         self.lora.as_ref().map(|lora| lora.0.fingerprint)
@@ -81,7 +114,7 @@ impl SessionCore {
             let last_used = model.runtime.ledger.tick();
             let mut committed =
                 Committed { state, progress: None, listings, experience: None, is_leased: false, last_used };
-            committed.relist();
+            committed.relist(&settings);
             Self { model, settings, committed: Mutex::new(committed) }
         })
     }
@@ -102,6 +135,31 @@ impl SessionCore {
         Ok(Lease { session: self.clone(), state: committed.state.clone() })
     }
 
+    /// Gives a sequence of this session's as much as it may have of its first `most` tokens' cache.
+    ///
+    /// How many tokens two sessions have in common shows in their results and timing. So unless they trust each other,
+    /// neither side's tokens count beyond what the host wrote.
+    pub fn share_prefix(&self, sequence: &mut Sequence, most: usize) {
+        let Self { model, settings, .. } = self;
+        let most = most.min(settings.shared_len(sequence));
+        if !settings.shares_prefixes || !sequence.could_share(most) {
+            return;
+        }
+        let (lora, public) = (settings.lora_fingerprint(), most.min(sequence.public_len()));
+        model.preambles.share_with(lora, sequence, public);
+        for (most_common, other) in model.prefixes.nearest(lora, &sequence.tokens()[..most]) {
+            if !sequence.could_share(most_common.min(most)) {
+                break;
+            }
+            let Some(other) = other.upgrade() else { continue };
+            let is_trusted = settings.trust_group.is_some() && settings.trust_group == other.settings.trust_group;
+            let committed = other.committed.lock();
+            for theirs in committed.progress.iter().chain([&committed.state.sequence]) {
+                sequence.share_prefix(theirs, if is_trusted { most } else { public.min(theirs.public_len()) });
+            }
+        }
+    }
+
     /// The session with the least claim gives up its pages first.
     pub fn claim(&self) -> (bool, u64) {
         let committed = self.committed.lock();
@@ -114,7 +172,7 @@ impl SessionCore {
         let had_pages = committed.progress.take().is_some()
             | committed.experience.as_mut().is_some_and(Experience::evict)
             | committed.state.sequence.evict();
-        committed.relist();
+        committed.relist(&self.settings);
         had_pages
     }
 }
@@ -139,7 +197,7 @@ impl Lease {
         let (old, _progress) = {
             let committed = &mut *self.session.committed.lock();
             let old = (std::mem::replace(&mut committed.state, state), committed.progress.take());
-            committed.relist();
+            committed.relist(&self.session.settings);
             old
         };
         if let Some(outputs) = old.sequence.outputs.and_then(Arc::into_inner) {
@@ -157,7 +215,7 @@ impl Lease {
         if self.session.settings.shares_prefixes {
             let mut committed = self.session.committed.lock();
             committed.progress = Some(self.state.sequence.clone());
-            committed.relist();
+            committed.relist(&self.session.settings);
         }
     }
 
@@ -176,23 +234,9 @@ impl Lease {
         }
     }
 
-    /// Takes on as much as it can of the first `most` tokens' cache from the model's other sessions.
+    /// Takes on as much as it may of the first `most` tokens' cache from the model's other sessions.
     pub fn share_prefix(&mut self, most: usize) {
-        let sequence = &mut self.state.sequence;
-        if !self.session.settings.shares_prefixes || !sequence.could_share(most) {
-            return;
-        }
-        let SessionCore { model, settings, .. } = &*self.session;
-        for (most_common, other) in model.prefixes.nearest(settings.lora_fingerprint(), &sequence.tokens()[..most]) {
-            if !sequence.could_share(most_common) {
-                break;
-            }
-            let Some(other) = other.upgrade() else { continue };
-            let other = other.committed.lock();
-            for other in other.progress.iter().chain([&other.state.sequence]) {
-                sequence.share_prefix(other, most);
-            }
-        }
+        self.session.share_prefix(&mut self.state.sequence, most);
     }
 }
 
@@ -200,7 +244,11 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let mut committed = self.session.committed.lock();
         (committed.is_leased, committed.progress) = (false, None);
-        committed.relist();
+        committed.relist(&self.session.settings);
+        let SessionCore { model, settings, .. } = &*self.session;
+        if settings.shares_prefixes {
+            model.preambles.keep(settings.lora_fingerprint(), &committed.state.sequence);
+        }
         committed.last_used = self.session.model.runtime.ledger.tick();
     }
 }

@@ -1,49 +1,178 @@
 //! The messages of a session's chat, and how they line up with its tokens.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::tasks::Bookmark;
-use crate::text::{Message, Pieces, message};
+use crate::error::Result;
+use crate::options::GenerateOptions;
+use crate::text::{Message, Pieces, PromptCache, Role, append_text, message};
+
+/// A message, and a length of the session at which it was whole. It may have been whole sooner.
+type Turn = (Arc<Message>, usize);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Transcript {
-    /// Each message, with the length that the session had once it held that message.
-    turns: Vec<(Arc<Message>, usize)>,
+    turns: Turns,
+    /// The messages that `overflow` has taken out of the model's sight.
+    #[serde(default)]
+    dropped: Range<usize>,
+    /// The options that the messages were last rendered with.
+    #[serde(default)]
+    prompt_options: Option<Arc<Value>>,
     /// The position from which tokens were appended that belong to no message.
     unlisted: Option<usize>,
     /// The last reply stops short of the end of its reasoning.
     pub is_reasoning: bool,
     /// The generation that made the last tokens, until anything else changes them.
     pub bookmark: Option<Bookmark>,
+    #[serde(skip)]
+    pub cache: Arc<PromptCache>,
+}
+
+/// A list whose clones share all but the last turn, because each token of a reply changes that one and clones the list.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Turn>", into = "Vec<Turn>")]
+struct Turns {
+    earlier: Arc<[Turn]>,
+    last: Option<Turn>,
+}
+
+impl From<Vec<Turn>> for Turns {
+    fn from(mut turns: Vec<Turn>) -> Self {
+        let last = turns.pop();
+        Self { earlier: turns.into(), last }
+    }
+}
+
+impl From<Turns> for Vec<Turn> {
+    fn from(turns: Turns) -> Self {
+        turns.iter().cloned().collect()
+    }
+}
+
+impl Turns {
+    fn iter(&self) -> impl Iterator<Item = &Turn> {
+        self.earlier.iter().chain(&self.last)
+    }
+}
+
+/// Messages, of which the model may see only some.
+#[derive(Clone, Default)]
+pub(super) struct History {
+    pub messages: Vec<Arc<Message>>,
+    /// Out of the model's sight. It starts where the system prompt ends.
+    pub dropped: Range<usize>,
+}
+
+impl History {
+    pub fn of(messages: Vec<Arc<Message>>) -> Self {
+        Self { messages, dropped: 0..0 }
+    }
+
+    /// The indices of the messages that the model sees. A turn that is partly dropped keeps the message that began it.
+    pub fn visible(&self) -> impl Iterator<Item = usize> {
+        let is_within_turn = self.messages.get(self.dropped.end).is_some_and(|first| !begins_turn(first));
+        let opener = self.dropped.clone().rfind(|&index| is_within_turn && begins_turn(&self.messages[index]));
+        (0..self.dropped.start).chain(opener).chain(self.dropped.end..self.messages.len())
+    }
+
+    pub fn visible_messages(&self) -> Vec<Arc<Message>> {
+        self.visible().map(|index| self.messages[index].clone()).collect()
+    }
+
+    pub fn count_dropped(&self) -> usize {
+        self.messages.len() - self.visible().count()
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.messages.truncate(count);
+        if self.dropped.end >= count {
+            self.dropped = 0..0;
+        }
+    }
+}
+
+/// A turn runs from something that the model is told to the next, so it has the replies, calls and results between.
+pub(super) fn begins_turn(message: &Message) -> bool {
+    !matches!(Role::of(message), Role::Assistant | Role::Tool)
 }
 
 impl Transcript {
-    pub fn messages(&self) -> Vec<Message> {
-        self.turns.iter().map(|(message, _)| Message::clone(message)).collect()
+    pub fn history(&self) -> History {
+        History {
+            messages: self.turns.iter().map(|(message, _)| message.clone()).collect(),
+            dropped: self.dropped.clone(),
+        }
     }
 
-    /// Messages are checked as they are given, so only a saved transcript can lack one.
-    pub fn has_roles(&self) -> bool {
+    pub fn len(&self) -> usize {
+        self.turns.iter().count()
+    }
+
+    /// As [`Session::chat`](super::Session::chat) takes them.
+    pub fn messages_json(&self) -> String {
+        serde_json::to_string(&self.history().messages).expect("every key is a string")
+    }
+
+    /// Messages are checked as they are given, so only a saved transcript can be unsound.
+    pub fn is_sound(&self) -> bool {
         self.turns.iter().all(|(message, _)| message.get("role").is_some_and(Value::is_string))
+            && self.dropped.start <= self.dropped.end
+            && self.dropped.end < self.len().max(1)
     }
 
-    /// Becomes `messages`, which take `len` tokens.
-    pub fn replace(&mut self, messages: Vec<Message>, len: usize) {
-        let common = self.turns.iter().zip(&messages).take_while(|((old, _), new)| **old == **new).count();
-        self.turns.truncate(common);
-        (self.unlisted, self.is_reasoning, self.bookmark) = (None, false, None);
-        self.turns.iter_mut().for_each(|(_, end)| *end = len.min(*end));
-        self.turns.extend(messages.into_iter().skip(common).map(|message| (Arc::new(message), len)));
+    /// The options under which the messages give the session's tokens.
+    pub fn prompt_options(&self) -> Result<GenerateOptions> {
+        let saved = self.prompt_options.as_deref().or(self.bookmark.as_ref().map(Bookmark::options));
+        Ok(saved.map(GenerateOptions::from_json).transpose()?.unwrap_or_default().rendering_keys())
     }
 
-    /// Keeps the messages that were complete at `len` tokens.
-    pub fn truncate(&mut self, len: usize) {
-        self.is_reasoning &= self.turns.last().is_some_and(|&(_, end)| end <= len);
+    /// Starts another chat, which may still have some of the same text.
+    pub fn clear(&mut self) {
+        *self = Self { cache: std::mem::take(&mut self.cache), ..Self::default() };
+    }
+
+    /// Becomes `history`, which takes `len` tokens when it is rendered with `options`.
+    pub fn replace(&mut self, history: History, options: &GenerateOptions, len: usize) {
+        let options = Arc::new(options.rendering_keys().to_json());
+        // Rendering a reply again may move the later tokens a little. The lengths that a host has noted still serve then.
+        let unmoved = if history.dropped == self.dropped { usize::MAX } else { history.dropped.start };
+        let common = self.turns.iter().zip(&history.messages).take(unmoved);
+        let common = common.take_while(|((old, _), new)| Arc::ptr_eq(old, new) || old == *new);
+        let mut turns: Vec<_> = common.map(|((message, end), _)| (message.clone(), len.min(*end))).collect();
+        turns.extend(history.messages.into_iter().skip(turns.len()).map(|message| (message, len)));
+        self.clear();
+        self.turns = turns.into();
+        self.dropped = history.dropped;
+        self.prompt_options = Some(options);
+    }
+
+    /// For tokens that have all changed, and now number `len`.
+    pub fn forget_ends(&mut self, len: usize) {
+        self.turns = self.turns.iter().map(|(message, _)| (message.clone(), len)).collect::<Vec<_>>().into();
+    }
+
+    /// How many messages are known to be whole at `len` tokens, without rendering any.
+    pub fn count_whole(&self, len: usize) -> usize {
+        self.turns.iter().take_while(|(_, end)| *end <= len).count()
+    }
+
+    /// Keeps `count` messages, for a session that now has `len` tokens.
+    pub fn truncate(&mut self, count: usize, len: usize) {
+        if len == 0 {
+            return self.clear();
+        }
+        self.is_reasoning &= count == self.len();
         self.bookmark = None;
-        self.turns.retain(|&(_, end)| end <= len);
+        let kept = self.turns.iter().take(count).map(|(message, end)| (message.clone(), len.min(*end)));
+        self.turns = kept.collect::<Vec<_>>().into();
+        if self.dropped.end >= count {
+            self.dropped = 0..0;
+        }
         self.unlisted.take_if(|&mut position| position >= len);
     }
 
@@ -58,30 +187,31 @@ impl Transcript {
 
     /// Whether a session of `len` tokens ends with a reply.
     pub fn ends_with_reply(&self, len: usize) -> bool {
-        self.turns.last().is_some_and(|(message, end)| *end == len && message["role"] == "assistant")
+        self.turns.last.as_ref().is_some_and(|(message, end)| *end == len && Role::of(message) == Role::Assistant)
     }
 
     pub fn begin_reply(&mut self, len: usize) {
-        self.turns.push((Arc::new(message("assistant", "")), len));
+        let earlier = self.turns.iter().cloned().collect();
+        self.turns = Turns { earlier, last: Some((Arc::new(message("assistant", "")), len)) };
     }
 
     /// Adds to the last message, which now ends at `len` tokens.
     pub fn extend_reply(&mut self, pieces: &Pieces, len: usize) {
-        let Some((message, end)) = self.turns.last_mut() else { return };
-        for (key, piece) in [("content", &pieces.text), ("reasoning_content", &pieces.reasoning)] {
-            if !piece.is_empty() {
-                match Arc::make_mut(message).entry(key).or_insert("".into()) {
-                    Value::String(text) => text.push_str(piece),
-                    Value::Array(parts) => parts.push(serde_json::json!({"type": "text", "text": piece})),
-                    other => *other = piece.as_str().into(),
-                }
+        let Some((message, end)) = &mut self.turns.last else { return };
+        if !pieces.text.is_empty() {
+            append_text(Arc::make_mut(message), &pieces.text);
+        }
+        if !pieces.reasoning.is_empty() {
+            match Arc::make_mut(message).entry("reasoning_content").or_insert("".into()) {
+                Value::String(reasoning) => reasoning.push_str(&pieces.reasoning),
+                other => *other = pieces.reasoning.as_str().into(),
             }
         }
         *end = len;
     }
 
     pub fn set_tool_calls(&mut self, calls: &[Value]) {
-        if let Some((message, _)) = self.turns.last_mut().filter(|_| !calls.is_empty()) {
+        if let Some((message, _)) = self.turns.last.as_mut().filter(|_| !calls.is_empty()) {
             Arc::make_mut(message).insert("tool_calls".into(), calls.into());
         }
     }

@@ -39,15 +39,16 @@ pub unsafe extern "C" fn il_generate(
 
 /// Replaces the transcript with [{"role": "user", "content": "Hello"}, ...], and starts a job that answers it as
 /// il_generate does. Only the tokens after those that the session already holds are run. The answer joins the
-/// transcript. Message text never becomes a control token. A job that is cancelled before it has run the messages
-/// leaves the session, and its transcript, as they were.
+/// transcript. Message text never becomes a control token. The session has the messages once this returns,
+/// whatever becomes of the job: if it is cancelled before it has answered, il_generate with `resume` = 1 answers them.
 ///
-/// Options: those of il_generate but `resume`; `tools`, `tool_choice`, `template_args`, `date`, `reply`, `overflow`.
+/// Options: those of il_generate but `resume`; `tools`, `tool_choice`, `template_args`, `date`, `reply`,
+/// `continue_reply`, `overflow`. docs/chat.md describes them.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: renders the template, tokenises and compiles a constraint on this thread, and then returns.
 /// Errors: IL_ERR_UNSUPPORTED if the model has no chat template; IL_ERR_INVALID_ARGUMENT if the template refuses the
-/// messages; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
+/// messages, or would leave one out; IL_ERR_CONTEXT_FULL if they don't fit; IL_ERR_BUSY if the session is running a job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn il_chat(
     session: il_session,
@@ -67,8 +68,9 @@ pub unsafe extern "C" fn il_chat(
     }
 }
 
-/// Adds one message of plain text to the transcript, and answers as il_chat does. `role` is usually "user". For a
-/// "system" message, set `reply` to 0.
+/// Adds one message of plain text to the transcript, and answers as il_chat does. `role` is usually "user". A
+/// "system" message sets the persona, or later tells it what has happened. With `reply` = 0 it isn't answered, and the
+/// job may be released at once.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: as il_chat.

@@ -21,5 +21,7 @@ mod session;
 mod snapshot;
 mod source;
 mod speech;
+mod tools;
+mod transcript;
 mod types;
 mod verify;

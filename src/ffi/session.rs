@@ -1,7 +1,5 @@
 //! Sessions, token by token, and their snapshots.
 
-use std::ffi::c_char;
-
 use super::arguments::{self, Buffer, Out};
 use super::boundary::boundary;
 use super::handles::Handle;
@@ -9,7 +7,9 @@ use super::types::*;
 
 /// Starts an empty session. It takes memory only as it fills.
 ///
-/// Options: `context`, `prefix_cache`, `lora`.
+/// Options: `context`, `prefix_cache`, `trust_group`, `lora`. It also takes those of il_chat, such as `tools`,
+/// `temperature` and `overflow`, as the defaults of the session's calls: all but the constraints, `choices`, `reply`
+/// and `continue_reply`.
 ///
 /// Ownership: release `*out` with il_session_release.
 /// Threading: never blocks.
@@ -220,22 +220,7 @@ pub unsafe extern "C" fn il_session_tokens(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&session.get()?.tokens())) }
 }
 
-/// Gives the chat transcript, as JSON that il_chat takes.
-///
-/// Threading: never blocks. During a job it sees the last committed token.
-/// Errors: IL_ERR_BUFFER_TOO_SMALL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn il_session_messages(
-    session: il_session,
-    out: *mut c_char,
-    cap: usize,
-    len: *mut usize,
-    error: *mut il_error,
-) -> il_status {
-    unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&session.get()?.messages())) }
-}
-
-/// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+/// Keeps the first `length` tokens, and the messages whose text is all within them. 0 resets the session.
 /// Otherwise the last token is run again, so that il_logits works.
 ///
 /// Threading: blocks until it is done, and may do the work on this thread. It has priority 0, so tokens that must be
@@ -272,7 +257,7 @@ pub unsafe extern "C" fn il_session_rewind_async(
 
 /// Makes a new session with the same state. The two share their KV pages, and neither affects the other.
 ///
-/// Options: `context`, `prefix_cache`, `lora`. They default to this session's. With another `lora` the fork has no
+/// Options: those of il_session_create. They default to this session's. With another `lora` the fork has no
 /// logits yet, and its first job runs all its tokens again.
 ///
 /// Ownership: release `*out` with il_session_release.

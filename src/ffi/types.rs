@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 /// What il_abi_version() returns in the library that this header came with. It rises when the interface grows.
-pub const IL_ABI_VERSION: u32 = 1;
+pub const IL_ABI_VERSION: u32 = 2;
 
 /// IL_OK, or one of the IL_ERR_ constants. Later versions may add more.
 pub type il_status = i32;

@@ -17,6 +17,7 @@ mod rows;
 mod safetensors;
 mod shelf;
 mod source;
+mod templates;
 mod tensor;
 mod vocabulary;
 
@@ -32,5 +33,6 @@ pub use peft::{Factors, Peft};
 pub use rows::RowReader;
 pub use shelf::{Kind, Shelf, Stored};
 pub use source::{Loan, Source};
+pub use templates::TemplateSources;
 pub use tensor::{ColumnOrder, Holding, Packing, Tensor};
 pub use vocabulary::tokenizer_json;

@@ -9,7 +9,7 @@ choices! {
     Overflow {
         /// Refuses them.
         Error = "error",
-        /// Drops whole turns, oldest first. The system prompt and the last turn stay.
+        /// Takes the oldest turns out of the model's sight. The transcript keeps them.
         DropTurns = "drop_turns",
     }
 }
@@ -62,10 +62,13 @@ option_set! {
         tool_choice: String,
         /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
         template_args: Json,
-        /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+        /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time
+        /// at which the chat began.
         date: String,
         /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
         reply: bool,
+        /// In a chat, takes the last message for the assistant's unfinished reply, and goes on with it. Default: 0.
+        continue_reply: bool,
         /// In a chat, what to do with messages that outgrow the context. Default: error.
         overflow: Overflow,
         /// Goes on with the session's last generation, under the options that it had, bar speculation. Default: 0.
@@ -89,7 +92,8 @@ option_set! {
 
 impl GenerateOptions {
     /// The keys that decide how messages become a prompt.
-    pub(crate) const PROMPT_KEYS: [&str; 6] = ["tools", "tool_choice", "template_args", "date", "reply", "overflow"];
+    pub(crate) const PROMPT_KEYS: [&str; 7] =
+        ["tools", "tool_choice", "template_args", "date", "reply", "continue_reply", "overflow"];
 
     /// The keys that change only how soon the tokens come. A generation is saved without them.
     pub(crate) fn is_speculation_key(key: &str) -> bool {

@@ -4,6 +4,7 @@ mod generation;
 mod kv;
 mod sampling;
 mod schema;
+mod session;
 mod speech;
 
 pub use generation::*;
@@ -11,6 +12,7 @@ pub use kv::Kv;
 pub use sampling::SampleOptions;
 pub use schema::{Handle, Json, Key, Kind, OptionSet, Value};
 use schema::{choices, option_set};
+pub use session::SessionOptions;
 pub use speech::SpeakOptions;
 
 use crate::error::Result;
@@ -183,6 +185,8 @@ option_set! {
         source: Handle as object,
         /// Jobs with a higher one go first. Default: 0.
         priority: i64 as i32 = PRIORITIES,
+        /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+        chat_template: String,
     }
 }
 
@@ -213,18 +217,6 @@ option_set! {
     JobOptions {
         /// Jobs with a higher one go first. Default: 0.
         priority: i64 as i32 = PRIORITIES,
-    }
-}
-
-option_set! {
-    /// Options of [`Model::session`](crate::Model::session) and [`Session::fork`](crate::Session::fork).
-    SessionOptions {
-        /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
-        context: i64 as usize = 1..=MAX_COUNT,
-        /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
-        prefix_cache: bool,
-        /// The [`Lora`](crate::Lora) that adapts the model for this session. Default: none.
-        lora: Handle as object,
     }
 }
 
@@ -263,7 +255,8 @@ option_set! {
 option_set! {
     /// Options of [`Session::restore`](crate::Session::restore).
     RestoreOptions {
-        /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+        /// Accepts a snapshot of other weights, and runs its tokens again, or its messages if the tokenizer differs.
+        /// Default: 0.
         replay: bool,
         /// Jobs with a higher one go first. Default: 0.
         priority: i64 as i32 = PRIORITIES,

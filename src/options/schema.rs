@@ -298,7 +298,7 @@ pub(super) fn saturated(value: impl TryInto<i64>) -> i64 {
 macro_rules! option_set {
     (
         $(#[$doc:meta])*
-        $name:ident $(with $inner:ident: $inner_type:ty)? {
+        $name:ident $(with $inner:ident: $inner_type:ty $(, except $excepted:expr,)?)? {
             $($(#[doc = $help:literal])+ $key:ident: $type:ty $(as $given:tt)? $(= $range:expr)?,)*
         }
     ) => {
@@ -338,7 +338,10 @@ macro_rules! option_set {
                     kind: <$type as schema::Field>::KIND,
                     help: concat!($($help),+).trim_ascii(),
                 }),*];
-                [own $(, &<$inner_type>::described())?].concat()
+                #[allow(unused_mut, reason = "most sets leave no key out")]
+                let mut keys = [own $(, &<$inner_type>::described())?].concat();
+                $($(keys.retain(|key| !$excepted.contains(&key.name));)?)?
+                keys
             }
 
             #[allow(unused_variables, reason = "a set may be empty")]
@@ -350,6 +353,9 @@ macro_rules! option_set {
                         Ok(())
                     }));
                 })*
+                $($(if $excepted.contains(&key) {
+                    return None;
+                })?)?
                 None $(.or_else(|| self.$inner.assign(key, value)))?
             }
 

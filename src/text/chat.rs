@@ -1,66 +1,64 @@
-//! From messages to a prompt, through the model's own Jinja template.
+//! A model's chat template, and what is known of it before any chat.
 
-use serde::Deserialize;
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::jinja::{Template, passed_limit};
-use super::mask::{Masker, unused_character};
-use super::messages::{alias_reasoning, check_count};
-use super::{Formats, MAX_TEXT_BYTES, Message, Tokenizer, Tools, check_length, far_exceeds};
+use super::mask::Masker;
+use super::normalize::KnownAbilities;
+use super::prompt_cache::Splitter;
+use super::{Ending, Formats, Message, Renderer, Tokenizer, message};
 use crate::error::{Result, ensure, error};
-use crate::load::Folder;
-use crate::options::GenerateOptions;
+use crate::load::{Folder, TemplateSources};
 
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
 
 pub struct ChatTemplate {
-    default: Template,
+    pub(super) default: Variant,
     /// A second template that some models have, for chats with tools.
-    tool_use: Option<Template>,
+    pub(super) tool_use: Option<Variant>,
+    /// The variables of every rendering, which the host's arguments may replace.
+    pub(super) variables: Message,
     /// The tokens that no message may spell.
-    special: Masker,
+    pub(super) special: Masker,
     /// Those, and the template's own markup such as `<think>`, which only the assistant may spell.
-    special_and_markup: Masker,
+    pub(super) special_and_markup: Masker,
+    pub(super) splitter: Splitter,
     pub formats: Formats,
+    pub shows_date: bool,
 }
 
-/// A rendered chat, in which the spellings of control tokens that came from messages are broken by `mask`.
-pub struct Prompt {
-    masked: String,
-    mask: char,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Configured {
-    One(String),
-    Named(Vec<Named>),
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
-    template: String,
+pub(super) struct Variant {
+    pub template: Template,
+    pub abilities: KnownAbilities,
 }
 
 impl ChatTemplate {
     pub fn read(folder: &Folder, tokenizer: &Tokenizer) -> Result<Self> {
         let root = folder.root().display().to_string();
-        let (default, tool_use) = match folder.text("chat_template.jinja")? {
-            None => match folder.config_or_empty("tokenizer_config.json")?.get("chat_template")? {
-                Some(Configured::One(source)) => (Some(source), None),
-                Some(Configured::Named(list)) => {
-                    let find = |name| list.iter().find(|named| named.name == name).map(|named| named.template.clone());
-                    (find("default"), find("tool_use"))
-                }
-                None => (None, None),
-            },
-            file => (file, folder.text("additional_chat_templates/tool_use.jinja")?),
-        };
+        let TemplateSources { default, tool_use } = TemplateSources::read(folder)?;
         let default = default.ok_or_else(|| {
-            error!(Unsupported, "{root} has no chat template: use an instruct model, or tokenize and decode plain text")
+            error!(
+                Unsupported,
+                "{root} has no chat template: use an instruct model, load it with the option `chat_template`, or \
+                 tokenize and decode plain text"
+            )
         })?;
         Self::new(&default, tool_use.as_deref(), tokenizer, &root)
+    }
+
+    /// The template that a host passes as an option.
+    pub fn given(source: &str, tokenizer: &Tokenizer) -> Result<Self> {
+        ensure!(
+            source.contains("{{") || source.contains("{%"),
+            InvalidArgument,
+            "option `chat_template` is \"{source:.60}\", which has no Jinja tag: pass the template's text, not its name"
+        );
+        // The same text in a file is read without a byte order mark, and with `\n` line ends.
+        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        Self::new(&source, None, tokenizer, "option `chat_template`")
+            .map_err(|cause| error!(InvalidArgument, "{cause}"))
     }
 
     /// `origin` names the model in messages.
@@ -72,10 +70,11 @@ impl ChatTemplate {
                 BadModel,
                 "the chat template in {origin} has {bytes} bytes, and the limit is {MAX_TEMPLATE_BYTES}"
             );
-            Template::compile(source).map_err(|cause| match passed_limit(&cause) {
+            let template = Template::compile(source).map_err(|cause| match passed_limit(&cause) {
                 Some(limit) => error!(BadModel, "the chat template in {origin} passes the limit of {limit}: mend it"),
                 None => error!(BadModel, "the chat template in {origin} is not valid: {cause}"),
-            })
+            })?;
+            Ok(Variant { template, abilities: KnownAbilities::default() })
         };
         let tool_source = tool_use.unwrap_or(default);
         let mentions = |text: &str| default.contains(text) || tool_source.contains(text);
@@ -85,86 +84,44 @@ impl ChatTemplate {
             let tokens = tokenizer.added_tokens().filter(|&(token, special)| special || is_markup(token));
             Masker::new(tokens.map(|(token, _)| token))
         };
-        let formats = Formats::detect(tool_source, tokenizer, |mut variables| {
-            variables.extend(tokenizer.named_tokens.iter().map(|(role, token)| (role.clone(), token.as_str().into())));
-            tool_use.as_ref().unwrap_or(&default).render(&variables, char::MAX, None).ok()
-        });
-        Ok(Self { default, tool_use, special: masker(false)?, special_and_markup: masker(true)?, formats })
-    }
-
-    /// Unless `reply` is off, the prompt ends with the opening of the assistant's turn.
-    pub fn render(&self, tokenizer: &Tokenizer, messages: &[Message], options: &GenerateOptions) -> Result<Prompt> {
-        check_count(messages.len())?;
-        let (mut messages, mut arguments) = (messages.to_vec(), template_arguments(options)?);
-        if let Some(tools) = Tools::from_options(options)? {
-            ensure!(
-                !arguments.contains_key("tools"),
-                InvalidArgument,
-                "`template_args` has `tools` too: leave one out"
-            );
-            match self.formats.describes_tools() {
-                true => messages = tools.describe_in(messages),
-                false => drop(arguments.insert("tools".into(), tools.definitions)),
-            }
-        }
-        let has_tools = arguments.get("tools").is_some_and(|tools| !tools.is_null());
-        let template = self.tool_use.as_ref().filter(|_| has_tools).unwrap_or(&self.default);
-
-        let mask = unused_character(messages.iter().chain([&arguments]))?;
-        for message in &mut messages {
-            let masker = if message["role"] == "assistant" { &self.special } else { &self.special_and_markup };
-            alias_reasoning(message);
-            masker.mask_object(message, mask);
-        }
-        self.special_and_markup.mask_object(&mut arguments, mask);
-
         let mut variables: Message =
             tokenizer.named_tokens.iter().map(|(role, token)| (role.clone(), token.as_str().into())).collect();
         variables.extend(["tools", "documents"].map(|key| (key.into(), Value::Null)));
-        variables.extend(arguments);
-        variables.insert("messages".into(), messages.into());
-        variables.insert("add_generation_prompt".into(), options.reply.unwrap_or(true).into());
-        let masked = template.render(&variables, mask, date(options)?).map_err(|cause| match passed_limit(&cause) {
-            Some(limit) => {
-                error!(InvalidArgument, "the chat template passed its limit of {limit}: shorten the chat, or mend it")
-            }
-            None => error!(InvalidArgument, "the chat template refused these messages: {cause}"),
-        })?;
-        check_length("the rendered chat", masked.len())?;
-        Ok(Prompt { masked, mask })
-    }
-}
-
-impl Prompt {
-    pub fn text(&self) -> String {
-        self.masked.replace(self.mask, "")
+        let formats = Formats::detect(tool_source, tokenizer, |given| {
+            let all = variables.clone().into_iter().chain(given).collect();
+            tool_use.as_ref().unwrap_or(&default).template.render(&all, char::MAX, None).ok()
+        });
+        Ok(Self {
+            default,
+            tool_use,
+            variables,
+            special: masker(false)?,
+            special_and_markup: masker(true)?,
+            splitter: Splitter::new(tokenizer)?,
+            formats,
+            shows_date: mentions("strftime_now"),
+        })
     }
 
-    pub fn far_exceeds(&self, tokenizer: &Tokenizer, tokens: usize) -> Result<bool> {
-        far_exceeds(&self.masked, tokens, |start| tokenizer.encode_masked(start, self.mask))
+    /// The added tokens with which the template closes the assistant's turn, in order.
+    pub fn closing_tokens(&self, tokenizer: &Tokenizer) -> Vec<i32> {
+        const REPLY: &str = "w77711";
+        let chat =
+            [("user", "Hi"), ("assistant", REPLY), ("user", "Bye")].map(|(role, text)| Arc::new(message(role, text)));
+        let after_reply = |messages: &[Arc<Message>]| -> Option<Vec<i32>> {
+            let mut renderer = Renderer::new(self, tokenizer, &Default::default(), Default::default()).ok()?;
+            let text = renderer.render(messages, Ending::Closed).ok()?.text();
+            let tokens = tokenizer.encode(text.split_once(REPLY)?.1.trim_start(), true).ok()?;
+            let added = tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder();
+            let is_space = |token: &i32| tokenizer.decode(&[*token], false).is_ok_and(|text| text.trim().is_empty());
+            let visible = tokens.into_iter().filter(|token| !is_space(token));
+            Some(visible.filter(|&token| added.contains_key(&(token as u32))).collect())
+        };
+        let [at_end, before_user] = [&chat[..2], &chat].map(|messages| after_reply(messages).unwrap_or_default());
+        // Some templates end the chat's last turn in a way of its own, and some only open the next turn.
+        match at_end.iter().zip(&before_user).take_while(|(last, earlier)| last == earlier).count() {
+            0 => at_end.into_iter().chain(before_user).take(1).collect(),
+            common => at_end[..common].into(),
+        }
     }
-
-    pub fn tokens(&self, tokenizer: &Tokenizer) -> Result<Vec<i32>> {
-        let tokens = tokenizer.encode_masked(&self.masked, self.mask)?;
-        ensure!(
-            !tokens.is_empty(),
-            InvalidArgument,
-            "the chat template made nothing of these messages: check their roles"
-        );
-        Ok(tokens)
-    }
-}
-
-fn template_arguments(options: &GenerateOptions) -> Result<Message> {
-    let Some(json) = &options.template_args else { return Ok(Message::new()) };
-    let arguments: Message = json.within("template_args", MAX_TEXT_BYTES)?.parse("template_args", "a JSON object")?;
-    for key in ["messages", "add_generation_prompt"] {
-        ensure!(!arguments.contains_key(key), InvalidArgument, "`template_args` can't set `{key}`: leave it out");
-    }
-    Ok(arguments)
-}
-
-fn date(options: &GenerateOptions) -> Result<Option<jiff::civil::DateTime>> {
-    let date = options.date.as_deref().map(str::parse).transpose();
-    date.map_err(|cause| error!(InvalidArgument, "option `date` must be like 2025-03-31 or 2025-03-31T18:30: {cause}"))
 }

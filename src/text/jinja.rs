@@ -62,9 +62,24 @@ impl Template {
 
     /// `mask` must come through unescaped. `now` stands in for the clock.
     pub fn render(&self, variables: &Message, mask: char, now: Option<DateTime>) -> Result<String, Error> {
-        let given = variables.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
+        self.render_values(variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into())), mask, now)
+    }
+
+    /// [`Self::render`] for variables that have been converted. Of two with one name, the later counts.
+    pub fn render_values<'a>(
+        &self,
+        given: impl Iterator<Item = (&'a str, Value)>,
+        mask: char,
+        now: Option<DateTime>,
+    ) -> Result<String, Error> {
         let ours = [(MASK, mask.into()), (NOW, Value::from_object(Now(now)))];
         self.environment.get_template(NAME)?.render(Value::from_pairs(given.chain(ours)))
+    }
+
+    /// Whether the source has this word as a string of its own, as it has the roles that it tests for.
+    pub fn quotes(&self, word: &str) -> bool {
+        let has = |source: &str| ['"', '\''].iter().any(|quote| source.contains(&format!("{quote}{word}{quote}")));
+        self.environment.get_template(NAME).is_ok_and(|template| has(template.source()))
     }
 }
 

@@ -12,7 +12,8 @@ use serde_json::Value;
 use super::Message;
 use crate::error::{Result, error};
 
-const PRIVATE_USE: RangeInclusive<char> = '\u{100000}'..='\u{10fffd}';
+pub const FIRST_MASK: char = '\u{100000}';
+const PRIVATE_USE: RangeInclusive<char> = FIRST_MASK..='\u{10fffd}';
 
 /// A set of tokens that text may not spell.
 pub struct Masker {
@@ -64,6 +65,19 @@ impl Masker {
     fn begins_a_token(&self, text: &str) -> bool {
         self.sorted.range(text.to_owned()..).next().is_some_and(|token| token.starts_with(text))
     }
+}
+
+/// Whether any key or text within the object has the character.
+pub fn holds(object: &Message, character: char) -> bool {
+    fn is_in(value: &Value, character: char) -> bool {
+        match value {
+            Value::String(text) => text.contains(character),
+            Value::Array(items) => items.iter().any(|item| is_in(item, character)),
+            Value::Object(object) => holds(object, character),
+            Value::Null | Value::Bool(_) | Value::Number(_) => false,
+        }
+    }
+    object.iter().any(|(key, value)| key.contains(character) || is_in(value, character))
 }
 
 /// A character that none of the objects holds.

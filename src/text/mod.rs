@@ -7,8 +7,11 @@ mod formats;
 mod jinja;
 mod mask;
 mod messages;
+mod normalize;
 mod pieces;
+mod prompt_cache;
 mod python;
+mod renderer;
 mod reply;
 mod spelling;
 mod stream;
@@ -16,9 +19,14 @@ mod tags;
 mod tokenizer;
 mod tools;
 
-pub use chat::{ChatTemplate, Prompt};
+pub use chat::ChatTemplate;
 pub use formats::Formats;
-pub use messages::{Message, message, parse_messages};
+pub use messages::{
+    MAX_MESSAGES, Message, Role, append_text, calls_of, count_leading_system, message, parse_messages, set_text,
+    text_of,
+};
+pub use prompt_cache::PromptCache;
+pub use renderer::{Ending, Prompt, Renderer};
 pub use reply::{Pieces, Reply, Thinking};
 pub use stream::StopStrings;
 pub use tokenizer::Tokenizer;

@@ -24,8 +24,23 @@ fn read(path: impl AsRef<Path>) -> String {
 /// In the order that a reader wants them.
 fn ffi_files() -> impl Iterator<Item = PathBuf> {
     let names = [
-        "types", "library", "options", "runtime", "model", "source", "lora", "session", "snapshot", "generate",
-        "verify", "embed", "speech", "job", "memory",
+        "types",
+        "library",
+        "options",
+        "runtime",
+        "model",
+        "source",
+        "lora",
+        "session",
+        "snapshot",
+        "generate",
+        "transcript",
+        "tools",
+        "verify",
+        "embed",
+        "speech",
+        "job",
+        "memory",
     ];
     names.into_iter().map(|name| in_repository(&format!("src/ffi/{name}.rs")))
 }

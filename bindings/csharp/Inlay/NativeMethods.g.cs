@@ -19,7 +19,7 @@ namespace Inlay.Native
 #endif
         
 
-        internal const uint IL_ABI_VERSION = 1;
+        internal const uint IL_ABI_VERSION = 2;
         internal const int IL_OK = 0;
         internal const int IL_ERR_INVALID_ARGUMENT = 1;
         internal const int IL_ERR_INVALID_HANDLE = 2;
@@ -192,9 +192,6 @@ namespace Inlay.Native
         [DllImport(__DllName, EntryPoint = "il_session_tokens", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_session_tokens(il_session session, int* @out, nuint cap, nuint* len, il_error* error);
 
-        [DllImport(__DllName, EntryPoint = "il_session_messages", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
-        internal static extern int il_session_messages(il_session session, byte* @out, nuint cap, nuint* len, il_error* error);
-
         [DllImport(__DllName, EntryPoint = "il_session_rewind", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_session_rewind(il_session session, nuint length, il_error* error);
 
@@ -263,6 +260,33 @@ namespace Inlay.Native
 
         [DllImport(__DllName, EntryPoint = "il_chat_tokenize", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_chat_tokenize(il_model model, byte* messages_json, nuint n, il_options options, int* @out, nuint cap, nuint* len, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_session_messages", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_session_messages(il_session session, byte* @out, nuint cap, nuint* len, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_session_message_count", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_session_message_count(il_session session, nuint* @out, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_session_undo", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_session_undo(il_session session, nuint count, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_session_set_system_prompt", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_session_set_system_prompt(il_session session, byte* text, nuint n, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_session_cut_reply", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_session_cut_reply(il_session session, nuint bytes, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_snapshot_messages", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_snapshot_messages(il_snapshot snapshot, byte* @out, nuint cap, nuint* len, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_job_tool_call_count", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_job_tool_call_count(il_job job, nuint* @out, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_job_tool_name", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_job_tool_name(il_job job, nuint index, byte* @out, nuint cap, nuint* len, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_job_tool_argument", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_job_tool_argument(il_job job, nuint index, byte* name, byte* @out, nuint cap, nuint* len, int* found, il_error* error);
 
         [DllImport(__DllName, EntryPoint = "il_verify", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_verify(il_session session, int* tokens, int* parents, nuint count, il_options options, nuint* last, int* next, il_error* error);

@@ -161,6 +161,15 @@ namespace Inlay
             get => this["priority"] as long?;
             set => this["priority"] = value;
         }
+
+        /// <summary>
+        /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+        /// </summary>
+        public string? ChatTemplate
+        {
+            get => this["chat_template"] as string;
+            set => this["chat_template"] = value;
+        }
     }
 
     /// <summary>
@@ -248,6 +257,15 @@ namespace Inlay
             get => this["priority"] as long?;
             set => this["priority"] = value;
         }
+
+        /// <summary>
+        /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+        /// </summary>
+        public string? ChatTemplate
+        {
+            get => this["chat_template"] as string;
+            set => this["chat_template"] = value;
+        }
     }
 
     /// <summary>
@@ -280,7 +298,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
+        /// Shares the cache of a common system prompt and tools with the model's other sessions. Default: 1.
         /// </summary>
         public bool? PrefixCache
         {
@@ -295,6 +313,245 @@ namespace Inlay
         {
             get => this["lora"] as Lora;
             set => this["lora"] = value;
+        }
+
+        /// <summary>
+        /// Sessions with the same name here share the cache of any common prefix, and so can tell what the others were
+        /// told. Default: none.
+        /// </summary>
+        public string? TrustGroup
+        {
+            get => this["trust_group"] as string;
+            set => this["trust_group"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens to generate. Default: no limit but the context.
+        /// </summary>
+        public long? MaxTokens
+        {
+            get => this["max_tokens"] as long?;
+            set => this["max_tokens"] = value;
+        }
+
+        /// <summary>
+        /// Texts that end the generation and are left out of it.
+        /// </summary>
+        public IReadOnlyList<string>? Stop
+        {
+            get => GetList("stop");
+            set => this["stop"] = value;
+        }
+
+        /// <summary>
+        /// Goes on past the model's end-of-sequence tokens. Default: 0.
+        /// </summary>
+        public bool? IgnoreEos
+        {
+            get => GetFlag("ignore_eos");
+            set => this["ignore_eos"] = value;
+        }
+
+        /// <summary>
+        /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
+        /// </summary>
+        public long? Logprobs
+        {
+            get => this["logprobs"] as long?;
+            set => this["logprobs"] = value;
+        }
+
+        /// <summary>
+        /// In a chat, a JSON list of the functions that the model may call.
+        /// </summary>
+        public string? Tools
+        {
+            get => GetJson("tools");
+            set => SetJson("tools", value);
+        }
+
+        /// <summary>
+        /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
+        /// </summary>
+        public string? ToolChoice
+        {
+            get => this["tool_choice"] as string;
+            set => this["tool_choice"] = value;
+        }
+
+        /// <summary>
+        /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
+        /// </summary>
+        public string? TemplateArgs
+        {
+            get => GetJson("template_args");
+            set => SetJson("template_args", value);
+        }
+
+        /// <summary>
+        /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at
+        /// which the chat began.
+        /// </summary>
+        public string? Date
+        {
+            get => this["date"] as string;
+            set => this["date"] = value;
+        }
+
+        /// <summary>
+        /// In a chat, what to do with messages that outgrow the context. Default: error.
+        /// </summary>
+        public Overflow? Overflow
+        {
+            get => (Overflow?)GetChoice("overflow", ChoiceNames.Overflow);
+            set => SetChoice("overflow", (int?)value, ChoiceNames.Overflow);
+        }
+
+        /// <summary>
+        /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+        /// </summary>
+        public Speculate? Speculate
+        {
+            get => (Speculate?)GetChoice("speculate", ChoiceNames.Speculate);
+            set => SetChoice("speculate", (int?)value, ChoiceNames.Speculate);
+        }
+
+        /// <summary>
+        /// The Model that guesses, for speculate = draft.
+        /// </summary>
+        public Model? DraftModel
+        {
+            get => this["draft_model"] as Model;
+            set => this["draft_model"] = value;
+        }
+
+        /// <summary>
+        /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+        /// </summary>
+        public long? DraftDepth
+        {
+            get => this["draft_depth"] as long?;
+            set => this["draft_depth"] = value;
+        }
+
+        /// <summary>
+        /// The most guesses for one position. A recurrent model takes one. Default: 3.
+        /// </summary>
+        public long? DraftBranches
+        {
+            get => this["draft_branches"] as long?;
+            set => this["draft_branches"] = value;
+        }
+
+        /// <summary>
+        /// The most guesses in one step. Default: 32.
+        /// </summary>
+        public long? DraftNodes
+        {
+            get => this["draft_nodes"] as long?;
+            set => this["draft_nodes"] = value;
+        }
+
+        /// <summary>
+        /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+        /// </summary>
+        public bool? DraftAdaptive
+        {
+            get => GetFlag("draft_adaptive");
+            set => this["draft_adaptive"] = value;
+        }
+
+        /// <summary>
+        /// Jobs with a higher one go first. Default: 0.
+        /// </summary>
+        public long? Priority
+        {
+            get => this["priority"] as long?;
+            set => this["priority"] = value;
+        }
+
+        /// <summary>
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// </summary>
+        public double? Temperature
+        {
+            get => GetFloat("temperature");
+            set => this["temperature"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+        /// </summary>
+        public long? TopK
+        {
+            get => this["top_k"] as long?;
+            set => this["top_k"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+        /// </summary>
+        public double? TopP
+        {
+            get => GetFloat("top_p");
+            set => this["top_p"] = value;
+        }
+
+        /// <summary>
+        /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+        /// </summary>
+        public double? MinP
+        {
+            get => GetFloat("min_p");
+            set => this["min_p"] = value;
+        }
+
+        /// <summary>
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
+        /// model's, or 1.
+        /// </summary>
+        public double? RepeatPenalty
+        {
+            get => GetFloat("repeat_penalty");
+            set => this["repeat_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens
+        /// outside a generation counts the whole session. Default: 0.
+        /// </summary>
+        public double? FrequencyPenalty
+        {
+            get => GetFloat("frequency_penalty");
+            set => this["frequency_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
+        /// </summary>
+        public double? PresencePenalty
+        {
+            get => GetFloat("presence_penalty");
+            set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// Numbers to add to logits, by token id, such as {"42": -100}.
+        /// </summary>
+        public string? LogitBias
+        {
+            get => GetJson("logit_bias");
+            set => SetJson("logit_bias", value);
+        }
+
+        /// <summary>
+        /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+        /// </summary>
+        public long? Seed
+        {
+            get => this["seed"] as long?;
+            set => this["seed"] = value;
         }
     }
 
@@ -385,7 +642,8 @@ namespace Inlay
     public sealed class RestoreOptions : Options
     {
         /// <summary>
-        /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+        /// Accepts a snapshot of other weights, and runs its tokens again, or its messages if the tokenizer differs.
+        /// Default: 0.
         /// </summary>
         public bool? Replay
         {
@@ -736,7 +994,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+        /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at
+        /// which the chat began.
         /// </summary>
         public string? Date
         {
@@ -751,6 +1010,15 @@ namespace Inlay
         {
             get => GetFlag("reply");
             set => this["reply"] = value;
+        }
+
+        /// <summary>
+        /// In a chat, takes the last message for the assistant's unfinished reply, and goes on with it. Default: 0.
+        /// </summary>
+        public bool? ContinueReply
+        {
+            get => GetFlag("continue_reply");
+            set => this["continue_reply"] = value;
         }
 
         /// <summary>

@@ -1,16 +1,19 @@
 //! A flag for each key of a set of options: `max_tokens` is `--max-tokens`.
 
+use std::marker::PhantomData;
+
 use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use inlay::options::{Key, Kind, OptionSet, Value};
+use inlay::options::{JobOptions, Key, Kind, OptionSet, Value};
 
 use crate::input::Input;
 
 /// These serve a host with several sessions, jobs or calls. Only `il run` takes `choices`, by a flag of its own.
-const WITHOUT_FLAG: [&str; 6] = ["priority", "resume", "reply", "prefix_cache", "guards", "choices"];
+const WITHOUT_FLAG: [&str; 7] = ["priority", "resume", "reply", "prefix_cache", "trust_group", "guards", "choices"];
 
-pub struct Flags<T>(pub T);
+/// The keys that `Taken` has too are left to its own flags.
+pub struct Flags<T, Taken = JobOptions>(pub T, PhantomData<Taken>);
 
 impl<T: OptionSet> Flags<T> {
     pub fn has(&self, key: &str) -> bool {
@@ -18,9 +21,9 @@ impl<T: OptionSet> Flags<T> {
     }
 }
 
-impl<T: OptionSet> Args for Flags<T> {
+impl<T: OptionSet, Taken: OptionSet> Args for Flags<T, Taken> {
     fn augment_args(command: Command) -> Command {
-        command.args(keys::<T>().map(flag))
+        command.args(keys::<T, Taken>().map(flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -28,15 +31,15 @@ impl<T: OptionSet> Args for Flags<T> {
     }
 }
 
-impl<T: OptionSet> FromArgMatches for Flags<T> {
+impl<T: OptionSet, Taken: OptionSet> FromArgMatches for Flags<T, Taken> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut flags = Self(T::default());
+        let mut flags = Self(T::default(), PhantomData);
         flags.update_from_arg_matches(matches)?;
         Ok(flags)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        for key in keys::<T>() {
+        for key in keys::<T, Taken>() {
             let Some(value) = value(matches, key) else { continue };
             self.0.set(key.name, &value).map_err(|cause| clap::Error::raw(ErrorKind::InvalidValue, cause))?;
         }
@@ -45,8 +48,9 @@ impl<T: OptionSet> FromArgMatches for Flags<T> {
 }
 
 /// A command line can't give an object.
-fn keys<T: OptionSet>() -> impl Iterator<Item = Key> {
-    T::keys().into_iter().filter(|key| key.kind != Kind::Handle && !WITHOUT_FLAG.contains(&key.name))
+fn keys<T: OptionSet, Taken: OptionSet>() -> impl Iterator<Item = Key> {
+    let taken: Vec<_> = Taken::keys().iter().map(|key| key.name).chain(WITHOUT_FLAG).collect();
+    T::keys().into_iter().filter(move |key| key.kind != Kind::Handle && !taken.contains(&key.name))
 }
 
 /// Gives a flag another default than its key's, in its help too.
@@ -76,13 +80,22 @@ fn flag(key: Key) -> Arg {
         Kind::Choice(names) => flag.value_name("NAME").value_parser(PossibleValuesParser::new(names)),
         Kind::Json => flag.value_name("JSON|@FILE").value_parser(json_or_file),
         Kind::List => flag.value_name("TEXT").action(ArgAction::Append),
+        _ if key.name == "chat_template" => flag.value_name("JINJA|@FILE").value_parser(text_or_file),
         _ => flag.value_name("TEXT"),
     }
 }
 
 fn json_or_file(argument: &str) -> Result<String, String> {
+    given_or_read(argument, Input::json)
+}
+
+fn text_or_file(argument: &str) -> Result<String, String> {
+    given_or_read(argument, Input::text)
+}
+
+fn given_or_read(argument: &str, read: fn(&mut Input) -> crate::Result<String>) -> Result<String, String> {
     let Some(path) = argument.strip_prefix('@') else { return Ok(argument.into()) };
-    Input::open(path.as_ref()).and_then(|mut input| input.json()).map_err(|error| error.to_string())
+    Input::open(path.as_ref()).and_then(|mut input| read(&mut input)).map_err(|error| error.to_string())
 }
 
 fn value(matches: &ArgMatches, Key { name, kind, .. }: Key) -> Option<Value> {

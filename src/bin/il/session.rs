@@ -1,7 +1,7 @@
 //! The session that a command talks in.
 
 use clap::Args;
-use inlay::options::{LoraOptions, OptionSet, SessionOptions, Value};
+use inlay::options::{GenerateOptions, LoraOptions, OptionSet, SessionOptions, Value};
 use inlay::{Model, Session};
 
 use crate::Result;
@@ -10,7 +10,7 @@ use crate::flags::Flags;
 #[derive(Args)]
 pub struct SessionFlags {
     #[command(flatten)]
-    options: Flags<SessionOptions>,
+    options: Flags<SessionOptions, GenerateOptions>,
     /// The folder of a LoRA adapter that PEFT saved for the model.
     #[arg(long, value_name = "FOLDER")]
     lora: Option<std::path::PathBuf>,

@@ -58,6 +58,7 @@ impl Live {
         Header {
             model: Identity::of(model, self.lora),
             tokens: sequence.len() as u32,
+            public_tokens: sequence.public_len() as u32,
             embedded_rows: sequence.embedded_rows().len() as u32,
             output_rows: sequence.outputs.as_ref().map_or(0, |outputs| outputs.hidden.len() / model.outline.hidden)
                 as u32,

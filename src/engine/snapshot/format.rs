@@ -18,7 +18,7 @@ const VERSION: u64 = 1;
 pub const PREAMBLE_BYTES: usize = 40;
 pub const CHECKSUM_BYTES: usize = 8;
 
-/// Far above any transcript that fits a context.
+/// A million messages of ordinary length.
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 
 /// The positions in a block of keys and values.
@@ -29,6 +29,9 @@ const _: () = assert!(BLOCK_TOKENS == PAGE_TOKENS, "blocks are copied as pages")
 pub struct Header {
     pub model: Identity,
     pub tokens: u32,
+    /// The first tokens, which the host wrote.
+    #[serde(default)]
+    pub public_tokens: u32,
     pub embedded_rows: u32,
     pub output_rows: u32,
     #[serde(with = "SavedKv")]
@@ -156,6 +159,11 @@ pub struct Block {
 }
 
 impl Block {
+    /// Whether it is a page of keys and values with every position filled.
+    pub fn is_whole(self) -> bool {
+        self.tokens == BLOCK_TOKENS
+    }
+
     pub fn bytes(self, graph: &Graph, part: Part, kv: Kv) -> usize {
         match part {
             Part::Cache(id) => self.tokens * 2 * graph[id].kv_heads * kv.head_bytes(graph[id].head_dim),
@@ -241,7 +249,7 @@ impl Header {
         );
         let header: Self =
             serde_json::from_slice(json).map_err(|cause| damaged(format_args!("its header is malformed: {cause}")))?;
-        ensure!(header.transcript.has_roles(), BadSnapshot, "{}", damaged("a message has no role"));
+        ensure!(header.transcript.is_sound(), BadSnapshot, "{}", damaged("a message has no role, or no place"));
         let lists = header.list_lens().into_iter().fold(0u64, u64::saturating_add);
         ensure!(
             lists <= (bytes.len() - end - CHECKSUM_BYTES) as u64 / 4,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use export::Export;
 use file::{Open, Save};
-use format::Block;
+use format::{Block, Header};
 use parking_lot::Mutex;
 use restore::Restore;
 
@@ -133,6 +133,14 @@ impl Snapshot {
     pub fn save_async(&self, path: impl AsRef<Path>, options: &JobOptions) -> Result<Job> {
         options.check()?;
         self.0.runtime.scheduler.submit(Save::new(self, path.as_ref(), options.priority)?, options.priority)
+    }
+
+    /// Its chat transcript, as JSON that [`Session::chat`] takes. It needs no model.
+    pub fn messages(&self) -> Result<String> {
+        match &self.0.live {
+            Some(live) => Ok(live.state.transcript.messages_json()),
+            None => Ok(Header::read(&self.exported(None)?.data)?.0.transcript.messages_json()),
+        }
     }
 
     /// The number of its bytes. It doesn't make them.

@@ -1,9 +1,10 @@
 //! Giving a session the state in a snapshot's bytes: check them, take pages, fill those, and run what is missing.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{Xxh3, Xxh3Default};
 
 use super::format::{self, Block, CHECKSUM_BYTES, Header, Identity, damaged};
 use super::{Bytes, Keep, Snapshot, page_of};
@@ -20,6 +21,9 @@ use crate::options::{Outputs, RestoreOptions};
 
 const RUN_BYTES: usize = 256 << 10;
 
+/// Unknown outside the process, so that no save can be made to collide with another's page.
+static DIGEST_SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
+
 pub struct Restore {
     /// Its lease holds the restored state. It runs the tokens whose cache the snapshot lacks.
     decode: Decode,
@@ -33,14 +37,23 @@ struct Import {
     bytes: Bytes,
     header: Header,
     header_end: usize,
-    /// False if the tokens are to be run again.
-    takes_cache: bool,
+    usable: Usable,
     checksum: Box<Xxh3Default>,
     checked: usize,
     /// Set once pages were taken: the parts that are not filled yet, whose bytes start at `read`.
     parts: Option<VecDeque<(Block, Part, PageId)>>,
     read: usize,
+    /// Of the parts of the page that is being filled.
+    page_digest: Box<Xxh3>,
     plain: Vec<u8>,
+}
+
+/// The most that this model can take from a snapshot. The rest is worked out again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Usable {
+    Messages,
+    Tokens,
+    Cache,
 }
 
 impl Restore {
@@ -65,19 +78,45 @@ impl Restore {
 
     fn begin_import(&mut self, bytes: Bytes) -> Result<()> {
         let (header, header_end) = Header::read(&bytes.data)?;
-        let (session, model) = (&self.decode.lease.session, &self.decode.lease.session.model);
-        let takes_cache =
-            check_model(&header, Identity::of(model, session.settings.lora_fingerprint()), self.may_replay)?;
-        session.check_room(0, header.tokens as usize)?;
-        model.check_memory(header.tokens as usize)?;
+        let lease = &mut self.decode.lease;
+        let own = Identity::of(&lease.session.model, lease.session.settings.lora_fingerprint());
+        let usable = check_model(&header, own, self.may_replay)?;
+        match usable {
+            Usable::Messages => lease.replay(header.transcript.clone(), header.tokens as usize)?,
+            Usable::Tokens | Usable::Cache => lease.session.check_room(0, header.tokens as usize)?,
+        }
+        let model = &lease.session.model;
+        model.check_memory(if usable == Usable::Messages {
+            lease.state.sequence.len()
+        } else {
+            header.tokens as usize
+        })?;
         let body_end = bytes.data.len() - CHECKSUM_BYTES;
-        if takes_cache {
+        if usable == Usable::Cache {
             header.check_cache(&model.graph, body_end - header_end)?;
         }
-        let (checksum, checked) = (Box::default(), if bytes.is_verified { usize::MAX } else { 0 });
-        let (parts, read, plain) = Default::default();
-        self.import = Some(Import { bytes, header, header_end, takes_cache, checksum, checked, parts, read, plain });
+        self.import = Some(Import {
+            checked: if bytes.is_verified { usize::MAX } else { 0 },
+            bytes,
+            header,
+            header_end,
+            usable,
+            checksum: Box::default(),
+            parts: (usable == Usable::Messages).then(VecDeque::new),
+            read: 0,
+            page_digest: Box::new(Xxh3::with_seed(*DIGEST_SEED)),
+            plain: Vec::new(),
+        });
         Ok(())
+    }
+
+    /// Holds the pages of the system prompt that the model has already, in place of the saved ones.
+    fn share_preamble(&mut self) {
+        let Lease { session, state } = &mut self.decode.lease;
+        let mut preamble = state.sequence.public_part();
+        preamble.cached = Cached { is_long: state.sequence.cached.is_long, ..Cached::default() };
+        session.share_prefix(&mut preamble, state.sequence.public_len());
+        state.sequence.cached.full.share_start(&preamble.cached.full);
     }
 
     /// A session that had given up its pages when it was saved has its outputs, and runs its tokens when next used.
@@ -95,12 +134,11 @@ impl Restore {
     }
 }
 
-/// Returns whether the snapshot's cache is of use.
-fn check_model(header: &Header, own: Identity, may_replay: bool) -> Result<bool> {
+fn check_model(header: &Header, own: Identity, may_replay: bool) -> Result<Usable> {
     let saved = &header.model;
     let difference = match saved.weights == own.weights {
         true if saved.lora != own.lora => "these weights with another LoRA adapter".into(),
-        true if saved.is_configured_as(&own) => return Ok(true),
+        true if saved.is_configured_as(&own) => return Ok(Usable::Cache),
         true => "these weights under another config.json".into(),
         false => format!(
             "other weights ({} {}, not {} {})",
@@ -108,10 +146,20 @@ fn check_model(header: &Header, own: Identity, may_replay: bool) -> Result<bool>
         ),
     };
     if saved.tokenizer != own.tokenizer || own.tokenizer.is_none() && saved.vocab_size != own.vocab_size {
-        bail!(
+        let is_chat = header.transcript.first_unlisted().is_none_or(|position| position >= header.tokens as usize);
+        ensure!(
+            is_chat,
             WrongModel,
-            "the snapshot is of {difference}, with another tokenizer: load the model that it was made with"
+            "the snapshot is of {difference}, with another tokenizer, and has tokens that belong to no message: load \
+             the model that it was made with"
         );
+        ensure!(
+            may_replay,
+            WrongModel,
+            "the snapshot is of {difference}, with another tokenizer: load what it was made with, or set `replay` to 1 \
+             to run its messages on this one"
+        );
+        return Ok(Usable::Messages);
     }
     ensure!(
         header.embedded_rows == 0 || saved.weights == own.weights,
@@ -123,7 +171,7 @@ fn check_model(header: &Header, own: Identity, may_replay: bool) -> Result<bool>
         WrongModel,
         "the snapshot is of {difference}: load what it was made with, or set `replay` to 1 to run its tokens on this one"
     );
-    Ok(false)
+    Ok(Usable::Tokens)
 }
 
 impl Import {
@@ -168,7 +216,8 @@ impl Import {
             }
         }
         sequence.seen = sequence.len();
-        if self.takes_cache && self.header.output_rows > 0 {
+        sequence.set_public_len(self.header.public_tokens as usize);
+        if self.usable == Usable::Cache && self.header.output_rows > 0 {
             let outputs = OutputRows {
                 read_logits: self.read_list(logits)?,
                 hidden: self.read_list(hidden)?,
@@ -181,13 +230,14 @@ impl Import {
 
     fn take_pages(&mut self, lease: &mut Lease, step: &mut StepBuilder<'_>) -> Result<()> {
         let (model, header) = (&lease.session.model, &self.header);
-        let (blocks, mut pages) =
-            (if self.takes_cache { header.blocks(&model.graph) } else { Vec::new() }, PerStore::<usize>::default());
+        let takes_cache = self.usable == Usable::Cache;
+        let blocks = if takes_cache { header.blocks(&model.graph) } else { Vec::new() };
+        let mut pages = PerStore::<usize>::default();
         blocks.iter().for_each(|block| pages[block.store] += 1);
         if !step.make_room(pages)? {
             return Ok(());
         }
-        let saved = header.moments.iter().filter(|_| self.takes_cache);
+        let saved = header.moments.iter().filter(|_| takes_cache);
         let mut moments: Vec<_> = saved
             .map(|saved| Moment::allocate(saved.len as usize, saved.window_start as usize, &model.pools))
             .collect();
@@ -207,7 +257,7 @@ impl Import {
     }
 
     /// Returns whether there was another part to fill.
-    fn fill_part(&mut self, model: &LoadedModel) -> Result<bool> {
+    fn fill_part(&mut self, model: &LoadedModel, cached: &mut Cached) -> Result<bool> {
         let Some((block, part, page)) = self.parts.as_mut().and_then(VecDeque::pop_front) else { return Ok(false) };
         let (graph, kv) = (&model.graph, self.header.kv);
         let saved = &self.bytes.data[self.read..][..block.bytes(graph, part, kv)];
@@ -224,15 +274,24 @@ impl Import {
                     graph.kv.encode(&head, plain);
                 }
             }
-            _ if saved.len() == graph.plain_bytes(part) => {
-                return model.executor.lock().write_page(part, page, saved).map(|()| true);
-            }
+            _ if saved.len() == graph.plain_bytes(part) => {}
             _ => {
                 self.plain.extend(saved);
                 self.plain.resize(graph.plain_bytes(part), 0);
             }
         }
-        model.executor.lock().write_page(part, page, &self.plain).map(|()| true)
+        let plain = if self.plain.is_empty() { saved } else { &self.plain };
+        model.executor.lock().write_page(part, page, plain)?;
+
+        // Saves of characters with one system prompt have the same first pages.
+        if block.store == Store::Full && block.is_whole() {
+            self.page_digest.update(plain);
+            if graph.parts(Store::Full).last() == Some(part) {
+                cached.full.deduplicate(block.index, self.page_digest.digest128());
+                self.page_digest.reset();
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -247,11 +306,12 @@ impl Task for Restore {
         }
         let model = self.decode.lease.session.model.clone();
         while let Some(import) = &mut self.import {
-            if !import.check_run()? && !import.fill_part(&model)? {
+            if !import.check_run()? && !import.fill_part(&model, &mut self.decode.lease.state.sequence.cached)? {
                 if import.parts.is_none() {
                     return Ok(Next::Step(Demand::new(&model.resident, model.outline.forward, 0)));
                 }
                 self.import = None;
+                self.share_preamble();
                 self.decode.restart()?;
             } else if slice.is_over() {
                 report.update(|output| output.progress = import.read as f32 / import.bytes.data.len() as f32 / 2.0);

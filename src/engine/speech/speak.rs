@@ -58,7 +58,7 @@ impl Speak {
             prompt.text.len()
         );
         model.check_memory(prompt.text.len())?;
-        let settings = SessionSettings { context, shares_prefixes: false, lora: None };
+        let settings = SessionSettings::new(context, false);
         let session = SessionCore::new(model.clone(), settings, Default::default());
         // The reference counts the pick that it throws away at the limit.
         let usual_frames = model.generation.max_tokens.map_or(usize::MAX, |picks| picks.max(2) - 1);

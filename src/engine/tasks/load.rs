@@ -16,7 +16,7 @@ use crate::engine::runtime::Shared;
 use crate::engine::scheduler::Offloaded;
 use crate::engine::spare_rows::SpareRows;
 use crate::engine::speech::Speech;
-use crate::engine::{Model, ModelInfo};
+use crate::engine::{Model, ModelInfo, Token};
 use crate::error::{Result, Status, error};
 use crate::ir::{Id, MatrixId};
 use crate::load::{Checkpoint, EmbedderConfig, Fingerprinter, Folder, GenerationConfig, Holding, Loan, RowReader};
@@ -30,7 +30,7 @@ const THREAD_RUN_WEIGHTS: usize = 128 << 10;
 pub(in crate::engine) struct Load {
     opening: Offloaded<Upload>,
     upload: Option<Upload>,
-    text: Offloaded<(Result<Tokenizer>, Result<ChatTemplate>)>,
+    text: Offloaded<TextFiles>,
     _loan: Loan,
 }
 
@@ -51,21 +51,35 @@ impl Load {
         let loan = Loan::new(options.source.as_ref())?;
         // Whichever thread comes first opens it for both.
         let folder = Arc::new(LazyLock::new(loan.opener(path)));
+        let own_template = options.chat_template.clone();
         let (shared, weights_folder, options) = (runtime.clone(), folder.clone(), options.clone());
         let opening = runtime.offload(move || Upload::open(shared, &(**weights_folder).clone()?, &options))?;
-        let text = runtime.offload(move || read_text_files(&(**folder).clone()?))?;
+        let text = runtime.offload(move || read_text_files(&(**folder).clone()?, own_template.as_deref()))?;
         Ok(Self { opening, upload: None, text, _loan: loan })
     }
 }
 
-fn read_text_files(folder: &Folder) -> Result<(Result<Tokenizer>, Result<ChatTemplate>)> {
+struct TextFiles {
+    tokenizer: Result<Tokenizer>,
+    template: Result<ChatTemplate>,
+    /// The tokens that close the assistant's turn.
+    closing: Vec<Token>,
+}
+
+fn read_text_files(folder: &Folder, own_template: Option<&str>) -> Result<TextFiles> {
     let tokenizer = Tokenizer::read(folder)?.ok_or_else(|| error!(Unsupported, "{}", folder.missing("tokenizer.json")));
-    let template = tokenizer.as_ref().map_err(Clone::clone).and_then(|tokenizer| ChatTemplate::read(folder, tokenizer));
-    // A model can do without a template, but not because its file happened to be unreadable.
-    match (&tokenizer, template) {
-        (Ok(_), Err(cause)) if matches!(cause.status(), Status::Io | Status::OutOfMemory) => Err(cause),
-        (_, template) => Ok((tokenizer, template)),
-    }
+    let template = tokenizer.as_ref().map_err(Clone::clone).and_then(|tokenizer| match own_template {
+        Some(source) => ChatTemplate::given(source, tokenizer),
+        None => ChatTemplate::read(folder, tokenizer),
+    });
+    let closing = match (&tokenizer, &template) {
+        (Ok(tokenizer), Ok(template)) => template.closing_tokens(tokenizer),
+        // A model can do without a template, but not without one that the host gave, or that happened to be unreadable.
+        (_, Err(cause)) if own_template.is_some() => return Err(cause.clone()),
+        (Ok(_), Err(cause)) if matches!(cause.status(), Status::Io | Status::OutOfMemory) => return Err(cause.clone()),
+        _ => Vec::new(),
+    };
+    Ok(TextFiles { tokenizer, template, closing })
 }
 
 impl Task for Load {
@@ -83,7 +97,7 @@ impl Task for Load {
             }
         }
 
-        let Some((tokenizer, template)) = self.text.take()? else { return Ok(Next::Blocked) };
+        let Some(TextFiles { tokenizer, template, closing }) = self.text.take()? else { return Ok(Next::Blocked) };
         let Upload { mut model, fingerprinter, .. } = self.upload.take().expect("it was just borrowed");
         model.fingerprint = fingerprinter.finish();
         if let Some(speech) = &mut model.speech {
@@ -91,7 +105,12 @@ impl Task for Load {
             speech.tokenizer = tokenizer.map(|tokenizer| tokenizer.limited_to(speech.voice.text_vocab));
             (model.tokenizer, model.template) = (Err(not_text.clone()), Err(not_text));
         } else {
-            model.generation.eos.extend(tokenizer.as_ref().ok().and_then(Tokenizer::eos));
+            let eos = &mut model.generation.eos;
+            eos.extend(tokenizer.as_ref().ok().and_then(Tokenizer::eos));
+            // A fine-tune of a base model often names only the base's end of text.
+            if !closing.iter().any(|token| eos.contains(token)) {
+                eos.extend(closing.last());
+            }
             (model.tokenizer, model.template) =
                 (tokenizer.map(|tokenizer| tokenizer.limited_to(model.outline.vocab)), template);
         }

@@ -67,13 +67,13 @@ impl Score {
         );
         let is_eos = |token: &Token| model.generation.eos.contains(token);
         let endings = (0..model.outline.vocab as Token).filter(is_eos).collect();
-        Ok(Self { dropped_messages, ..Self::new(lease, options, endings)? })
+        let task = Self { dropped_messages, ..Self::new(lease, options, endings)? };
+        task.prompt.lease.commit();
+        Ok(task)
     }
 
     fn new(mut lease: Lease, options: &GenerateOptions, endings: Vec<Token>) -> Result<Self> {
-        let applies =
-            |key: &str| ["choices", "resume", "priority"].contains(&key) || GenerateOptions::PROMPT_KEYS.contains(&key);
-        options.refuse(|key| !applies(key), "does nothing when `choices` are scored")?;
+        options.refuse(|key| !GenerateOptions::is_scoring_key(key), "does nothing when `choices` are scored")?;
         let texts = options.choices.as_deref().unwrap_or_default();
         let count = texts.len();
         ensure!(

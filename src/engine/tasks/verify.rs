@@ -50,7 +50,11 @@ impl Verify {
             });
             indices.resize(tree.len(), index);
         }
-        let sampler = Sampler::new(&options.sampling, &model.generation, model.outline.vocab)?;
+        let sampler = Sampler::new(
+            &options.sampling.or(&lease.session.settings.generation.sampling),
+            &model.generation,
+            model.outline.vocab,
+        )?;
         let mut decode = Decode::new(lease, Outputs::Last)?;
         let sequence = &decode.lease.state.sequence;
         let trunk = &sequence.tokens()[sequence.cached.len()..];

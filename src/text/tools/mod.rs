@@ -6,6 +6,7 @@ mod tagged;
 
 use std::collections::HashSet;
 
+pub(super) use described::{write_calls, write_results};
 pub use format::CallFormat;
 pub(super) use format::{CALL, CALL_END};
 use serde_json::{Value, json};

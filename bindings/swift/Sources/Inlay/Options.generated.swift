@@ -277,6 +277,8 @@ public struct RuntimeOptions: Options {
 
 /// Options of loading a model.
 public struct ModelOptions: Options {
+    /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+    public var chatTemplate: String?
     /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
     public var guards: Bool?
     /// How the KV cache is held. Default: f16, or f32 when precision is exact.
@@ -296,6 +298,7 @@ public struct ModelOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        chatTemplate: String? = nil,
         guards: Bool? = nil,
         kv: Kv? = nil,
         precision: Precision? = nil,
@@ -305,6 +308,7 @@ public struct ModelOptions: Options {
         weights: Weights? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.chatTemplate = chatTemplate
         self.guards = guards
         self.kv = kv
         self.precision = precision
@@ -317,6 +321,7 @@ public struct ModelOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["chat_template"] = chatTemplate.map { .text($0) }
         values["guards"] = guards.map { .flag($0) }
         values["kv"] = kv.map { .text($0.rawValue) }
         values["precision"] = precision.map { .text($0.rawValue) }
@@ -330,6 +335,8 @@ public struct ModelOptions: Options {
 
 /// Options of planning a model's memory.
 public struct PlanOptions: Options {
+    /// The Jinja text of a chat template, which supplies or replaces the model's. Default: the model's own.
+    public var chatTemplate: String?
     /// The tokens of the session to plan for. Default: the model's own limit.
     public var context: Int?
     /// Puts canaries between the activation slots, and so runs the model on the CPU. Default: 0.
@@ -353,6 +360,7 @@ public struct PlanOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        chatTemplate: String? = nil,
         context: Int? = nil,
         guards: Bool? = nil,
         kv: Kv? = nil,
@@ -364,6 +372,7 @@ public struct PlanOptions: Options {
         weights: Weights? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.chatTemplate = chatTemplate
         self.context = context
         self.guards = guards
         self.kv = kv
@@ -378,6 +387,7 @@ public struct PlanOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["chat_template"] = chatTemplate.map { .text($0) }
         values["context"] = context.map { .int($0) }
         values["guards"] = guards.map { .flag($0) }
         values["kv"] = kv.map { .text($0.rawValue) }
@@ -418,31 +428,166 @@ public struct JobOptions: Options {
 public struct SessionOptions: Options {
     /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
     public var context: Int?
+    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at which
+    /// the chat began.
+    public var date: String?
+    /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
+    public var draftAdaptive: Bool?
+    /// The most guesses for one position. A recurrent model takes one. Default: 3.
+    public var draftBranches: Int?
+    /// The most guesses in a row. Default: 32 for lookup, 12 for draft, 4 for mtp.
+    public var draftDepth: Int?
+    /// The Model that guesses, for speculate = draft.
+    public var draftModel: Model?
+    /// The most guesses in one step. Default: 32.
+    public var draftNodes: Int?
+    /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
+    /// a generation counts the whole session. Default: 0.
+    public var frequencyPenalty: Double?
+    /// Goes on past the model's end-of-sequence tokens. Default: 0.
+    public var ignoreEos: Bool?
+    /// Numbers to add to logits, by token id, such as {"42": -100}.
+    public var logitBias: JSON?
+    /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
+    public var logprobs: Int?
     /// The Lora that adapts the model for this session. Default: none.
     public var lora: Lora?
-    /// Shares the cache of a common prefix with the model's other sessions. Default: 1.
+    /// The most tokens to generate. Default: no limit but the context.
+    public var maxTokens: Int?
+    /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
+    public var minP: Double?
+    /// In a chat, what to do with messages that outgrow the context. Default: error.
+    public var overflow: Overflow?
+    /// Shares the cache of a common system prompt and tools with the model's other sessions. Default: 1.
     public var prefixCache: Bool?
+    /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
+    public var presencePenalty: Double?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
+    /// or 1.
+    public var repeatPenalty: Double?
+    /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
+    public var seed: Int?
+    /// What guesses tokens, to give the same ones sooner. Default: draft if there is a draft_model, or else off.
+    public var speculate: Speculate?
+    /// Texts that end the generation and are left out of it.
+    public var stop: [String]?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
+    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    public var temperature: Double?
+    /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
+    public var templateArgs: JSON?
+    /// Whether the model calls a tool: auto, none, required, or the name of the one to call. Default: auto.
+    public var toolChoice: String?
+    /// In a chat, a JSON list of the functions that the model may call.
+    public var tools: JSON?
+    /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
+    public var topK: Int?
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. Default: the model's, or 1.
+    public var topP: Double?
+    /// Sessions with the same name here share the cache of any common prefix, and so can tell what the others were
+    /// told. Default: none.
+    public var trustGroup: String?
     /// Options by the library's own keys, for one that is newer than this package. They override the properties.
     public var byName: [String: OptionValue]
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
         context: Int? = nil,
+        date: String? = nil,
+        draftAdaptive: Bool? = nil,
+        draftBranches: Int? = nil,
+        draftDepth: Int? = nil,
+        draftModel: Model? = nil,
+        draftNodes: Int? = nil,
+        frequencyPenalty: Double? = nil,
+        ignoreEos: Bool? = nil,
+        logitBias: JSON? = nil,
+        logprobs: Int? = nil,
         lora: Lora? = nil,
+        maxTokens: Int? = nil,
+        minP: Double? = nil,
+        overflow: Overflow? = nil,
         prefixCache: Bool? = nil,
+        presencePenalty: Double? = nil,
+        priority: Int? = nil,
+        repeatPenalty: Double? = nil,
+        seed: Int? = nil,
+        speculate: Speculate? = nil,
+        stop: [String]? = nil,
+        temperature: Double? = nil,
+        templateArgs: JSON? = nil,
+        toolChoice: String? = nil,
+        tools: JSON? = nil,
+        topK: Int? = nil,
+        topP: Double? = nil,
+        trustGroup: String? = nil,
         byName: [String: OptionValue] = [:]
     ) {
         self.context = context
+        self.date = date
+        self.draftAdaptive = draftAdaptive
+        self.draftBranches = draftBranches
+        self.draftDepth = draftDepth
+        self.draftModel = draftModel
+        self.draftNodes = draftNodes
+        self.frequencyPenalty = frequencyPenalty
+        self.ignoreEos = ignoreEos
+        self.logitBias = logitBias
+        self.logprobs = logprobs
         self.lora = lora
+        self.maxTokens = maxTokens
+        self.minP = minP
+        self.overflow = overflow
         self.prefixCache = prefixCache
+        self.presencePenalty = presencePenalty
+        self.priority = priority
+        self.repeatPenalty = repeatPenalty
+        self.seed = seed
+        self.speculate = speculate
+        self.stop = stop
+        self.temperature = temperature
+        self.templateArgs = templateArgs
+        self.toolChoice = toolChoice
+        self.tools = tools
+        self.topK = topK
+        self.topP = topP
+        self.trustGroup = trustGroup
         self.byName = byName
     }
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
         values["context"] = context.map { .int($0) }
+        values["date"] = date.map { .text($0) }
+        values["draft_adaptive"] = draftAdaptive.map { .flag($0) }
+        values["draft_branches"] = draftBranches.map { .int($0) }
+        values["draft_depth"] = draftDepth.map { .int($0) }
+        values["draft_model"] = draftModel.map { .model($0) }
+        values["draft_nodes"] = draftNodes.map { .int($0) }
+        values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
+        values["ignore_eos"] = ignoreEos.map { .flag($0) }
+        values["logit_bias"] = logitBias.map { .json($0) }
+        values["logprobs"] = logprobs.map { .int($0) }
         values["lora"] = lora.map { .lora($0) }
+        values["max_tokens"] = maxTokens.map { .int($0) }
+        values["min_p"] = minP.map { .float($0) }
+        values["overflow"] = overflow.map { .text($0.rawValue) }
         values["prefix_cache"] = prefixCache.map { .flag($0) }
+        values["presence_penalty"] = presencePenalty.map { .float($0) }
+        values["priority"] = priority.map { .int($0) }
+        values["repeat_penalty"] = repeatPenalty.map { .float($0) }
+        values["seed"] = seed.map { .int($0) }
+        values["speculate"] = speculate.map { .text($0.rawValue) }
+        values["stop"] = stop.map { .list($0) }
+        values["temperature"] = temperature.map { .float($0) }
+        values["template_args"] = templateArgs.map { .json($0) }
+        values["tool_choice"] = toolChoice.map { .text($0) }
+        values["tools"] = tools.map { .json($0) }
+        values["top_k"] = topK.map { .int($0) }
+        values["top_p"] = topP.map { .float($0) }
+        values["trust_group"] = trustGroup.map { .text($0) }
         return values
     }
 }
@@ -540,7 +685,8 @@ public struct SnapshotOptions: Options {
 public struct RestoreOptions: Options {
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
-    /// Accepts a snapshot of other weights with the same tokenizer, and runs its tokens again. Default: 0.
+    /// Accepts a snapshot of other weights, and runs its tokens again, or its messages if the tokenizer differs.
+    /// Default: 0.
     public var replay: Bool?
     /// Options by the library's own keys, for one that is newer than this package. They override the properties.
     public var byName: [String: OptionValue]
@@ -756,7 +902,10 @@ public struct VerifyOptions: Options {
 public struct GenerateOptions: Options {
     /// Texts to score as the answer, in place of generating one.
     public var choices: [String]?
-    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time.
+    /// In a chat, takes the last message for the assistant's unfinished reply, and goes on with it. Default: 0.
+    public var continueReply: Bool?
+    /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at which
+    /// the chat began.
     public var date: String?
     /// Verifies only the guesses that pay, by measured hits and times; 0 goes up to the limits. Default: 1.
     public var draftAdaptive: Bool?
@@ -825,6 +974,7 @@ public struct GenerateOptions: Options {
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
         choices: [String]? = nil,
+        continueReply: Bool? = nil,
         date: String? = nil,
         draftAdaptive: Bool? = nil,
         draftBranches: Int? = nil,
@@ -858,6 +1008,7 @@ public struct GenerateOptions: Options {
         byName: [String: OptionValue] = [:]
     ) {
         self.choices = choices
+        self.continueReply = continueReply
         self.date = date
         self.draftAdaptive = draftAdaptive
         self.draftBranches = draftBranches
@@ -894,6 +1045,7 @@ public struct GenerateOptions: Options {
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
         values["choices"] = choices.map { .list($0) }
+        values["continue_reply"] = continueReply.map { .flag($0) }
         values["date"] = date.map { .text($0) }
         values["draft_adaptive"] = draftAdaptive.map { .flag($0) }
         values["draft_branches"] = draftBranches.map { .int($0) }

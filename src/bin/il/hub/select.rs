@@ -23,7 +23,7 @@ pub const QUANTIZATION_CONFIGS: [&str; 2] = [GPTQ_CONFIG, "quant_config.json"];
 const MODULES: &str = "modules.json";
 /// A speech model keeps its codec there.
 const CODEC_FOLDER: &str = "speech_tokenizer/";
-const SMALL_FILES: [&str; 14] = [
+const SMALL_FILES: [&str; 17] = [
     CONFIG,
     QUANTIZATION_CONFIGS[0],
     QUANTIZATION_CONFIGS[1],
@@ -32,6 +32,9 @@ const SMALL_FILES: [&str; 14] = [
     TOKENIZER_CONFIG,
     "special_tokens_map.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "processor_config.json",
+    "additional_chat_templates/default.jinja",
     "additional_chat_templates/tool_use.jinja",
     MODULES,
     "sentence_bert_config.json",

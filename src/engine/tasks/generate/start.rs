@@ -48,6 +48,22 @@ impl Bookmark {
         Self { options: Arc::default(), start, end: start, continues_text, thinking, turn, flushed_at: None }
     }
 
+    pub fn options(&self) -> &serde_json::Value {
+        &self.options
+    }
+
+    /// Whether the transcript's last message is this generation's.
+    pub fn has_begun_reply(&self) -> bool {
+        self.turn == Turn::Open
+    }
+
+    /// The same generation for a prompt that now has `len` tokens of another tokenizer. `None` if it has made tokens,
+    /// or has options that name some.
+    pub fn retokenized(self, len: usize) -> Option<Self> {
+        let is_portable = self.turn == Turn::New && self.options.get("logit_bias").is_none();
+        is_portable.then_some(Self { start: len, end: len, flushed_at: None, ..self })
+    }
+
     pub(super) fn move_to(&mut self, end: usize, turn: Turn) {
         (self.end, self.turn) = (end, turn);
     }
@@ -70,13 +86,21 @@ impl Generate {
     }
 
     /// Runs the chat prompt that the lease holds, and answers it unless `reply` is off.
+    ///
+    /// The session has the prompt at once, with a bookmark, so no cancel loses it and any snapshot can answer it.
     pub fn replying(lease: Lease, options: &GenerateOptions, dropped_messages: usize) -> Result<Self> {
-        let thinking = lease.session.model.thinking_after(lease.state.sequence.tokens())?;
-        let mut task = Self::new(Bookmark::new(&lease, Turn::New, thinking), lease, options.clone())?;
+        let (turn, thinking) = match lease.session.model.thinking_after(lease.state.sequence.tokens())? {
+            thinking if options.continue_reply != Some(true) => (Turn::New, thinking),
+            Thinking::Maybe => (Turn::Open, Thinking::No),
+            thinking => (Turn::Open, thinking),
+        };
+        let mut task = Self::new(Bookmark::new(&lease, turn, thinking), lease, options.clone())?;
         if options.reply == Some(false) {
             (task.rules.max_tokens, task.decode.lease.state.transcript.bookmark) = (0, None);
         }
-        Self { dropped_messages, ..task }.speculating(options)
+        let task = Self { dropped_messages, ..task }.speculating(options)?;
+        task.decode.lease.commit();
+        Ok(task)
     }
 
     /// Goes on with the generation that made the session's last tokens.

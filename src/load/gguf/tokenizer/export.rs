@@ -13,7 +13,7 @@ use super::vocabulary::{CONTINUES, Kind, Vocabulary};
 use super::{end_tokens, keys};
 use crate::error::{Error, ensure, error};
 use crate::load::gguf::Metadata;
-use crate::load::{Config, Folder, GenerationConfig};
+use crate::load::{Config, Folder, GenerationConfig, TemplateSources};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -58,7 +58,7 @@ pub fn export(folder: &Folder, vocab_size: usize, metadata: &mut Metadata) -> Re
         let File { model } = serde_json::from_str(&json).map_err(|cause| damaged(cause.into()))?;
         let config =
             folder.config_or_empty("tokenizer_config.json")?.over(&folder.config_or_empty("special_tokens_map.json")?);
-        set_templates(folder, &config, metadata)?;
+        set_templates(folder, metadata)?;
         set_named(&tokenizer, &config, &model_config, vocab_size, metadata)?;
         ends.extend(metadata.get::<u32>(keys::EOS)?);
         let scheme = set_vocabulary(&tokenizer, &model, vocab_size, metadata).map_err(inexpressible)?;
@@ -81,16 +81,8 @@ pub fn export(folder: &Folder, vocab_size: usize, metadata: &mut Metadata) -> Re
     Ok(())
 }
 
-fn set_templates(folder: &Folder, config: &Config, metadata: &mut Metadata) -> Result<()> {
-    let configured = config.get::<Value>("chat_template")?.unwrap_or_default();
-    let named = |name: &str| {
-        let entry = configured.as_array()?.iter().find(|entry| entry["name"] == name)?;
-        entry["template"].as_str().map(String::from)
-    };
-    let (default, tool_use) = match folder.text("chat_template.jinja")? {
-        None => (configured.as_str().map(String::from).or_else(|| named("default")), named("tool_use")),
-        file => (file, folder.text("additional_chat_templates/tool_use.jinja")?),
-    };
+fn set_templates(folder: &Folder, metadata: &mut Metadata) -> Result<()> {
+    let TemplateSources { default, tool_use } = TemplateSources::read(folder)?;
     if let Some(template) = default {
         metadata.set(keys::TEMPLATE, template);
     }

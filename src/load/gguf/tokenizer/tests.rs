@@ -12,7 +12,7 @@ use crate::load::gguf::header::Header;
 use crate::load::gguf::tests::{fixture, metadata, mutations};
 use crate::load::gguf::{ARCHITECTURE, Gguf};
 use crate::load::{Blob, Files, Folder, Shelf};
-use crate::text::{ChatTemplate, Tokenizer, message};
+use crate::text::{ChatTemplate, Ending, Renderer, Tokenizer, message};
 
 const KINDS: [&str; 4] = ["byte-level", "sentence-piece", "word-piece", "unigram"];
 
@@ -155,8 +155,7 @@ fn folders_that_transformers_saved_keep_their_ids() {
 
 #[test]
 fn templates_and_end_tokens_go_both_ways() {
-    let templates =
-        json!([{"name": "default", "template": "plain{{ eos_token }}"}, {"name": "tool_use", "template": "tools"}]);
+    let templates = json!([{"name": "default", "template": "{{ messages[0].content }}{{ eos_token }}"}, {"name": "tool_use", "template": "tools {{ messages[0].content }}"}]);
     let folder = |ends: Value| {
         folder_of([
             ("tokenizer.json", json_of(&sample("sentence-piece"))),
@@ -169,8 +168,9 @@ fn templates_and_end_tokens_go_both_ways() {
     let tokenizer = tokenizer(&metadata);
     let template = ChatTemplate::read(&as_folder(&metadata), &tokenizer).unwrap();
     let with_tools = crate::options::GenerateOptions::default().template_args(r#"{"tools": []}"#);
-    for (options, text) in [(Default::default(), "plain</s>"), (with_tools, "tools")] {
-        assert_eq!(template.render(&tokenizer, &[message("user", "hi")], &options).unwrap().text(), text);
+    for (options, text) in [(Default::default(), "hi</s>"), (with_tools, "tools hi")] {
+        let mut renderer = Renderer::new(&template, &tokenizer, &options, Default::default()).unwrap();
+        assert_eq!(renderer.render(&[message("user", "hi").into()], Ending::Reply).unwrap().text(), text);
     }
     assert!(exported(&folder(json!([7, 8, 9])), 404).unwrap_err().message().contains("three end tokens"));
 

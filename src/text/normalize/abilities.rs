@@ -1,0 +1,279 @@
+//! What a template can take, found out by rendering small chats with it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::normalize;
+use crate::text::jinja::Template;
+use crate::text::{Message, Role};
+
+/// A shape of chat that a template shows whole. A probe may lean on the abilities before its own, and assumes the rest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ability {
+    /// Content as one text, or as a list of text parts.
+    Text(Role),
+    Parts(Role),
+    System,
+    SeveralSystems,
+    /// A system message after other roles have spoken, shown in its place.
+    LaterSystem,
+    Developer,
+    AssistantFirst,
+    NoUser,
+    UserAfterUser,
+    AssistantAfterAssistant,
+    /// Any role at all, shown under its name.
+    AnyRole,
+    ObjectArguments,
+    /// What the content of a message with calls may be.
+    EmptyBesideCalls,
+    NullBesideCalls,
+    TextBesideCalls,
+    Calls,
+    SeveralCalls,
+    NoIds,
+    AnyIds,
+    Results,
+    /// Results that follow no call.
+    LoneResults,
+    ObjectResults,
+    ListResults,
+    NumberResults,
+    UserAfterCalls,
+    UserAfterResult,
+    /// Definitions without the `function` around them, and definitions with any keys.
+    BareTools,
+    AnyTools,
+}
+
+impl Ability {
+    /// The order of probing.
+    fn rank(self) -> usize {
+        use Ability::*;
+        const ORDER: [Ability; 34] = [
+            Text(Role::User),
+            Parts(Role::User),
+            Text(Role::Assistant),
+            Parts(Role::Assistant),
+            Text(Role::System),
+            Parts(Role::System),
+            System,
+            SeveralSystems,
+            LaterSystem,
+            Developer,
+            AssistantFirst,
+            NoUser,
+            UserAfterUser,
+            AssistantAfterAssistant,
+            AnyRole,
+            ObjectArguments,
+            EmptyBesideCalls,
+            NullBesideCalls,
+            TextBesideCalls,
+            Calls,
+            SeveralCalls,
+            NoIds,
+            AnyIds,
+            Text(Role::Tool),
+            Results,
+            LoneResults,
+            Parts(Role::Tool),
+            ObjectResults,
+            ListResults,
+            NumberResults,
+            UserAfterCalls,
+            UserAfterResult,
+            BareTools,
+            AnyTools,
+        ];
+        ORDER.iter().position(|&ability| ability == self).unwrap_or(ORDER.len())
+    }
+}
+
+/// The results of a template's probes so far, without tools and with them. Most chats need only a few.
+#[derive(Default)]
+pub struct KnownAbilities(Mutex<[Vec<(Ability, bool)>; 2]>);
+
+#[derive(Clone, Copy)]
+pub struct Abilities<'a> {
+    template: &'a Template,
+    known: &'a KnownAbilities,
+    /// The variables that every rendering has.
+    variables: &'a Message,
+    has_tools: bool,
+    /// Calls and results are to be plain text, whatever the template can do.
+    is_without_tools: bool,
+    /// The ability that is being probed.
+    probing: Option<Ability>,
+}
+
+/// Each text of a probe has one of these numbers, which no template changes or writes by itself.
+const MARKS: std::ops::Range<u32> = 77_710..77_720;
+
+impl<'a> Abilities<'a> {
+    pub fn new(template: &'a Template, known: &'a KnownAbilities, variables: &'a Message, has_tools: bool) -> Self {
+        Self { template, known, variables, has_tools, is_without_tools: false, probing: None }
+    }
+
+    pub(super) fn without_tools(self) -> Self {
+        Self { is_without_tools: true, ..self }
+    }
+
+    pub fn has(self, ability: Ability) -> bool {
+        match ability {
+            Ability::Calls | Ability::Results | Ability::LoneResults if self.is_without_tools => return false,
+            Ability::Text(Role::Other) => return self.has(Ability::Text(Role::User)),
+            Ability::Parts(Role::Other) => return false,
+            _ if self.probing.is_some_and(|probing| ability.rank() >= probing.rank()) => return true,
+            _ => {}
+        }
+        let known = || parking_lot::MutexGuard::map(self.known.0.lock(), |known| &mut known[self.has_tools as usize]);
+        if let Some(&(_, has)) = known().iter().find(|&&(probed, _)| probed == ability) {
+            return has;
+        }
+        let has = Self { probing: Some(ability), is_without_tools: false, ..self }.probe(ability);
+        known().push((ability, has));
+        has
+    }
+
+    /// Whether the template shows this role as itself. Otherwise it would pass it over, or take it for another.
+    pub(super) fn knows_role(self, name: &str) -> bool {
+        self.template.quotes(name) || self.has(Ability::AnyRole)
+    }
+
+    fn probe(self, ability: Ability) -> bool {
+        let [system, user, assistant] = ["system", "user", "assistant"].map(|role| move |mark| said(role, text(mark)));
+        let shows = |chat: &[Value]| self.show(chat).is_some();
+        let shows_without = |chat: &[Value], signs: &[&str]| {
+            self.show(chat).is_some_and(|shown| !signs.iter().any(|sign| shown.contains(sign)))
+        };
+        let calls = || calling(json!(""), &[Some("abcdefghi")]);
+        let answered = |content: Value| [user(0), calls(), result(content, Some("abcdefghi"))];
+        let in_its_place = |role: Role, content: Value| match role {
+            Role::System => vec![said("system", content), user(0)],
+            Role::Assistant => vec![user(0), said("assistant", content), user(1)],
+            Role::Tool => answered(content).into(),
+            Role::User | Role::Other => vec![said("user", content)],
+        };
+        match ability {
+            Ability::Text(role) => shows(&in_its_place(role, text(2))),
+            Ability::Parts(role) => {
+                let part = |mark| json!({"type": "text", "text": text(mark), "unasked": 1});
+                shows_without(&in_its_place(role, json!([part(2), part(3)])), &["unasked"])
+            }
+            Ability::System => shows(&[system(0), user(1)]),
+            Ability::SeveralSystems => shows(&[system(0), system(1), user(2)]),
+            Ability::LaterSystem => {
+                let is_in_order = |shown: String| (1..5).map(|mark| shown.find(&number(mark))).is_sorted();
+                self.has(Ability::System)
+                    && self.show(&[system(0), user(1), assistant(2), system(3), user(4)]).is_some_and(is_in_order)
+                    && shows(&[user(0), system(1), system(2), assistant(3), system(4)])
+            }
+            Ability::Developer => self.template.quotes("developer") && shows(&[said("developer", text(0)), user(1)]),
+            Ability::AssistantFirst => {
+                // Llama 3 takes the first turn for the user's when it has tools.
+                let opening = |chat: &[Value]| {
+                    let shown = self.show(chat)?;
+                    shown[..shown.find(&number(1))? - 1].trim_end().chars().next_back()
+                };
+                let usual = opening(&[user(0), assistant(1), user(2)]);
+                usual.is_some()
+                    && opening(&[system(0), assistant(1), user(2)]) == usual
+                    && opening(&[assistant(1), user(2)]) == usual
+            }
+            Ability::NoUser => shows(&[system(0)]) && shows(&[assistant(0)]),
+            Ability::UserAfterUser => shows(&[user(0), user(1), assistant(2), user(3)]),
+            Ability::AssistantAfterAssistant => shows(&[user(0), assistant(1), assistant(2), user(3)]),
+            Ability::AnyRole => {
+                let [first, second] = [5, 6].map(|mark| said(&format!("r{}", number(mark)), text(mark + 2)));
+                shows(&[user(0), first, assistant(1), second, user(2)])
+            }
+            Ability::ObjectArguments => {
+                shows(&[user(0), calls()]) || shows(&[user(0), calling(json!(null), &[Some("abcdefghi")])])
+            }
+            Ability::EmptyBesideCalls | Ability::Calls => shows(&[user(0), calls()]),
+            Ability::NullBesideCalls => {
+                let nones = |content| {
+                    Some(self.show(&[user(0), calling(content, &[Some("abcdefghi")])])?.matches("None").count())
+                };
+                nones(json!(null)).is_some_and(|count| count <= nones(json!("")).unwrap_or(usize::MAX))
+            }
+            Ability::TextBesideCalls => shows(&[user(0), calling(json!("Wait."), &[Some("abcdefghi")])]),
+            Ability::SeveralCalls => shows(&[user(0), calling(json!(""), &[Some("abcdefghi"), Some("jklmnopqr")])]),
+            Ability::NoIds | Ability::AnyIds => {
+                let id = (ability == Ability::AnyIds).then_some("call_of_any_length");
+                shows(&[user(0), calling(json!(""), &[id]), result(text(2), id)])
+            }
+            Ability::Results => {
+                self.knows_role("tool") && shows(&[&answered(text(2))[..], &[assistant(1), user(3)]].concat())
+            }
+            Ability::LoneResults => {
+                let chat = [user(0), result(text(1), None), assistant(2), result(text(3), None), assistant(4), user(5)];
+                self.knows_role("tool") && shows(&chat)
+            }
+            // A template that prints a value as Python does was written for text.
+            Ability::ObjectResults => shows_without(&answered(json!({number(2): text(3)})), &["{'777"]),
+            Ability::ListResults => shows_without(&answered(json!([text(2), {number(3): 1}])), &["['w777", "{'777"]),
+            Ability::NumberResults => shows(&answered(json!(MARKS.start + 2))),
+            Ability::UserAfterCalls => shows(&[user(0), calls(), user(1)]),
+            Ability::UserAfterResult => shows(&[&answered(text(2))[..], &[user(1)]].concat()),
+            Ability::BareTools | Ability::AnyTools => {
+                let key = if ability == Ability::BareTools { "parameters" } else { "inputSchema" };
+                let property = format!("p{}", number(1));
+                let shown = self.render(&[user(0)], json!([function(key, &property)]));
+                shown.is_some_and(|shown| shown.contains(&property))
+            }
+        }
+    }
+
+    /// The rendered chat, if it has every mark of the chat.
+    fn show(self, chat: &[Value]) -> Option<String> {
+        let tools = self.has_tools.then(|| json!([{"type": "function", "function": function("parameters", "x")}]));
+        let shown = self.render(chat, tools.into())?;
+        let given = Value::from(chat).to_string();
+        MARKS.map(|mark| mark.to_string()).all(|mark| shown.contains(&mark) || !given.contains(&mark)).then_some(shown)
+    }
+
+    fn render(self, chat: &[Value], tools: Value) -> Option<String> {
+        let messages: Vec<_> = chat.iter().filter_map(Value::as_object).cloned().map(Arc::new).collect();
+        let mut variables = self.variables.clone();
+        variables.insert("tools".into(), tools);
+        variables.insert("messages".into(), json!(normalize(&messages, self, None).ok()?));
+        variables.insert("add_generation_prompt".into(), true.into());
+        self.template.render(&variables, char::MAX, None).ok()
+    }
+}
+
+fn number(mark: u32) -> String {
+    (MARKS.start + mark).to_string()
+}
+
+fn text(mark: u32) -> Value {
+    format!("w{}", number(mark)).into()
+}
+
+fn said(role: &str, content: Value) -> Value {
+    json!({"role": role, "content": content})
+}
+
+fn function(schema_key: &str, property: &str) -> Value {
+    let properties = json!({property: {"type": "string", "description": "A text."}});
+    json!({"name": "f", "description": "A tool.", schema_key: {"type": "object", "properties": properties, "required": [property]}})
+}
+
+/// A message with a call for each id.
+fn calling(content: Value, ids: &[Option<&str>]) -> Value {
+    let call =
+        |(id, mark)| json!({"id": id, "type": "function", "function": {"name": "f", "arguments": {"x": text(mark)}}});
+    json!({"role": "assistant", "content": content, "tool_calls": ids.iter().zip(8..).map(call).collect::<Vec<_>>()})
+}
+
+fn result(content: Value, id: Option<&str>) -> Value {
+    let mut result = said("tool", content);
+    if let Some(id) = id {
+        result["tool_call_id"] = id.into();
+    }
+    result
+}
