@@ -221,7 +221,7 @@ typedef struct {
 } il_snapshot;
 
 /**
- * One of the IL_FINISH_ constants. Later versions may add more, for options that you must ask for.
+ * One of the IL_FINISH_ constants. Later versions may add more: take one that you don't know as "cut short".
  */
 typedef int32_t il_finish_reason;
 
@@ -448,6 +448,11 @@ typedef struct {
  * It was cancelled.
  */
 #define IL_FINISH_CANCELLED 5
+
+/**
+ * It was stuck in a loop, and `stop_on_repetition` ended it.
+ */
+#define IL_FINISH_REPETITION 6
 
 #ifdef __cplusplus
 extern "C" {
@@ -908,6 +913,7 @@ il_status il_hidden(il_session session, float *out, size_t cap, size_t *len, il_
  * Picks a token from the last logits. It is not appended: pass it to il_decode for that.
  *
  * Options: `temperature`, `top_k`, `top_p`, `min_p`, `repeat_penalty`, `frequency_penalty`, `presence_penalty`,
+ * `penalty_window`, `dry_multiplier`, `dry_base`, `dry_allowed_length`, `dry_sequence_breakers`, `banned_texts`,
  * `logit_bias`, `seed`.
  *
  * Threading: never blocks. During a job it sees the last committed token.
@@ -1143,10 +1149,10 @@ il_status il_snapshot_release(il_snapshot snapshot, il_error *error);
  * even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
  * reply, the text is added to that message.
  *
- * Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, `priority`, and one of
- * `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them. `speculate`, `draft_model`,
- * `draft_depth`, `draft_branches`, `draft_nodes` and `draft_adaptive` give the same tokens sooner: see
- * docs/speculation.md.
+ * Options: those of il_sample, `max_tokens`, `stop`, `stop_on_repetition`, `ignore_eos`, `logprobs`, `resume`,
+ * `priority`, and one of `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them.
+ * `speculate`, `draft_model`, `draft_depth`, `draft_branches`, `draft_nodes` and `draft_adaptive` give the same tokens
+ * sooner: see docs/speculation.md.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.
@@ -1507,8 +1513,8 @@ il_status il_job_offsets(il_job job, size_t *out, size_t cap, size_t *len, il_er
  * Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED, and keeps the samples that it has made.
  *
  * Options: `speaker` or `speaker_embedding`, `language`, `instructions`, `whole_text`, `max_frames`, `chunk_frames`,
- * `priority`; those of il_sample, `predictor_temperature`, `predictor_top_k` and `predictor_top_p`. docs/speech.md
- * describes them.
+ * `priority`; those of il_sample but `banned_texts` and `dry_sequence_breakers`; `predictor_temperature`,
+ * `predictor_top_k` and `predictor_top_p`. docs/speech.md describes them.
  *
  * Ownership: release `*out` with il_job_release.
  * Threading: tokenises on this thread, and then returns.
@@ -1585,8 +1591,9 @@ il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il
 
 /**
  * Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `reasoning`, `tool_calls`,
- * `tokens` and `finish_reason` (eos, stop, length, context_full or cancelled), among the keys that docs/generation.md
- * lists. Under the option `choices` it has the key `choices` in place of those five. Later versions may add keys.
+ * `tokens` and `finish_reason` (eos, stop, length, context_full, cancelled or repetition), among the keys that
+ * docs/generation.md lists. Under the option `choices` it has the key `choices` in place of those five. Later versions
+ * may add keys.
  *
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.

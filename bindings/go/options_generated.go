@@ -470,6 +470,15 @@ func WithStop(values ...string) interface {
 	return setting{"stop", slices.Clone(values)}
 }
 
+// WithStopOnRepetition sets stop_on_repetition. Ends a generation that is stuck in a loop, with the reason repetition.
+// Default: true, unless max_tokens or ignore_eos is set.
+func WithStopOnRepetition(value bool) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"stop_on_repetition", value}
+}
+
 // WithIgnoreEOS sets ignore_eos. Goes on past the model's end-of-sequence tokens. Default: false.
 func WithIgnoreEOS(value bool) interface {
 	SessionOption
@@ -585,7 +594,7 @@ func WithDraftAdaptive(value bool) interface {
 }
 
 // WithTemperature sets temperature. Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
-// If the model's generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+// If the model doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
 func WithTemperature(value float64) interface {
 	SessionOption
 	SampleOption
@@ -632,7 +641,7 @@ func WithMinP(value float64) interface {
 }
 
 // WithRepeatPenalty sets repeat_penalty. Divides a positive logit, and multiplies a negative one, if the session holds
-// the token. Default: the model's, or 1.
+// the token. A chat's system prompt and tools don't count. Default: the model's, or 1.
 func WithRepeatPenalty(value float64) interface {
 	SessionOption
 	SampleOption
@@ -665,6 +674,75 @@ func WithPresencePenalty(value float64) interface {
 	SpeakOption
 } {
 	return setting{"presence_penalty", value}
+}
+
+// WithPenaltyWindow sets penalty_window. The penalties and DRY count only this many of the last tokens; 0 counts all.
+// Default: 0.
+func WithPenaltyWindow(value int) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"penalty_window", value}
+}
+
+// WithDryMultiplier sets dry_multiplier. Turns on DRY: subtracted from the logit of a token that would extend a repeat
+// of earlier tokens. 0.8 is usual. Default: 0.
+func WithDryMultiplier(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"dry_multiplier", value}
+}
+
+// WithDryBase sets dry_base. DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+func WithDryBase(value float64) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"dry_base", value}
+}
+
+// WithDryAllowedLength sets dry_allowed_length. The most tokens that may repeat without DRY's penalty. Default: 2.
+func WithDryAllowedLength(value int) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"dry_allowed_length", value}
+}
+
+// WithDrySequenceBreakers sets dry_sequence_breakers. Texts that a repeat can't reach across, for DRY. Default: a line
+// break, a colon, a double quote and an asterisk.
+func WithDrySequenceBreakers(values ...string) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"dry_sequence_breakers", slices.Clone(values)}
+}
+
+// WithBannedTexts sets banned_texts. Texts that are never written: a token that would complete one is not picked.
+func WithBannedTexts(values ...string) interface {
+	SessionOption
+	SampleOption
+	VerifyOption
+	GenerateOption
+	SpeakOption
+} {
+	return setting{"banned_texts", slices.Clone(values)}
 }
 
 // WithLogitBias sets logit_bias. Numbers to add to logits, by token id, such as {"42": -100}.

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 )
 
-// FinishReason is why a generation ended. Later libraries may add more, for options that you must ask for.
+// FinishReason is why a generation ended. Later libraries may add more.
 type FinishReason int
 
 // The reasons.
@@ -19,13 +19,14 @@ const (
 	FinishLength      FinishReason = C.IL_FINISH_LENGTH       // It reached WithMaxTokens, or no reply was asked for.
 	FinishContextFull FinishReason = C.IL_FINISH_CONTEXT_FULL // The session is full.
 	FinishCancelled   FinishReason = C.IL_FINISH_CANCELLED    // It was cancelled.
+	FinishRepetition  FinishReason = C.IL_FINISH_REPETITION   // It was stuck in a loop: see WithStopOnRepetition.
 )
 
 // String returns a word such as "eos".
 func (r FinishReason) String() string {
 	return nameOf(r, map[FinishReason]string{
 		FinishEOS: "eos", FinishStop: "stop", FinishLength: "length",
-		FinishContextFull: "context_full", FinishCancelled: "cancelled",
+		FinishContextFull: "context_full", FinishCancelled: "cancelled", FinishRepetition: "repetition",
 	})
 }
 

@@ -22,6 +22,7 @@ enum class FinishReason : il_finish_reason {
     length = IL_FINISH_LENGTH,
     context_full = IL_FINISH_CONTEXT_FULL,
     cancelled = IL_FINISH_CANCELLED,
+    repetition = IL_FINISH_REPETITION,
 };
 
 /// How a generation went.

@@ -390,6 +390,11 @@ public:
     SessionOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
     SessionOptions stop(const Texts &value) && { return std::move(stop(value)); }
 
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+    /// ignore_eos is set.
+    SessionOptions &stop_on_repetition(bool value) & { return set("stop_on_repetition", value); }
+    SessionOptions stop_on_repetition(bool value) && { return std::move(stop_on_repetition(value)); }
+
     /// Goes on past the model's end-of-sequence tokens. Default: 0.
     SessionOptions &ignore_eos(bool value) & { return set("ignore_eos", value); }
     SessionOptions ignore_eos(bool value) && { return std::move(ignore_eos(value)); }
@@ -447,8 +452,8 @@ public:
     SessionOptions &priority(std::int64_t value) & { return set("priority", value); }
     SessionOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     SessionOptions &temperature(double value) & { return set("temperature", value); }
     SessionOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -464,8 +469,8 @@ public:
     SessionOptions &min_p(double value) & { return set("min_p", value); }
     SessionOptions min_p(double value) && { return std::move(min_p(value)); }
 
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     SessionOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     SessionOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
@@ -477,6 +482,33 @@ public:
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     SessionOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     SessionOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    SessionOptions &penalty_window(std::int64_t value) & { return set("penalty_window", value); }
+    SessionOptions penalty_window(std::int64_t value) && { return std::move(penalty_window(value)); }
+
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    SessionOptions &dry_multiplier(double value) & { return set("dry_multiplier", value); }
+    SessionOptions dry_multiplier(double value) && { return std::move(dry_multiplier(value)); }
+
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    SessionOptions &dry_base(double value) & { return set("dry_base", value); }
+    SessionOptions dry_base(double value) && { return std::move(dry_base(value)); }
+
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    SessionOptions &dry_allowed_length(std::int64_t value) & { return set("dry_allowed_length", value); }
+    SessionOptions dry_allowed_length(std::int64_t value) && { return std::move(dry_allowed_length(value)); }
+
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    SessionOptions &dry_sequence_breakers(const Texts &value) & {
+        return set("dry_sequence_breakers", OptionValue::list(value));
+    }
+    SessionOptions dry_sequence_breakers(const Texts &value) && { return std::move(dry_sequence_breakers(value)); }
+
+    /// Texts that are never written: a token that would complete one is not picked.
+    SessionOptions &banned_texts(const Texts &value) & { return set("banned_texts", OptionValue::list(value)); }
+    SessionOptions banned_texts(const Texts &value) && { return std::move(banned_texts(value)); }
 
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     SessionOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
@@ -563,8 +595,8 @@ public:
 /// Options of sampling a token.
 class SampleOptions : public OptionSet<SampleOptions> {
 public:
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     SampleOptions &temperature(double value) & { return set("temperature", value); }
     SampleOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -580,8 +612,8 @@ public:
     SampleOptions &min_p(double value) & { return set("min_p", value); }
     SampleOptions min_p(double value) && { return std::move(min_p(value)); }
 
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     SampleOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     SampleOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
@@ -593,6 +625,33 @@ public:
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     SampleOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     SampleOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    SampleOptions &penalty_window(std::int64_t value) & { return set("penalty_window", value); }
+    SampleOptions penalty_window(std::int64_t value) && { return std::move(penalty_window(value)); }
+
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    SampleOptions &dry_multiplier(double value) & { return set("dry_multiplier", value); }
+    SampleOptions dry_multiplier(double value) && { return std::move(dry_multiplier(value)); }
+
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    SampleOptions &dry_base(double value) & { return set("dry_base", value); }
+    SampleOptions dry_base(double value) && { return std::move(dry_base(value)); }
+
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    SampleOptions &dry_allowed_length(std::int64_t value) & { return set("dry_allowed_length", value); }
+    SampleOptions dry_allowed_length(std::int64_t value) && { return std::move(dry_allowed_length(value)); }
+
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    SampleOptions &dry_sequence_breakers(const Texts &value) & {
+        return set("dry_sequence_breakers", OptionValue::list(value));
+    }
+    SampleOptions dry_sequence_breakers(const Texts &value) && { return std::move(dry_sequence_breakers(value)); }
+
+    /// Texts that are never written: a token that would complete one is not picked.
+    SampleOptions &banned_texts(const Texts &value) & { return set("banned_texts", OptionValue::list(value)); }
+    SampleOptions banned_texts(const Texts &value) && { return std::move(banned_texts(value)); }
 
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     SampleOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
@@ -610,8 +669,8 @@ public:
     VerifyOptions &priority(std::int64_t value) & { return set("priority", value); }
     VerifyOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     VerifyOptions &temperature(double value) & { return set("temperature", value); }
     VerifyOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -627,8 +686,8 @@ public:
     VerifyOptions &min_p(double value) & { return set("min_p", value); }
     VerifyOptions min_p(double value) && { return std::move(min_p(value)); }
 
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     VerifyOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     VerifyOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
@@ -640,6 +699,33 @@ public:
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     VerifyOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     VerifyOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    VerifyOptions &penalty_window(std::int64_t value) & { return set("penalty_window", value); }
+    VerifyOptions penalty_window(std::int64_t value) && { return std::move(penalty_window(value)); }
+
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    VerifyOptions &dry_multiplier(double value) & { return set("dry_multiplier", value); }
+    VerifyOptions dry_multiplier(double value) && { return std::move(dry_multiplier(value)); }
+
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    VerifyOptions &dry_base(double value) & { return set("dry_base", value); }
+    VerifyOptions dry_base(double value) && { return std::move(dry_base(value)); }
+
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    VerifyOptions &dry_allowed_length(std::int64_t value) & { return set("dry_allowed_length", value); }
+    VerifyOptions dry_allowed_length(std::int64_t value) && { return std::move(dry_allowed_length(value)); }
+
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    VerifyOptions &dry_sequence_breakers(const Texts &value) & {
+        return set("dry_sequence_breakers", OptionValue::list(value));
+    }
+    VerifyOptions dry_sequence_breakers(const Texts &value) && { return std::move(dry_sequence_breakers(value)); }
+
+    /// Texts that are never written: a token that would complete one is not picked.
+    VerifyOptions &banned_texts(const Texts &value) & { return set("banned_texts", OptionValue::list(value)); }
+    VerifyOptions banned_texts(const Texts &value) && { return std::move(banned_texts(value)); }
 
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     VerifyOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
@@ -660,6 +746,11 @@ public:
     /// Texts that end the generation and are left out of it.
     GenerateOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
     GenerateOptions stop(const Texts &value) && { return std::move(stop(value)); }
+
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+    /// ignore_eos is set.
+    GenerateOptions &stop_on_repetition(bool value) & { return set("stop_on_repetition", value); }
+    GenerateOptions stop_on_repetition(bool value) && { return std::move(stop_on_repetition(value)); }
 
     /// Goes on past the model's end-of-sequence tokens. Default: 0.
     GenerateOptions &ignore_eos(bool value) & { return set("ignore_eos", value); }
@@ -746,8 +837,8 @@ public:
     GenerateOptions &priority(std::int64_t value) & { return set("priority", value); }
     GenerateOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     GenerateOptions &temperature(double value) & { return set("temperature", value); }
     GenerateOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -763,8 +854,8 @@ public:
     GenerateOptions &min_p(double value) & { return set("min_p", value); }
     GenerateOptions min_p(double value) && { return std::move(min_p(value)); }
 
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     GenerateOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     GenerateOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
@@ -776,6 +867,33 @@ public:
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     GenerateOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     GenerateOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    GenerateOptions &penalty_window(std::int64_t value) & { return set("penalty_window", value); }
+    GenerateOptions penalty_window(std::int64_t value) && { return std::move(penalty_window(value)); }
+
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    GenerateOptions &dry_multiplier(double value) & { return set("dry_multiplier", value); }
+    GenerateOptions dry_multiplier(double value) && { return std::move(dry_multiplier(value)); }
+
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    GenerateOptions &dry_base(double value) & { return set("dry_base", value); }
+    GenerateOptions dry_base(double value) && { return std::move(dry_base(value)); }
+
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    GenerateOptions &dry_allowed_length(std::int64_t value) & { return set("dry_allowed_length", value); }
+    GenerateOptions dry_allowed_length(std::int64_t value) && { return std::move(dry_allowed_length(value)); }
+
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    GenerateOptions &dry_sequence_breakers(const Texts &value) & {
+        return set("dry_sequence_breakers", OptionValue::list(value));
+    }
+    GenerateOptions dry_sequence_breakers(const Texts &value) && { return std::move(dry_sequence_breakers(value)); }
+
+    /// Texts that are never written: a token that would complete one is not picked.
+    GenerateOptions &banned_texts(const Texts &value) & { return set("banned_texts", OptionValue::list(value)); }
+    GenerateOptions banned_texts(const Texts &value) && { return std::move(banned_texts(value)); }
 
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     GenerateOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }
@@ -888,8 +1006,8 @@ public:
     SpeakOptions &priority(std::int64_t value) & { return set("priority", value); }
     SpeakOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     SpeakOptions &temperature(double value) & { return set("temperature", value); }
     SpeakOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -905,8 +1023,8 @@ public:
     SpeakOptions &min_p(double value) & { return set("min_p", value); }
     SpeakOptions min_p(double value) && { return std::move(min_p(value)); }
 
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     SpeakOptions &repeat_penalty(double value) & { return set("repeat_penalty", value); }
     SpeakOptions repeat_penalty(double value) && { return std::move(repeat_penalty(value)); }
 
@@ -918,6 +1036,33 @@ public:
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     SpeakOptions &presence_penalty(double value) & { return set("presence_penalty", value); }
     SpeakOptions presence_penalty(double value) && { return std::move(presence_penalty(value)); }
+
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    SpeakOptions &penalty_window(std::int64_t value) & { return set("penalty_window", value); }
+    SpeakOptions penalty_window(std::int64_t value) && { return std::move(penalty_window(value)); }
+
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    SpeakOptions &dry_multiplier(double value) & { return set("dry_multiplier", value); }
+    SpeakOptions dry_multiplier(double value) && { return std::move(dry_multiplier(value)); }
+
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    SpeakOptions &dry_base(double value) & { return set("dry_base", value); }
+    SpeakOptions dry_base(double value) && { return std::move(dry_base(value)); }
+
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    SpeakOptions &dry_allowed_length(std::int64_t value) & { return set("dry_allowed_length", value); }
+    SpeakOptions dry_allowed_length(std::int64_t value) && { return std::move(dry_allowed_length(value)); }
+
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    SpeakOptions &dry_sequence_breakers(const Texts &value) & {
+        return set("dry_sequence_breakers", OptionValue::list(value));
+    }
+    SpeakOptions dry_sequence_breakers(const Texts &value) && { return std::move(dry_sequence_breakers(value)); }
+
+    /// Texts that are never written: a token that would complete one is not picked.
+    SpeakOptions &banned_texts(const Texts &value) & { return set("banned_texts", OptionValue::list(value)); }
+    SpeakOptions banned_texts(const Texts &value) && { return std::move(banned_texts(value)); }
 
     /// Numbers to add to logits, by token id, such as {"42": -100}.
     SpeakOptions &logit_bias(std::string_view value) & { return set("logit_bias", OptionValue::json(value)); }

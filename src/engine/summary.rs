@@ -38,6 +38,8 @@ pub enum FinishReason {
     ContextFull,
     /// It was cancelled.
     Cancelled,
+    /// It was stuck in a loop, and `stop_on_repetition` ended it.
+    Repetition,
 }
 
 impl FinishReason {
@@ -49,6 +51,7 @@ impl FinishReason {
             Self::Length => "length",
             Self::ContextFull => "context_full",
             Self::Cancelled => "cancelled",
+            Self::Repetition => "repetition",
         }
     }
 }

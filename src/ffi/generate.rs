@@ -11,10 +11,10 @@ use super::types::*;
 /// even if the job fails. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED. If the tokens end with a chat's
 /// reply, the text is added to that message.
 ///
-/// Options: those of il_sample, `max_tokens`, `stop`, `ignore_eos`, `logprobs`, `resume`, `priority`, and one of
-/// `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them. `speculate`, `draft_model`,
-/// `draft_depth`, `draft_branches`, `draft_nodes` and `draft_adaptive` give the same tokens sooner: see
-/// docs/speculation.md.
+/// Options: those of il_sample, `max_tokens`, `stop`, `stop_on_repetition`, `ignore_eos`, `logprobs`, `resume`,
+/// `priority`, and one of `json_schema`, `regex`, `grammar` and `choices`. docs/generation.md describes them.
+/// `speculate`, `draft_model`, `draft_depth`, `draft_branches`, `draft_nodes` and `draft_adaptive` give the same tokens
+/// sooner: see docs/speculation.md.
 ///
 /// Ownership: release `*out` with il_job_release.
 /// Threading: compiles a constraint on this thread, and then returns. A model's first constraint takes longest.

@@ -131,8 +131,9 @@ pub unsafe extern "C" fn il_job_read_floats(
 }
 
 /// Gives the result of a job that has ended, as a JSON object. A generation's has `text`, `reasoning`, `tool_calls`,
-/// `tokens` and `finish_reason` (eos, stop, length, context_full or cancelled), among the keys that docs/generation.md
-/// lists. Under the option `choices` it has the key `choices` in place of those five. Later versions may add keys.
+/// `tokens` and `finish_reason` (eos, stop, length, context_full, cancelled or repetition), among the keys that
+/// docs/generation.md lists. Under the option `choices` it has the key `choices` in place of those five. Later versions
+/// may add keys.
 ///
 /// Threading: never blocks.
 /// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_BUFFER_TOO_SMALL.
@@ -165,6 +166,7 @@ pub unsafe extern "C" fn il_job_summary(job: il_job, out: *mut il_summary, error
                     FinishReason::Length => IL_FINISH_LENGTH,
                     FinishReason::ContextFull => IL_FINISH_CONTEXT_FULL,
                     FinishReason::Cancelled => IL_FINISH_CANCELLED,
+                    FinishReason::Repetition => IL_FINISH_REPETITION,
                 },
                 prompt_tokens: summary.prompt_tokens as i32,
                 reused_tokens: summary.reused_tokens as i32,

@@ -169,6 +169,7 @@ pub unsafe extern "C" fn il_hidden(
 /// Picks a token from the last logits. It is not appended: pass it to il_decode for that.
 ///
 /// Options: `temperature`, `top_k`, `top_p`, `min_p`, `repeat_penalty`, `frequency_penalty`, `presence_penalty`,
+/// `penalty_window`, `dry_multiplier`, `dry_base`, `dry_allowed_length`, `dry_sequence_breakers`, `banned_texts`,
 /// `logit_bias`, `seed`.
 ///
 /// Threading: never blocks. During a job it sees the last committed token.

@@ -61,7 +61,7 @@ pub const IL_ADAPTER_OTHER: il_adapter_kind = 3;
 /// A driver that runs on the CPU. `backend` = auto never takes one.
 pub const IL_ADAPTER_SOFTWARE: il_adapter_kind = 4;
 
-/// One of the IL_FINISH_ constants. Later versions may add more, for options that you must ask for.
+/// One of the IL_FINISH_ constants. Later versions may add more: take one that you don't know as "cut short".
 pub type il_finish_reason = i32;
 
 /// The model ended the generation.
@@ -74,6 +74,8 @@ pub const IL_FINISH_LENGTH: il_finish_reason = 3;
 pub const IL_FINISH_CONTEXT_FULL: il_finish_reason = 4;
 /// It was cancelled.
 pub const IL_FINISH_CANCELLED: il_finish_reason = 5;
+/// It was stuck in a loop, and `stop_on_repetition` ended it.
+pub const IL_FINISH_REPETITION: il_finish_reason = 6;
 
 /// An index into a model's vocabulary.
 pub type il_token = i32;

@@ -44,6 +44,9 @@ option_set! {
         max_tokens: i64 as usize = 0..=MAX_COUNT,
         /// Texts that end the generation and are left out of it.
         stop: Vec<String> as texts,
+        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+        /// ignore_eos is set.
+        stop_on_repetition: bool,
         /// Goes on past the model's end-of-sequence tokens. Default: 0.
         ignore_eos: bool,
         /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.

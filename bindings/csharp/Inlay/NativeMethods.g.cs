@@ -47,6 +47,7 @@ namespace Inlay.Native
         internal const int IL_FINISH_LENGTH = 3;
         internal const int IL_FINISH_CONTEXT_FULL = 4;
         internal const int IL_FINISH_CANCELLED = 5;
+        internal const int IL_FINISH_REPETITION = 6;
 
 
         [UnmanagedFunctionPointer(CallingConvention.Cdecl)]

@@ -344,6 +344,16 @@ namespace Inlay
         }
 
         /// <summary>
+        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+        /// ignore_eos is set.
+        /// </summary>
+        public bool? StopOnRepetition
+        {
+            get => GetFlag("stop_on_repetition");
+            set => this["stop_on_repetition"] = value;
+        }
+
+        /// <summary>
         /// Goes on past the model's end-of-sequence tokens. Default: 0.
         /// </summary>
         public bool? IgnoreEos
@@ -471,8 +481,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         /// </summary>
         public double? Temperature
         {
@@ -508,8 +518,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
-        /// model's, or 1.
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system
+        /// prompt and tools don't count. Default: the model's, or 1.
         /// </summary>
         public double? RepeatPenalty
         {
@@ -534,6 +544,62 @@ namespace Inlay
         {
             get => GetFloat("presence_penalty");
             set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+        /// </summary>
+        public long? PenaltyWindow
+        {
+            get => this["penalty_window"] as long?;
+            set => this["penalty_window"] = value;
+        }
+
+        /// <summary>
+        /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is
+        /// usual. Default: 0.
+        /// </summary>
+        public double? DryMultiplier
+        {
+            get => GetFloat("dry_multiplier");
+            set => this["dry_multiplier"] = value;
+        }
+
+        /// <summary>
+        /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+        /// </summary>
+        public double? DryBase
+        {
+            get => GetFloat("dry_base");
+            set => this["dry_base"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens that may repeat without DRY's penalty. Default: 2.
+        /// </summary>
+        public long? DryAllowedLength
+        {
+            get => this["dry_allowed_length"] as long?;
+            set => this["dry_allowed_length"] = value;
+        }
+
+        /// <summary>
+        /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an
+        /// asterisk.
+        /// </summary>
+        public IReadOnlyList<string>? DrySequenceBreakers
+        {
+            get => GetList("dry_sequence_breakers");
+            set => this["dry_sequence_breakers"] = value;
+        }
+
+        /// <summary>
+        /// Texts that are never written: a token that would complete one is not picked.
+        /// </summary>
+        public IReadOnlyList<string>? BannedTexts
+        {
+            get => GetList("banned_texts");
+            set => this["banned_texts"] = value;
         }
 
         /// <summary>
@@ -706,8 +772,8 @@ namespace Inlay
     public sealed class SampleOptions : Options
     {
         /// <summary>
-        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         /// </summary>
         public double? Temperature
         {
@@ -743,8 +809,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
-        /// model's, or 1.
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system
+        /// prompt and tools don't count. Default: the model's, or 1.
         /// </summary>
         public double? RepeatPenalty
         {
@@ -769,6 +835,62 @@ namespace Inlay
         {
             get => GetFloat("presence_penalty");
             set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+        /// </summary>
+        public long? PenaltyWindow
+        {
+            get => this["penalty_window"] as long?;
+            set => this["penalty_window"] = value;
+        }
+
+        /// <summary>
+        /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is
+        /// usual. Default: 0.
+        /// </summary>
+        public double? DryMultiplier
+        {
+            get => GetFloat("dry_multiplier");
+            set => this["dry_multiplier"] = value;
+        }
+
+        /// <summary>
+        /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+        /// </summary>
+        public double? DryBase
+        {
+            get => GetFloat("dry_base");
+            set => this["dry_base"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens that may repeat without DRY's penalty. Default: 2.
+        /// </summary>
+        public long? DryAllowedLength
+        {
+            get => this["dry_allowed_length"] as long?;
+            set => this["dry_allowed_length"] = value;
+        }
+
+        /// <summary>
+        /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an
+        /// asterisk.
+        /// </summary>
+        public IReadOnlyList<string>? DrySequenceBreakers
+        {
+            get => GetList("dry_sequence_breakers");
+            set => this["dry_sequence_breakers"] = value;
+        }
+
+        /// <summary>
+        /// Texts that are never written: a token that would complete one is not picked.
+        /// </summary>
+        public IReadOnlyList<string>? BannedTexts
+        {
+            get => GetList("banned_texts");
+            set => this["banned_texts"] = value;
         }
 
         /// <summary>
@@ -805,8 +927,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         /// </summary>
         public double? Temperature
         {
@@ -842,8 +964,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
-        /// model's, or 1.
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system
+        /// prompt and tools don't count. Default: the model's, or 1.
         /// </summary>
         public double? RepeatPenalty
         {
@@ -868,6 +990,62 @@ namespace Inlay
         {
             get => GetFloat("presence_penalty");
             set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+        /// </summary>
+        public long? PenaltyWindow
+        {
+            get => this["penalty_window"] as long?;
+            set => this["penalty_window"] = value;
+        }
+
+        /// <summary>
+        /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is
+        /// usual. Default: 0.
+        /// </summary>
+        public double? DryMultiplier
+        {
+            get => GetFloat("dry_multiplier");
+            set => this["dry_multiplier"] = value;
+        }
+
+        /// <summary>
+        /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+        /// </summary>
+        public double? DryBase
+        {
+            get => GetFloat("dry_base");
+            set => this["dry_base"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens that may repeat without DRY's penalty. Default: 2.
+        /// </summary>
+        public long? DryAllowedLength
+        {
+            get => this["dry_allowed_length"] as long?;
+            set => this["dry_allowed_length"] = value;
+        }
+
+        /// <summary>
+        /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an
+        /// asterisk.
+        /// </summary>
+        public IReadOnlyList<string>? DrySequenceBreakers
+        {
+            get => GetList("dry_sequence_breakers");
+            set => this["dry_sequence_breakers"] = value;
+        }
+
+        /// <summary>
+        /// Texts that are never written: a token that would complete one is not picked.
+        /// </summary>
+        public IReadOnlyList<string>? BannedTexts
+        {
+            get => GetList("banned_texts");
+            set => this["banned_texts"] = value;
         }
 
         /// <summary>
@@ -910,6 +1088,16 @@ namespace Inlay
         {
             get => GetList("stop");
             set => this["stop"] = value;
+        }
+
+        /// <summary>
+        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+        /// ignore_eos is set.
+        /// </summary>
+        public bool? StopOnRepetition
+        {
+            get => GetFlag("stop_on_repetition");
+            set => this["stop_on_repetition"] = value;
         }
 
         /// <summary>
@@ -1103,8 +1291,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         /// </summary>
         public double? Temperature
         {
@@ -1140,8 +1328,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
-        /// model's, or 1.
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system
+        /// prompt and tools don't count. Default: the model's, or 1.
         /// </summary>
         public double? RepeatPenalty
         {
@@ -1166,6 +1354,62 @@ namespace Inlay
         {
             get => GetFloat("presence_penalty");
             set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+        /// </summary>
+        public long? PenaltyWindow
+        {
+            get => this["penalty_window"] as long?;
+            set => this["penalty_window"] = value;
+        }
+
+        /// <summary>
+        /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is
+        /// usual. Default: 0.
+        /// </summary>
+        public double? DryMultiplier
+        {
+            get => GetFloat("dry_multiplier");
+            set => this["dry_multiplier"] = value;
+        }
+
+        /// <summary>
+        /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+        /// </summary>
+        public double? DryBase
+        {
+            get => GetFloat("dry_base");
+            set => this["dry_base"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens that may repeat without DRY's penalty. Default: 2.
+        /// </summary>
+        public long? DryAllowedLength
+        {
+            get => this["dry_allowed_length"] as long?;
+            set => this["dry_allowed_length"] = value;
+        }
+
+        /// <summary>
+        /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an
+        /// asterisk.
+        /// </summary>
+        public IReadOnlyList<string>? DrySequenceBreakers
+        {
+            get => GetList("dry_sequence_breakers");
+            set => this["dry_sequence_breakers"] = value;
+        }
+
+        /// <summary>
+        /// Texts that are never written: a token that would complete one is not picked.
+        /// </summary>
+        public IReadOnlyList<string>? BannedTexts
+        {
+            get => GetList("banned_texts");
+            set => this["banned_texts"] = value;
         }
 
         /// <summary>
@@ -1404,8 +1648,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-        /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
         /// </summary>
         public double? Temperature
         {
@@ -1441,8 +1685,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the
-        /// model's, or 1.
+        /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system
+        /// prompt and tools don't count. Default: the model's, or 1.
         /// </summary>
         public double? RepeatPenalty
         {
@@ -1467,6 +1711,62 @@ namespace Inlay
         {
             get => GetFloat("presence_penalty");
             set => this["presence_penalty"] = value;
+        }
+
+        /// <summary>
+        /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+        /// </summary>
+        public long? PenaltyWindow
+        {
+            get => this["penalty_window"] as long?;
+            set => this["penalty_window"] = value;
+        }
+
+        /// <summary>
+        /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is
+        /// usual. Default: 0.
+        /// </summary>
+        public double? DryMultiplier
+        {
+            get => GetFloat("dry_multiplier");
+            set => this["dry_multiplier"] = value;
+        }
+
+        /// <summary>
+        /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+        /// </summary>
+        public double? DryBase
+        {
+            get => GetFloat("dry_base");
+            set => this["dry_base"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens that may repeat without DRY's penalty. Default: 2.
+        /// </summary>
+        public long? DryAllowedLength
+        {
+            get => this["dry_allowed_length"] as long?;
+            set => this["dry_allowed_length"] = value;
+        }
+
+        /// <summary>
+        /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an
+        /// asterisk.
+        /// </summary>
+        public IReadOnlyList<string>? DrySequenceBreakers
+        {
+            get => GetList("dry_sequence_breakers");
+            set => this["dry_sequence_breakers"] = value;
+        }
+
+        /// <summary>
+        /// Texts that are never written: a token that would complete one is not picked.
+        /// </summary>
+        public IReadOnlyList<string>? BannedTexts
+        {
+            get => GetList("banned_texts");
+            set => this["banned_texts"] = value;
         }
 
         /// <summary>

@@ -21,6 +21,9 @@ namespace Inlay
 
         /// <summary>It was cancelled.</summary>
         Cancelled = IL_FINISH_CANCELLED,
+
+        /// <summary>It was stuck in a loop, and <see cref="GenerateOptions.StopOnRepetition"/> ended it.</summary>
+        Repetition = IL_FINISH_REPETITION,
     }
 
     /// <summary>How a generation went.</summary>

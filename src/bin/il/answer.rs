@@ -71,6 +71,9 @@ pub fn warn_if_cut_short(job: &Job) -> io::Result<()> {
         Ok(FinishReason::ContextFull) => {
             writeln!(io::stderr(), "warning: the answer was cut short: the context is full")
         }
+        Ok(FinishReason::Repetition) => {
+            writeln!(io::stderr(), "warning: the answer was cut short: it kept repeating, so try --dry-multiplier 0.8")
+        }
         _ => Ok(()),
     }
 }

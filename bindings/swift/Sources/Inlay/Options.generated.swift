@@ -426,6 +426,8 @@ public struct JobOptions: Options {
 
 /// Options of creating or forking a session.
 public struct SessionOptions: Options {
+    /// Texts that are never written: a token that would complete one is not picked.
+    public var bannedTexts: [String]?
     /// The most tokens that the session holds; memory is taken as it fills. Default: the model's own limit.
     public var context: Int?
     /// In a chat, the date that the template sees, as 2025-03-31 or 2025-03-31T18:30. Default: the local time at which
@@ -441,6 +443,15 @@ public struct SessionOptions: Options {
     public var draftModel: Model?
     /// The most guesses in one step. Default: 32.
     public var draftNodes: Int?
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    public var dryAllowedLength: Int?
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    public var dryBase: Double?
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    public var dryMultiplier: Double?
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    public var drySequenceBreakers: [String]?
     /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
     /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
@@ -458,14 +469,16 @@ public struct SessionOptions: Options {
     public var minP: Double?
     /// In a chat, what to do with messages that outgrow the context. Default: error.
     public var overflow: Overflow?
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    public var penaltyWindow: Int?
     /// Shares the cache of a common system prompt and tools with the model's other sessions. Default: 1.
     public var prefixCache: Bool?
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     public var repeatPenalty: Double?
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
@@ -473,8 +486,11 @@ public struct SessionOptions: Options {
     public var speculate: Speculate?
     /// Texts that end the generation and are left out of it.
     public var stop: [String]?
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+    /// ignore_eos is set.
+    public var stopOnRepetition: Bool?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     public var temperature: Double?
     /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
     public var templateArgs: JSON?
@@ -494,6 +510,7 @@ public struct SessionOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        bannedTexts: [String]? = nil,
         context: Int? = nil,
         date: String? = nil,
         draftAdaptive: Bool? = nil,
@@ -501,6 +518,10 @@ public struct SessionOptions: Options {
         draftDepth: Int? = nil,
         draftModel: Model? = nil,
         draftNodes: Int? = nil,
+        dryAllowedLength: Int? = nil,
+        dryBase: Double? = nil,
+        dryMultiplier: Double? = nil,
+        drySequenceBreakers: [String]? = nil,
         frequencyPenalty: Double? = nil,
         ignoreEos: Bool? = nil,
         logitBias: JSON? = nil,
@@ -509,6 +530,7 @@ public struct SessionOptions: Options {
         maxTokens: Int? = nil,
         minP: Double? = nil,
         overflow: Overflow? = nil,
+        penaltyWindow: Int? = nil,
         prefixCache: Bool? = nil,
         presencePenalty: Double? = nil,
         priority: Int? = nil,
@@ -516,6 +538,7 @@ public struct SessionOptions: Options {
         seed: Int? = nil,
         speculate: Speculate? = nil,
         stop: [String]? = nil,
+        stopOnRepetition: Bool? = nil,
         temperature: Double? = nil,
         templateArgs: JSON? = nil,
         toolChoice: String? = nil,
@@ -525,6 +548,7 @@ public struct SessionOptions: Options {
         trustGroup: String? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.bannedTexts = bannedTexts
         self.context = context
         self.date = date
         self.draftAdaptive = draftAdaptive
@@ -532,6 +556,10 @@ public struct SessionOptions: Options {
         self.draftDepth = draftDepth
         self.draftModel = draftModel
         self.draftNodes = draftNodes
+        self.dryAllowedLength = dryAllowedLength
+        self.dryBase = dryBase
+        self.dryMultiplier = dryMultiplier
+        self.drySequenceBreakers = drySequenceBreakers
         self.frequencyPenalty = frequencyPenalty
         self.ignoreEos = ignoreEos
         self.logitBias = logitBias
@@ -540,6 +568,7 @@ public struct SessionOptions: Options {
         self.maxTokens = maxTokens
         self.minP = minP
         self.overflow = overflow
+        self.penaltyWindow = penaltyWindow
         self.prefixCache = prefixCache
         self.presencePenalty = presencePenalty
         self.priority = priority
@@ -547,6 +576,7 @@ public struct SessionOptions: Options {
         self.seed = seed
         self.speculate = speculate
         self.stop = stop
+        self.stopOnRepetition = stopOnRepetition
         self.temperature = temperature
         self.templateArgs = templateArgs
         self.toolChoice = toolChoice
@@ -559,6 +589,7 @@ public struct SessionOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["banned_texts"] = bannedTexts.map { .list($0) }
         values["context"] = context.map { .int($0) }
         values["date"] = date.map { .text($0) }
         values["draft_adaptive"] = draftAdaptive.map { .flag($0) }
@@ -566,6 +597,10 @@ public struct SessionOptions: Options {
         values["draft_depth"] = draftDepth.map { .int($0) }
         values["draft_model"] = draftModel.map { .model($0) }
         values["draft_nodes"] = draftNodes.map { .int($0) }
+        values["dry_allowed_length"] = dryAllowedLength.map { .int($0) }
+        values["dry_base"] = dryBase.map { .float($0) }
+        values["dry_multiplier"] = dryMultiplier.map { .float($0) }
+        values["dry_sequence_breakers"] = drySequenceBreakers.map { .list($0) }
         values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
         values["ignore_eos"] = ignoreEos.map { .flag($0) }
         values["logit_bias"] = logitBias.map { .json($0) }
@@ -574,6 +609,7 @@ public struct SessionOptions: Options {
         values["max_tokens"] = maxTokens.map { .int($0) }
         values["min_p"] = minP.map { .float($0) }
         values["overflow"] = overflow.map { .text($0.rawValue) }
+        values["penalty_window"] = penaltyWindow.map { .int($0) }
         values["prefix_cache"] = prefixCache.map { .flag($0) }
         values["presence_penalty"] = presencePenalty.map { .float($0) }
         values["priority"] = priority.map { .int($0) }
@@ -581,6 +617,7 @@ public struct SessionOptions: Options {
         values["seed"] = seed.map { .int($0) }
         values["speculate"] = speculate.map { .text($0.rawValue) }
         values["stop"] = stop.map { .list($0) }
+        values["stop_on_repetition"] = stopOnRepetition.map { .flag($0) }
         values["temperature"] = temperature.map { .float($0) }
         values["template_args"] = templateArgs.map { .json($0) }
         values["tool_choice"] = toolChoice.map { .text($0) }
@@ -763,6 +800,17 @@ public struct DetokenizeOptions: Options {
 
 /// Options of sampling a token.
 public struct SampleOptions: Options {
+    /// Texts that are never written: a token that would complete one is not picked.
+    public var bannedTexts: [String]?
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    public var dryAllowedLength: Int?
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    public var dryBase: Double?
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    public var dryMultiplier: Double?
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    public var drySequenceBreakers: [String]?
     /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
     /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
@@ -770,15 +818,17 @@ public struct SampleOptions: Options {
     public var logitBias: JSON?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
     public var minP: Double?
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    public var penaltyWindow: Int?
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     public var repeatPenalty: Double?
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     public var temperature: Double?
     /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
     public var topK: Int?
@@ -789,9 +839,15 @@ public struct SampleOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        bannedTexts: [String]? = nil,
+        dryAllowedLength: Int? = nil,
+        dryBase: Double? = nil,
+        dryMultiplier: Double? = nil,
+        drySequenceBreakers: [String]? = nil,
         frequencyPenalty: Double? = nil,
         logitBias: JSON? = nil,
         minP: Double? = nil,
+        penaltyWindow: Int? = nil,
         presencePenalty: Double? = nil,
         repeatPenalty: Double? = nil,
         seed: Int? = nil,
@@ -800,9 +856,15 @@ public struct SampleOptions: Options {
         topP: Double? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.bannedTexts = bannedTexts
+        self.dryAllowedLength = dryAllowedLength
+        self.dryBase = dryBase
+        self.dryMultiplier = dryMultiplier
+        self.drySequenceBreakers = drySequenceBreakers
         self.frequencyPenalty = frequencyPenalty
         self.logitBias = logitBias
         self.minP = minP
+        self.penaltyWindow = penaltyWindow
         self.presencePenalty = presencePenalty
         self.repeatPenalty = repeatPenalty
         self.seed = seed
@@ -814,9 +876,15 @@ public struct SampleOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["banned_texts"] = bannedTexts.map { .list($0) }
+        values["dry_allowed_length"] = dryAllowedLength.map { .int($0) }
+        values["dry_base"] = dryBase.map { .float($0) }
+        values["dry_multiplier"] = dryMultiplier.map { .float($0) }
+        values["dry_sequence_breakers"] = drySequenceBreakers.map { .list($0) }
         values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
         values["logit_bias"] = logitBias.map { .json($0) }
         values["min_p"] = minP.map { .float($0) }
+        values["penalty_window"] = penaltyWindow.map { .int($0) }
         values["presence_penalty"] = presencePenalty.map { .float($0) }
         values["repeat_penalty"] = repeatPenalty.map { .float($0) }
         values["seed"] = seed.map { .int($0) }
@@ -829,6 +897,17 @@ public struct SampleOptions: Options {
 
 /// Options of verifying guesses.
 public struct VerifyOptions: Options {
+    /// Texts that are never written: a token that would complete one is not picked.
+    public var bannedTexts: [String]?
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    public var dryAllowedLength: Int?
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    public var dryBase: Double?
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    public var dryMultiplier: Double?
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    public var drySequenceBreakers: [String]?
     /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
     /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
@@ -836,17 +915,19 @@ public struct VerifyOptions: Options {
     public var logitBias: JSON?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
     public var minP: Double?
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    public var penaltyWindow: Int?
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     public var repeatPenalty: Double?
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     public var temperature: Double?
     /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
     public var topK: Int?
@@ -857,9 +938,15 @@ public struct VerifyOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        bannedTexts: [String]? = nil,
+        dryAllowedLength: Int? = nil,
+        dryBase: Double? = nil,
+        dryMultiplier: Double? = nil,
+        drySequenceBreakers: [String]? = nil,
         frequencyPenalty: Double? = nil,
         logitBias: JSON? = nil,
         minP: Double? = nil,
+        penaltyWindow: Int? = nil,
         presencePenalty: Double? = nil,
         priority: Int? = nil,
         repeatPenalty: Double? = nil,
@@ -869,9 +956,15 @@ public struct VerifyOptions: Options {
         topP: Double? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.bannedTexts = bannedTexts
+        self.dryAllowedLength = dryAllowedLength
+        self.dryBase = dryBase
+        self.dryMultiplier = dryMultiplier
+        self.drySequenceBreakers = drySequenceBreakers
         self.frequencyPenalty = frequencyPenalty
         self.logitBias = logitBias
         self.minP = minP
+        self.penaltyWindow = penaltyWindow
         self.presencePenalty = presencePenalty
         self.priority = priority
         self.repeatPenalty = repeatPenalty
@@ -884,9 +977,15 @@ public struct VerifyOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["banned_texts"] = bannedTexts.map { .list($0) }
+        values["dry_allowed_length"] = dryAllowedLength.map { .int($0) }
+        values["dry_base"] = dryBase.map { .float($0) }
+        values["dry_multiplier"] = dryMultiplier.map { .float($0) }
+        values["dry_sequence_breakers"] = drySequenceBreakers.map { .list($0) }
         values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
         values["logit_bias"] = logitBias.map { .json($0) }
         values["min_p"] = minP.map { .float($0) }
+        values["penalty_window"] = penaltyWindow.map { .int($0) }
         values["presence_penalty"] = presencePenalty.map { .float($0) }
         values["priority"] = priority.map { .int($0) }
         values["repeat_penalty"] = repeatPenalty.map { .float($0) }
@@ -900,6 +999,8 @@ public struct VerifyOptions: Options {
 
 /// Options of generating and chatting.
 public struct GenerateOptions: Options {
+    /// Texts that are never written: a token that would complete one is not picked.
+    public var bannedTexts: [String]?
     /// Texts to score as the answer, in place of generating one.
     public var choices: [String]?
     /// In a chat, takes the last message for the assistant's unfinished reply, and goes on with it. Default: 0.
@@ -917,6 +1018,15 @@ public struct GenerateOptions: Options {
     public var draftModel: Model?
     /// The most guesses in one step. Default: 32.
     public var draftNodes: Int?
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    public var dryAllowedLength: Int?
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    public var dryBase: Double?
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    public var dryMultiplier: Double?
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    public var drySequenceBreakers: [String]?
     /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
     /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
@@ -936,14 +1046,16 @@ public struct GenerateOptions: Options {
     public var minP: Double?
     /// In a chat, what to do with messages that outgrow the context. Default: error.
     public var overflow: Overflow?
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    public var penaltyWindow: Int?
     /// Subtracted from a token's logit if this generation has made it, counted likewise. Default: 0.
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
     /// A regular expression that the whole answer must match.
     public var regex: String?
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     public var repeatPenalty: Double?
     /// In a chat, whether the model answers; 0 only runs the messages, ready for forking. Default: 1.
     public var reply: Bool?
@@ -955,8 +1067,11 @@ public struct GenerateOptions: Options {
     public var speculate: Speculate?
     /// Texts that end the generation and are left out of it.
     public var stop: [String]?
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
+    /// ignore_eos is set.
+    public var stopOnRepetition: Bool?
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     public var temperature: Double?
     /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
     public var templateArgs: JSON?
@@ -973,6 +1088,7 @@ public struct GenerateOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        bannedTexts: [String]? = nil,
         choices: [String]? = nil,
         continueReply: Bool? = nil,
         date: String? = nil,
@@ -981,6 +1097,10 @@ public struct GenerateOptions: Options {
         draftDepth: Int? = nil,
         draftModel: Model? = nil,
         draftNodes: Int? = nil,
+        dryAllowedLength: Int? = nil,
+        dryBase: Double? = nil,
+        dryMultiplier: Double? = nil,
+        drySequenceBreakers: [String]? = nil,
         frequencyPenalty: Double? = nil,
         grammar: String? = nil,
         ignoreEos: Bool? = nil,
@@ -990,6 +1110,7 @@ public struct GenerateOptions: Options {
         maxTokens: Int? = nil,
         minP: Double? = nil,
         overflow: Overflow? = nil,
+        penaltyWindow: Int? = nil,
         presencePenalty: Double? = nil,
         priority: Int? = nil,
         regex: String? = nil,
@@ -999,6 +1120,7 @@ public struct GenerateOptions: Options {
         seed: Int? = nil,
         speculate: Speculate? = nil,
         stop: [String]? = nil,
+        stopOnRepetition: Bool? = nil,
         temperature: Double? = nil,
         templateArgs: JSON? = nil,
         toolChoice: String? = nil,
@@ -1007,6 +1129,7 @@ public struct GenerateOptions: Options {
         topP: Double? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.bannedTexts = bannedTexts
         self.choices = choices
         self.continueReply = continueReply
         self.date = date
@@ -1015,6 +1138,10 @@ public struct GenerateOptions: Options {
         self.draftDepth = draftDepth
         self.draftModel = draftModel
         self.draftNodes = draftNodes
+        self.dryAllowedLength = dryAllowedLength
+        self.dryBase = dryBase
+        self.dryMultiplier = dryMultiplier
+        self.drySequenceBreakers = drySequenceBreakers
         self.frequencyPenalty = frequencyPenalty
         self.grammar = grammar
         self.ignoreEos = ignoreEos
@@ -1024,6 +1151,7 @@ public struct GenerateOptions: Options {
         self.maxTokens = maxTokens
         self.minP = minP
         self.overflow = overflow
+        self.penaltyWindow = penaltyWindow
         self.presencePenalty = presencePenalty
         self.priority = priority
         self.regex = regex
@@ -1033,6 +1161,7 @@ public struct GenerateOptions: Options {
         self.seed = seed
         self.speculate = speculate
         self.stop = stop
+        self.stopOnRepetition = stopOnRepetition
         self.temperature = temperature
         self.templateArgs = templateArgs
         self.toolChoice = toolChoice
@@ -1044,6 +1173,7 @@ public struct GenerateOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["banned_texts"] = bannedTexts.map { .list($0) }
         values["choices"] = choices.map { .list($0) }
         values["continue_reply"] = continueReply.map { .flag($0) }
         values["date"] = date.map { .text($0) }
@@ -1052,6 +1182,10 @@ public struct GenerateOptions: Options {
         values["draft_depth"] = draftDepth.map { .int($0) }
         values["draft_model"] = draftModel.map { .model($0) }
         values["draft_nodes"] = draftNodes.map { .int($0) }
+        values["dry_allowed_length"] = dryAllowedLength.map { .int($0) }
+        values["dry_base"] = dryBase.map { .float($0) }
+        values["dry_multiplier"] = dryMultiplier.map { .float($0) }
+        values["dry_sequence_breakers"] = drySequenceBreakers.map { .list($0) }
         values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
         values["grammar"] = grammar.map { .text($0) }
         values["ignore_eos"] = ignoreEos.map { .flag($0) }
@@ -1061,6 +1195,7 @@ public struct GenerateOptions: Options {
         values["max_tokens"] = maxTokens.map { .int($0) }
         values["min_p"] = minP.map { .float($0) }
         values["overflow"] = overflow.map { .text($0.rawValue) }
+        values["penalty_window"] = penaltyWindow.map { .int($0) }
         values["presence_penalty"] = presencePenalty.map { .float($0) }
         values["priority"] = priority.map { .int($0) }
         values["regex"] = regex.map { .text($0) }
@@ -1070,6 +1205,7 @@ public struct GenerateOptions: Options {
         values["seed"] = seed.map { .int($0) }
         values["speculate"] = speculate.map { .text($0.rawValue) }
         values["stop"] = stop.map { .list($0) }
+        values["stop_on_repetition"] = stopOnRepetition.map { .flag($0) }
         values["temperature"] = temperature.map { .float($0) }
         values["template_args"] = templateArgs.map { .json($0) }
         values["tool_choice"] = toolChoice.map { .text($0) }
@@ -1173,8 +1309,19 @@ public struct RerankOptions: Options {
 
 /// Options of speaking.
 public struct SpeakOptions: Options {
+    /// Texts that are never written: a token that would complete one is not picked.
+    public var bannedTexts: [String]?
     /// The frames that are turned into audio at a time. More take a little less work, and come later. Default: 1.
     public var chunkFrames: Int?
+    /// The most tokens that may repeat without DRY's penalty. Default: 2.
+    public var dryAllowedLength: Int?
+    /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
+    public var dryBase: Double?
+    /// Turns on DRY: subtracted from the logit of a token that would extend a repeat of earlier tokens. 0.8 is usual.
+    /// Default: 0.
+    public var dryMultiplier: Double?
+    /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an asterisk.
+    public var drySequenceBreakers: [String]?
     /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
     /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
@@ -1188,6 +1335,8 @@ public struct SpeakOptions: Options {
     public var maxFrames: Int?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
     public var minP: Double?
+    /// The penalties and DRY count only this many of the last tokens; 0 counts all. Default: 0.
+    public var penaltyWindow: Int?
     /// The temperature for a frame's other codes. Default: 0 if temperature is set to 0, or else the model's.
     public var predictorTemperature: Double?
     /// Likewise top_k. Default: the model's.
@@ -1198,8 +1347,8 @@ public struct SpeakOptions: Options {
     public var presencePenalty: Double?
     /// Jobs with a higher one go first. Default: 0.
     public var priority: Int?
-    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. Default: the model's,
-    /// or 1.
+    /// Divides a positive logit, and multiplies a negative one, if the session holds the token. A chat's system prompt
+    /// and tools don't count. Default: the model's, or 1.
     public var repeatPenalty: Double?
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
@@ -1207,8 +1356,8 @@ public struct SpeakOptions: Options {
     public var speaker: String?
     /// In place of a preset, a speaker's embedding: a JSON list of hidden_size numbers.
     public var speakerEmbedding: JSON?
-    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model's
-    /// generation_config.json doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
     public var temperature: Double?
     /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
     public var topK: Int?
@@ -1222,13 +1371,19 @@ public struct SpeakOptions: Options {
 
     /// The options are in alphabetical order. One that is left `nil` takes its default.
     public init(
+        bannedTexts: [String]? = nil,
         chunkFrames: Int? = nil,
+        dryAllowedLength: Int? = nil,
+        dryBase: Double? = nil,
+        dryMultiplier: Double? = nil,
+        drySequenceBreakers: [String]? = nil,
         frequencyPenalty: Double? = nil,
         instructions: String? = nil,
         language: String? = nil,
         logitBias: JSON? = nil,
         maxFrames: Int? = nil,
         minP: Double? = nil,
+        penaltyWindow: Int? = nil,
         predictorTemperature: Double? = nil,
         predictorTopK: Int? = nil,
         predictorTopP: Double? = nil,
@@ -1244,13 +1399,19 @@ public struct SpeakOptions: Options {
         wholeText: Bool? = nil,
         byName: [String: OptionValue] = [:]
     ) {
+        self.bannedTexts = bannedTexts
         self.chunkFrames = chunkFrames
+        self.dryAllowedLength = dryAllowedLength
+        self.dryBase = dryBase
+        self.dryMultiplier = dryMultiplier
+        self.drySequenceBreakers = drySequenceBreakers
         self.frequencyPenalty = frequencyPenalty
         self.instructions = instructions
         self.language = language
         self.logitBias = logitBias
         self.maxFrames = maxFrames
         self.minP = minP
+        self.penaltyWindow = penaltyWindow
         self.predictorTemperature = predictorTemperature
         self.predictorTopK = predictorTopK
         self.predictorTopP = predictorTopP
@@ -1269,13 +1430,19 @@ public struct SpeakOptions: Options {
 
     var properties: [String: OptionValue] {
         var values: [String: OptionValue] = [:]
+        values["banned_texts"] = bannedTexts.map { .list($0) }
         values["chunk_frames"] = chunkFrames.map { .int($0) }
+        values["dry_allowed_length"] = dryAllowedLength.map { .int($0) }
+        values["dry_base"] = dryBase.map { .float($0) }
+        values["dry_multiplier"] = dryMultiplier.map { .float($0) }
+        values["dry_sequence_breakers"] = drySequenceBreakers.map { .list($0) }
         values["frequency_penalty"] = frequencyPenalty.map { .float($0) }
         values["instructions"] = instructions.map { .text($0) }
         values["language"] = language.map { .text($0) }
         values["logit_bias"] = logitBias.map { .json($0) }
         values["max_frames"] = maxFrames.map { .int($0) }
         values["min_p"] = minP.map { .float($0) }
+        values["penalty_window"] = penaltyWindow.map { .int($0) }
         values["predictor_temperature"] = predictorTemperature.map { .float($0) }
         values["predictor_top_k"] = predictorTopK.map { .int($0) }
         values["predictor_top_p"] = predictorTopP.map { .float($0) }

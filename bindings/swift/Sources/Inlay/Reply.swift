@@ -134,4 +134,6 @@ public struct FinishReason: RawRepresentable, Hashable, Sendable {
     public static let contextFull = Self(rawValue: IL_FINISH_CONTEXT_FULL)
     /// It was cancelled.
     public static let cancelled = Self(rawValue: IL_FINISH_CANCELLED)
+    /// It was stuck in a loop, and ``GenerateOptions/stopOnRepetition`` ended it.
+    public static let repetition = Self(rawValue: IL_FINISH_REPETITION)
 }
