@@ -180,10 +180,13 @@ fn check(message: &Message, index: usize) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn reasoning_of(message: &Message) -> Option<&Value> {
+    ["reasoning_content", "thinking", "reasoning"].iter().find_map(|&key| message.get(key))
+}
+
 /// Templates look for a message's reasoning under different names, so transformers gives it under two.
 pub(super) fn alias_reasoning(message: &mut Message) {
-    let reasoning = ["reasoning_content", "thinking", "reasoning"].iter().find_map(|&key| message.get(key)).cloned();
-    if let Some(reasoning) = reasoning {
+    if let Some(reasoning) = reasoning_of(message).cloned() {
         let thinking = message.shift_remove("thinking").unwrap_or_else(|| reasoning.clone());
         message.shift_insert(0, "thinking".into(), thinking);
         message.insert("reasoning_content".into(), reasoning);

@@ -198,7 +198,12 @@ impl<'a> Renderer<'a> {
     /// Whether one message's text has come into the prompt. A template may leave out the text beside calls.
     fn shows(&mut self, messages: &[Arc<Message>], ending: Ending, prompt: &Prompt, index: usize) -> Result<bool> {
         let text = text_of(&messages[index]);
-        if !calls_of(&messages[index]).is_empty() || prompt.masked.contains(text.trim()) {
+        let is_plainly_shown = match calls_of(&messages[index]) {
+            [] => prompt.masked.contains(text.trim()),
+            // The probes had calls in every place but the last.
+            _ => index + 1 < messages.len() || ending == Ending::Closed,
+        };
+        if is_plainly_shown {
             return Ok(true);
         }
         // The text may have been masked, escaped or edited. If so, another text gives another prompt.

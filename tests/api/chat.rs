@@ -128,14 +128,27 @@ fn the_template_is_found_where_transformers_finds_it() {
     };
     let configured =
         |template: Value| Scratch::of("tiny-llama").set("tokenizer_config.json", json!({"chat_template": template}));
-    let named = json!([{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "named"}]);
+    let saying = |word: &str| json!(format!("{word} {{{{ messages[0].content }}}}"));
+    let named =
+        json!([{"name": "tool_use", "template": saying("tools")}, {"name": "default", "template": saying("named")}]);
 
-    assert_eq!(render(configured(json!("config")).write("chat_template.jinja", "file {{ x }}\r\n")).unwrap(), "file 7");
+    let file = "file {{ x }} {{ messages[0].content }}\r\n";
+    assert_eq!(render(configured(saying("config")).write("chat_template.jinja", file)).unwrap(), "file 7 hi");
     assert_eq!(
         render(configured(json!("{{ messages[0].content.upper() }}")).remove("chat_template.jinja")).unwrap(),
         "HI"
     );
-    assert_eq!(render(configured(named).remove("chat_template.jinja")).unwrap(), "named");
+    for template in [named, json!({"tool_use": saying("tools"), "default": saying("named")})] {
+        assert_eq!(render(configured(template).remove("chat_template.jinja")).unwrap(), "named hi");
+    }
+    for file in ["chat_template.json", "processor_config.json"] {
+        let folder = Scratch::of("tiny-llama").remove("chat_template.jinja");
+        let folder = folder.write(file, json!({"chat_template": saying("processor")}).to_string());
+        assert_eq!(render(folder).unwrap(), "processor hi");
+    }
+    let folder = Scratch::of("tiny-llama").remove("chat_template.jinja");
+    std::fs::create_dir(folder.0.path().join("additional_chat_templates")).unwrap();
+    assert_eq!(render(folder.write("additional_chat_templates/default.jinja", file)).unwrap(), "file 7 hi");
     assert_refused(
         render(Scratch::of("tiny-llama").remove("chat_template.jinja")),
         Status::Unsupported,

@@ -27,7 +27,7 @@ fn long(runtime: &Runtime, name: &str) -> Model {
 }
 
 fn start(model: &Model, tokens: &[Token], priority: i32) -> (Session, Job) {
-    let session = model.session(&Default::default()).unwrap();
+    let session = model.session(&SessionOptions::default().trust_group("all")).unwrap();
     let job = session.decode_async(tokens, &DecodeOptions::default().priority(priority)).unwrap();
     (session, job)
 }

@@ -16,7 +16,7 @@ fn lora(model: &Model, name: &str) -> Lora {
 }
 
 fn adapted(model: &Model, lora: Option<&Lora>) -> Session {
-    model.session(&SessionOptions::default().lora(lora)).unwrap()
+    model.session(&SessionOptions::default().lora(lora).trust_group("all")).unwrap()
 }
 
 fn logits(model: &Model, lora: Option<&Lora>, tokens: &[Token]) -> Vec<f32> {

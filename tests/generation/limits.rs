@@ -161,7 +161,8 @@ fn messages_and_tools_work_up_to_their_limits() {
             .clone()
             .tools(json!(Vec::from_iter((0..count).map(|index| json!({"name": format!("f{index}")})))).to_string())
     };
-    let terse = with_template("{{ tools | length }} <tool_call> arguments").load(&runtime).unwrap();
+    let terse =
+        with_template("{{ tools | length }} {{ messages[0].content }} <tool_call> arguments").load(&runtime).unwrap();
     assert_eq!(answer(&terse, &tools(512).tool_choice("required").max_tokens(60))["tool_calls"][0]["type"], "function");
     assert_refused(render(HELLO.into(), &tools(513)), invalid, "512");
 }

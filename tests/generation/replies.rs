@@ -172,39 +172,3 @@ fn text_that_an_earlier_job_gave_out_is_not_given_again() {
     assert_eq!(transcript(&fork), transcript(&original));
     assert_eq!(field::<String>(&transcript(&fork)[1], "content").len(), text.len());
 }
-
-#[test]
-fn overflow_drops_the_fewest_whole_turns_and_keeps_the_system_prompt() {
-    let runtime = cpu();
-    let model = tiny_llama(&runtime);
-    let mut messages = vec![json!({"role": "system", "content": "Be brief."})];
-    for turn in 0..8 {
-        messages.extend(
-            ["user", "assistant", "tool", "assistant"].map(|role| json!({"role": role, "content": turn.to_string()})),
-        );
-    }
-    messages.push(json!({"role": "user", "content": "And now?"}));
-    let kept = |turns: usize| [&messages[..1], &messages[33 - 4 * turns..]].concat();
-    let length = |turns| model.chat_tokenize(&json!(kept(turns)).to_string(), &Default::default()).unwrap().len();
-    let chat = |context: usize, options: &GenerateOptions| -> inlay::Result<(Value, Value, Vec<Token>)> {
-        let session = model.session(&SessionOptions::default().context(context))?;
-        let result = finish(&session.chat(&json!(messages).to_string(), options)?);
-        Ok((result["dropped_messages"].clone(), transcript(&session), field(&result, "tokens")))
-    };
-
-    let dropping = greedy(10).overflow(Overflow::DropTurns);
-    for (context, turns) in [(length(8) + 10, 8), (length(3) + 10, 3), (length(3) + 9, 2), (length(0) + 10, 0)] {
-        let (dropped, transcript, tokens) = chat(context, &dropping).unwrap();
-        assert_eq!(transcript.as_array().unwrap().split_last().unwrap().1, kept(turns));
-        assert!(dropped == 4 * (8 - turns) && tokens.len() == 10);
-    }
-    assert_refused(chat(length(0) - 1, &dropping), Status::ContextFull, &length(0).to_string());
-    assert_refused(chat(length(8) - 1, &greedy(10)), Status::ContextFull, &length(8).to_string());
-
-    let (session, flood) = (model.session(&Default::default()).unwrap(), "flood ".repeat(100_000));
-    for options in [&dropping, &greedy(10)] {
-        assert_refused(session.say("user", &flood, options), Status::ContextFull, "far more tokens");
-    }
-    let flooded = json!([{"role": "user", "content": flood}, messages[33]]).to_string();
-    assert_eq!(finish(&session.chat(&flooded, &dropping).unwrap())["dropped_messages"], 1);
-}

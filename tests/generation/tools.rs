@@ -165,7 +165,8 @@ fn bad_tools_are_refused() {
         assert_refused(tagged.say("user", "hello", &options), status, words);
     }
 
-    let other = session(&with_template("{{ tools | tojson }} [CALLS]").load(&runtime).unwrap(), &[]);
+    let other =
+        session(&with_template("{{ tools | tojson }} {{ messages[0].content }} [CALLS]").load(&runtime).unwrap(), &[]);
     assert_refused(other.say("user", "hello", &with(json!([{"name": "f"}]))), unsupported, "`tool_choice`");
     finish(&other.say("user", "hello", &with(json!([{"name": "f"}])).tool_choice("none").max_tokens(1)).unwrap());
 }

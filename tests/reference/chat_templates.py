@@ -7,7 +7,8 @@ run this on their folder, and then `INLAY_TEMPLATES=FOLDER cargo test --release 
 as_transformers`.
 
 The output has the `date` that templates saw, the `chats`, and for each template and chat either the
-`text`, with a short one's `ids` under tiny-llama's tokenizer, or the template's `error`.
+`text`, with a short one's `ids` under tiny-llama's tokenizer, or the template's `error`. Where a
+template would refuse, drop or garble a chat, the text is that of the rewritten chat in `rewritten`.
 """
 
 import json
@@ -21,6 +22,8 @@ from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
 from common import DATA
+
+OWN = DATA / "templates"
 
 DATE = datetime(2025, 3, 7, 18, 5, 9)
 
@@ -62,7 +65,8 @@ def chats() -> dict[str, dict[str, Any]]:
     system, ask = turn("system", " Be brief. "), turn("user", " Rain in Évry? 🌧\n")
     answer, again = turn("assistant", "\nNo. "), turn("user", "Is 1 < 2 <")
     one, two = calls(("weather", ARGUMENTS)), calls(("weather", ARGUMENTS), ("clock", {}))
-    call, result = turn("assistant", "", tool_calls=one), turn("tool", '{"rain": 0}')
+    call = turn("assistant", "", tool_calls=one)
+    result = turn("tool", '{"rain": 0}', name="weather")
     thought = turn("assistant", "No.", reasoning_content="\nThe sky is clear.\n")
     parts = [{"type": "text", "text": " One, "}, {"type": "text", "text": "two. "}]
     return {
@@ -77,7 +81,7 @@ def chats() -> dict[str, dict[str, Any]]:
         "tool result": {"messages": [ask, call, result], "tools": TOOLS},
         "tool round trip": {"messages": [ask, call, result, answer, again], "tools": TOOLS},
         "null content": {
-            "messages": [ask, turn("assistant", None, tool_calls=one), turn("tool", {"rain": 0})],
+            "messages": [ask, call | {"content": None}, result | {"content": {"rain": 0}}],
             "tools": TOOLS,
         },
         "two calls": {
@@ -100,6 +104,28 @@ def chats() -> dict[str, dict[str, Any]]:
     }
 
 
+def rewritten(template: str, chat: str) -> list[dict[str, Any]]:
+    """The messages that docs/chat.md says a template gets in place of a chat's own."""
+    messages: list[dict[str, Any]] = chats()[chat]["messages"]
+    ask = messages[0]
+    if chat == "parts" and template != "tagged.jinja":
+        return [turn("user", "".join(part["text"] for part in ask["content"]))]
+    if chat == "null content" and template in ("hermes.jinja", "tagged.jinja"):
+        return rewritten(template, "tool result")
+    if chat == "two calls" and template == "bare.jinja":
+        first, second = messages[1]["tool_calls"]
+        later = turn("assistant", "", tool_calls=[second])
+        return [ask, messages[1] | {"tool_calls": [first]}, messages[2], later, messages[3]]
+    if template == "alternating.jinja" and len(messages) > 1 and "tool_calls" in messages[1]:
+        called = json.dumps([c["function"] for c in messages[1]["tool_calls"]], ensure_ascii=False)
+        written = f"{messages[1]['content'] or ''}\n<tool_call>{called}</tool_call>".lstrip()
+        count = sum(message["role"] == "tool" for message in messages)
+        results = '<tool_response>{"rain": 0}</tool_response>\n' * count
+        report = turn("user", f"{results}Use this to answer my question in plain words.")
+        return [ask, turn("assistant", written), report, *messages[2 + count :]]
+    return messages
+
+
 def render(tokenizer: Any, template: str, chat: dict[str, Any]) -> dict[str, Any]:
     try:
         text = tokenizer.apply_chat_template(
@@ -120,7 +146,7 @@ def render(tokenizer: Any, template: str, chat: dict[str, Any]) -> dict[str, Any
     return {"text": text, "ids": tokenizer.encode(text, add_special_tokens=False)}
 
 
-def make(folder: Path = DATA / "templates") -> None:
+def make(folder: Path = OWN) -> None:
     tokenizer = AutoTokenizer.from_pretrained(DATA / "tiny-llama")
     with patch("transformers.utils.chat_template_utils.datetime") as clock:
         clock.now.return_value = DATE
@@ -128,7 +154,11 @@ def make(folder: Path = DATA / "templates") -> None:
             {
                 "template": path.name,
                 "chat": name,
-                **render(tokenizer, path.read_text("utf-8"), chat),
+                **render(
+                    tokenizer,
+                    path.read_text("utf-8"),
+                    chat | {"messages": rewritten(path.name, name)} if folder == OWN else chat,
+                ),
             }
             for path in sorted(folder.glob("*.jinja"))
             for name, chat in chats().items()

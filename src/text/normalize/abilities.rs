@@ -15,6 +15,10 @@ pub enum Ability {
     /// Content as one text, or as a list of text parts.
     Text(Role),
     Parts(Role),
+    /// A message with no text.
+    Empty(Role),
+    /// A reply with no key for its reasoning.
+    NoReasoning,
     System,
     SeveralSystems,
     /// A system message after other roles have spoken, shown in its place.
@@ -52,11 +56,14 @@ impl Ability {
     /// The order of probing.
     fn rank(self) -> usize {
         use Ability::*;
-        const ORDER: [Ability; 34] = [
+        const ORDER: [Ability; 37] = [
             Text(Role::User),
             Parts(Role::User),
+            NoReasoning,
             Text(Role::Assistant),
             Parts(Role::Assistant),
+            Empty(Role::User),
+            Empty(Role::Assistant),
             Text(Role::System),
             Parts(Role::System),
             System,
@@ -112,6 +119,9 @@ pub struct Abilities<'a> {
 /// Each text of a probe has one of these numbers, which no template changes or writes by itself.
 const MARKS: std::ops::Range<u32> = 77_710..77_720;
 
+/// An id for a call that every template takes.
+const ID: &str = "abcdefghi";
+
 impl<'a> Abilities<'a> {
     pub fn new(template: &'a Template, known: &'a KnownAbilities, variables: &'a Message, has_tools: bool) -> Self {
         Self { template, known, variables, has_tools, is_without_tools: false, probing: None }
@@ -149,8 +159,12 @@ impl<'a> Abilities<'a> {
         let shows_without = |chat: &[Value], signs: &[&str]| {
             self.show(chat).is_some_and(|shown| !signs.iter().any(|sign| shown.contains(sign)))
         };
-        let calls = || calling(json!(""), &[Some("abcdefghi")]);
-        let answered = |content: Value| [user(0), calls(), result(content, Some("abcdefghi"))];
+        let calls = || calling(json!(""), &[Some(ID)]);
+        // Some templates show calls only once they are answered, and some know no results.
+        let around_calls =
+            |calling: Value| [vec![user(0), calling.clone()], vec![user(0), calling, result(json!("Done."), Some(ID))]];
+        let shows_calls = |calling| around_calls(calling).iter().any(|chat| shows(chat));
+        let answered = |content: Value| [user(0), calls(), result(content, Some(ID))];
         let in_its_place = |role: Role, content: Value| match role {
             Role::System => vec![said("system", content), user(0)],
             Role::Assistant => vec![user(0), said("assistant", content), user(1)],
@@ -163,6 +177,8 @@ impl<'a> Abilities<'a> {
                 let part = |mark| json!({"type": "text", "text": text(mark), "unasked": 1});
                 shows_without(&in_its_place(role, json!([part(2), part(3)])), &["unasked"])
             }
+            Ability::Empty(role) => shows(&in_its_place(role, json!(""))),
+            Ability::NoReasoning => shows(&in_its_place(Role::Assistant, text(2))),
             Ability::System => shows(&[system(0), user(1)]),
             Ability::SeveralSystems => shows(&[system(0), system(1), user(2)]),
             Ability::LaterSystem => {
@@ -170,6 +186,7 @@ impl<'a> Abilities<'a> {
                 self.has(Ability::System)
                     && self.show(&[system(0), user(1), assistant(2), system(3), user(4)]).is_some_and(is_in_order)
                     && shows(&[user(0), system(1), system(2), assistant(3), system(4)])
+                    && shows(&[user(0), assistant(1), system(2), assistant(3), user(4)])
             }
             Ability::Developer => self.template.quotes("developer") && shows(&[said("developer", text(0)), user(1)]),
             Ability::AssistantFirst => {
@@ -190,18 +207,18 @@ impl<'a> Abilities<'a> {
                 let [first, second] = [5, 6].map(|mark| said(&format!("r{}", number(mark)), text(mark + 2)));
                 shows(&[user(0), first, assistant(1), second, user(2)])
             }
-            Ability::ObjectArguments => {
-                shows(&[user(0), calls()]) || shows(&[user(0), calling(json!(null), &[Some("abcdefghi")])])
-            }
-            Ability::EmptyBesideCalls | Ability::Calls => shows(&[user(0), calls()]),
+            Ability::ObjectArguments => shows_calls(calls()) || shows_calls(calling(json!(null), &[Some(ID)])),
+            Ability::EmptyBesideCalls | Ability::Calls => shows_calls(calls()),
             Ability::NullBesideCalls => {
+                // A template that prints a null as "None" was written for text.
                 let nones = |content| {
-                    Some(self.show(&[user(0), calling(content, &[Some("abcdefghi")])])?.matches("None").count())
+                    let shown = around_calls(calling(content, &[Some(ID)])).map(|chat| self.show(&chat));
+                    shown.map(|shown| shown.map_or(usize::MAX, |shown| shown.matches("None").count()))
                 };
-                nones(json!(null)).is_some_and(|count| count <= nones(json!("")).unwrap_or(usize::MAX))
+                nones(json!(null)).iter().zip(nones(json!(""))).all(|(&with_null, with_text)| with_null <= with_text)
             }
-            Ability::TextBesideCalls => shows(&[user(0), calling(json!("Wait."), &[Some("abcdefghi")])]),
-            Ability::SeveralCalls => shows(&[user(0), calling(json!(""), &[Some("abcdefghi"), Some("jklmnopqr")])]),
+            Ability::TextBesideCalls => shows_calls(calling(json!("Wait."), &[Some(ID)])),
+            Ability::SeveralCalls => shows_calls(calling(json!(""), &[Some(ID), Some("jklmnopqr")])),
             Ability::NoIds | Ability::AnyIds => {
                 let id = (ability == Ability::AnyIds).then_some("call_of_any_length");
                 shows(&[user(0), calling(json!(""), &[id]), result(text(2), id)])

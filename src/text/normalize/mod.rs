@@ -12,12 +12,15 @@ pub use abilities::{Abilities, Ability, KnownAbilities};
 pub use calls::normalize_tools;
 use serde_json::{Value, json};
 
-use super::messages::{calls_of, count_leading_system, has_parts, role_name, set_text, text_of};
+use super::messages::{calls_of, count_leading_system, has_parts, reasoning_of, role_name, set_text, text_of};
 use super::{Message, Role, Tools, append_text, message};
 use crate::error::{Result, ensure};
 
 /// Between two texts that come to share a turn.
 const SEPARATOR: &str = "\n\n";
+
+/// What an empty turn says for a template that refuses one.
+const SILENCE: &str = "...";
 
 /// With `described` tools, the system prompt describes them, and calls and results are plain text.
 pub fn normalize(
@@ -38,12 +41,7 @@ pub fn normalize(
     }
     let abilities = if described.is_some() { abilities.without_tools() } else { abilities };
     let mut messages = turns::arrange(calls::arrange(messages, abilities), abilities);
-    for message in &mut messages {
-        if message.get("content").is_some_and(Value::is_string) && !abilities.has(Ability::Text(Role::of(message))) {
-            let content = &mut Arc::make_mut(message)["content"];
-            *content = json!([{"type": "text", "text": content.take()}]);
-        }
-    }
+    messages.iter_mut().for_each(|message| complete(message, abilities));
     Ok(messages)
 }
 
@@ -71,6 +69,23 @@ fn name_role(message: &mut Arc<Message>, abilities: Abilities) -> Result<()> {
         ),
     }
     Ok(())
+}
+
+/// Gives a message what the template can't do without.
+fn complete(message: &mut Arc<Message>, abilities: Abilities) {
+    let role = Role::of(message);
+    if role == Role::Assistant && !abilities.has(Ability::NoReasoning) && reasoning_of(message).is_none() {
+        Arc::make_mut(message).insert("reasoning_content".into(), "".into());
+    }
+    let Some(Value::String(text)) = message.get("content") else { return };
+    let is_silent = text.is_empty() && matches!(role, Role::User | Role::Assistant) && calls_of(message).is_empty();
+    if is_silent && !abilities.has(Ability::Empty(role)) {
+        set_text(Arc::make_mut(message), SILENCE.into());
+    }
+    if !abilities.has(Ability::Text(role)) && abilities.has(Ability::Parts(Role::User)) {
+        let content = &mut Arc::make_mut(message)["content"];
+        *content = json!([{"type": "text", "text": content.take()}]);
+    }
 }
 
 /// Turns the content into plain text, unless the template reads it as it is.
