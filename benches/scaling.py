@@ -75,9 +75,10 @@ def sessions(count: int, folder: Path) -> Work:
     """All at once, each runs a prompt of 40 tokens and generates 16."""
     (_, model), reply = decoder(folder), options(max_tokens=16, ignore_eos=1)
     prompts = [tokens(40, seed) for seed in range(count)]
+    trusting = options(trust_group="all")
 
     def work() -> None:
-        made = [make("il_session_create", model, NONE) for _ in prompts]
+        made = [make("il_session_create", model, trusting) for _ in prompts]
         pairs = zip(made, prompts, strict=True)
         for job in [make("il_decode_async", each, *prompt, NONE) for each, prompt in pairs]:
             finish(job)

@@ -97,8 +97,7 @@ impl Session {
 
     /// Cuts the last reply to the first `bytes` of its text, such as those that a player heard before interrupting.
     ///
-    /// A cut inside a character leaves that character out. The reply's calls go with the rest of its text, and a reply
-    /// with no text left goes altogether.
+    /// A cut inside a character leaves that character out. The reply's calls go too, and 0 removes the reply.
     pub fn cut_reply(&self, bytes: usize) -> Result<()> {
         let ending = if bytes == 0 { Ending::Closed } else { Ending::Open };
         self.edit(ending, |history| {

@@ -104,32 +104,40 @@ impl Lease {
 
     /// How many messages are whole within the first `len` tokens.
     pub fn count_whole_messages(&self, len: usize) -> usize {
-        let known = self.state.transcript.count_whole(len);
+        let transcript = &self.state.transcript;
+        let noted = transcript.count_whole(len);
+        if len == 0 || noted == transcript.len() || transcript.has_end_at(len) {
+            return noted;
+        }
         // The same messages were rendered before. If they can't be now, the lengths that were noted then must do.
-        if len == 0 || known == self.state.transcript.len() { known } else { self.locate(known, len).unwrap_or(known) }
+        self.locate(noted, len).unwrap_or(noted)
     }
 
-    /// Finds where the messages after the first `known` end, which a prompt's length doesn't tell.
-    fn locate(&self, known: usize, len: usize) -> Result<usize> {
+    /// Finds where the messages end by rendering them, since a prompt has only one length for all that it brought.
+    fn locate(&self, noted: usize, len: usize) -> Result<usize> {
         let (transcript, tokens) = (&self.state.transcript, &self.state.sequence.tokens()[..len]);
         let mut history = transcript.history();
         let mut ending = Ending::Closed;
         if let Some(bookmark) = &transcript.bookmark {
-            // A generated reply has the tokens that the model chose, and its end is known.
-            history.messages.truncate(history.messages.len() - usize::from(bookmark.has_begun_reply()));
+            // A generated reply has the tokens that the model chose, and is whole only at its noted end.
+            history.truncate(history.messages.len().saturating_sub(bookmark.has_begun_reply().into()));
             ending = Ending::Reply;
         }
-        let mut renderer =
-            self.session.model.renderer(&transcript.prompt_options()?, PromptCache::clone(&transcript.cache))?;
+        let cache = PromptCache::clone(&transcript.cache);
+        let mut renderer = self.session.model.renderer(&transcript.prompt_options()?, cache)?;
         let messages = history.visible_messages();
         let whole = renderer.render(&messages, ending)?;
 
-        let unknown: Vec<_> = history.visible().enumerate().filter(|&(_, index)| index >= known).collect();
-        let count = unknown.partition_point(|&(place, _)| {
+        let visible: Vec<_> = history.visible().enumerate().collect();
+        let count = visible.partition_point(|&(place, _)| {
             let start = renderer.through(&messages, ending, &whole, place).and_then(|start| renderer.tokens(&start));
             // The last token of a message may have merged with what follows it.
             start.is_ok_and(|start| start.len() <= len && common_prefix(&start, tokens) + 1 >= start.len())
         });
-        Ok(unknown[..count].last().map_or(known, |&(_, index)| index + 1))
+        let found = visible[..count].last().map_or(0, |&(_, index)| index + 1);
+        // Noted lengths go stale when earlier tokens change, so they count only where rendering can't tell: for a
+        // system prompt that the template has moved on, and for tokens that aren't this template's.
+        let is_rendered = renderer.tokens(&whole)?.starts_with(tokens);
+        Ok(found.max(if is_rendered { noted.min(count_leading_system(&history.messages)) } else { noted }))
     }
 }

@@ -161,6 +161,11 @@ impl Transcript {
         self.turns.iter().take_while(|(_, end)| *end <= len).count()
     }
 
+    /// Whether the session had this length at the end of a call, as a host may have noted.
+    pub fn has_end_at(&self, len: usize) -> bool {
+        self.turns.iter().any(|&(_, end)| end == len)
+    }
+
     /// Keeps `count` messages, for a session that now has `len` tokens.
     pub fn truncate(&mut self, count: usize, len: usize) {
         if len == 0 {
@@ -170,7 +175,8 @@ impl Transcript {
         self.bookmark = None;
         let kept = self.turns.iter().take(count).map(|(message, end)| (message.clone(), len.min(*end)));
         self.turns = kept.collect::<Vec<_>>().into();
-        if self.dropped.end >= count {
+        self.dropped.end = self.dropped.end.min(count.saturating_sub(1));
+        if self.dropped.is_empty() {
             self.dropped = 0..0;
         }
         self.unlisted.take_if(|&mut position| position >= len);

@@ -66,7 +66,7 @@ pub unsafe extern "C" fn il_session_set_system_prompt(
 }
 
 /// Cuts the last reply to the first `bytes` of its text, such as those that a player heard before interrupting. Its
-/// calls go with the rest of the text. 0 removes the reply, and succeeds if there is none.
+/// calls go too. 0 removes the reply, and succeeds if there is none.
 ///
 /// Threading: as il_session_undo.
 /// Errors: IL_ERR_INVALID_ARGUMENT if the chat doesn't end with a reply of that many bytes, or the session has tokens

@@ -35,6 +35,19 @@ fn rewinding_to_the_end_of_any_message_of_a_chat_keeps_the_messages_up_to_there(
 }
 
 #[test]
+fn rewinding_finds_the_messages_after_tools_have_moved_them_all() {
+    let runtime = cpu();
+    let model = tempered(&runtime, "echoing");
+    let session = character(&model, &Default::default());
+    say(&session, "user", "A room", &saying("Upstairs"));
+    say(&session, "user", "A meal", &saying("Soup").tools(r#"[{"name": "pour_ale"}]"#).tool_choice("none"));
+    let tokens = session.tokens();
+    let spells = |length| model.detokenize(&tokens[..length], &Default::default()).unwrap().contains("A room");
+    session.rewind((0..).find(|&length| spells(length)).unwrap(), &Default::default()).unwrap();
+    assert_eq!(transcript(&session), four_messages()[..2]);
+}
+
+#[test]
 fn after_an_edit_the_chat_goes_on_as_if_it_had_always_been_so() {
     let runtime = cpu();
     let model = tempered(&runtime, "questioning");

@@ -138,6 +138,27 @@ fn characters_on_one_prompt_share_its_pages_after_their_saves_are_loaded() {
 }
 
 #[test]
+fn restored_sliding_windows_are_shared_too() {
+    let runtime = cpu();
+    let model = chatting(&runtime, "decoders/gemma3");
+    let saved = request(&model, &SessionOptions::default().prefix_cache(false), &long_persona(), "Hello").0;
+    let bytes = bytes_of(&saved.snapshot(&Default::default()).unwrap());
+    let live = model.cache_bytes();
+    let restore = || {
+        let session = session(&model, &[]);
+        session.restore(&from_bytes(&runtime, &bytes), &Default::default()).unwrap();
+        (model.cache_bytes(), session)
+    };
+    let [(one, _first), (two, second)] = [restore(), restore()];
+    // Each has its own unfinished pages: one of the full layers, and one for each of its two windows.
+    let short = load(&runtime, "decoders/gemma3");
+    let pages = (session(&short, &[5]), short.cache_bytes()).1;
+    assert!(two - one <= 2 * pages && one - live > 4 * pages, "{live}, {one}, {two}, {pages}");
+    say(&second, "user", "Again", &greedy(2));
+    assert_as_fresh(&model, &second, &second.tokens());
+}
+
+#[test]
 fn a_restored_page_that_was_written_over_serves_no_later_restore() {
     let runtime = cpu();
     let model = tiny_llama(&runtime);

@@ -156,6 +156,22 @@ fn chat_saves_loads_and_undoes() {
 }
 
 #[test]
+fn chat_takes_a_template_a_new_system_prompt_and_events() {
+    let il = Il::new();
+    let script = "one\n/system Rude\n/tell Night falls\n/save told.json\n/undo\n/save undone.json\n";
+    il.write("own.jinja", fs::read(data("tempers/alternating.jinja")).unwrap());
+    let printed = il.stdout(&format!("chat {SEEDED} --system Brief --chat-template @own.jinja"), script);
+    let saved = |name: &str| serde_json::from_slice::<Vec<Value>>(&il.read(name)).unwrap();
+    let told = saved("told.json");
+    assert_eq!(
+        [&told[0], &told[3]],
+        ["Rude", "Night falls"].map(|text| json!({"role": "system", "content": text})).each_ref()
+    );
+    assert_eq!(saved("undone.json"), told[..3]);
+    assert!(!printed.ends_with(&library_answer(json!(told[..4]))), "the model's own template was used");
+}
+
+#[test]
 fn chat_goes_on_past_its_context_and_still_saves_everything() {
     let il = Il::new();
     let Outcome { code, stderr, .. } =

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use inlay::options::*;
-use inlay::{Session, Status, Token};
-use serde_json::{Value, json};
+use inlay::{Session, Status};
+use serde_json::json;
 
 use crate::common::*;
 use crate::fixtures::*;

@@ -22,12 +22,14 @@ use crate::setup::{self, CHAT_MODEL, Setup};
 use crate::{Result, answer};
 
 const HELP: &str = "\
-/save FILE  saves the chat as JSON messages
-/load FILE  replaces the chat with a saved one
-/undo       takes back your last message and its answer
-/clear      starts again, with the same system prompt
-/tool TEXT  answers the model's tool call
-/quit       leaves, as Ctrl-D does
+/save FILE    saves the chat as JSON messages
+/load FILE    replaces the chat with a saved one
+/undo         takes back your last message and its answer
+/clear        starts again, with the same system prompt
+/system TEXT  replaces the system prompt
+/tell TEXT    tells the model what has happened, as the system
+/tool TEXT    answers the model's tool call
+/quit         leaves, as Ctrl-D does
 Ctrl-C stops an answer. End a line with \\ to go on in the next, and begin one with // to say a /.";
 
 /// The shell's code for a command that Ctrl-C ended.
@@ -118,6 +120,8 @@ impl Chat<'_> {
             }
             ("/save", path) => self.save(&typed_path(path))?,
             ("/load", path) => self.load(&typed_path(path))?,
+            ("/system", text) => self.set_system_prompt(text)?,
+            ("/tell", event) if !event.is_empty() => self.say("system", event)?,
             ("/tool", result) => self.say("tool", result)?,
             _ if entry.starts_with("//") => self.say("user", &entry[1..])?,
             _ if entry.starts_with('/') => return Err(format!("{entry} is not a command: see /help").into()),
@@ -147,9 +151,17 @@ impl Chat<'_> {
     }
 
     fn undo(&mut self) -> Result<()> {
-        let last = self.messages.iter().rposition(|message| message["role"] == "user");
+        let is_yours =
+            |&(index, message): &(usize, &Value)| message["role"] == "user" || message["role"] == "system" && index > 0;
+        let last = self.messages.iter().enumerate().rfind(is_yours).map(|(index, _)| index);
         self.messages.truncate(last.ok_or("there is nothing to undo")?);
         Ok(note("Your last message and its answer are gone.")?)
+    }
+
+    fn set_system_prompt(&mut self, text: &str) -> Result<()> {
+        let old = usize::from(self.messages.first().is_some_and(|first| first["role"] == "system"));
+        self.messages.splice(..old, (!text.is_empty()).then(|| json!({"role": "system", "content": text})));
+        Ok(note(if text.is_empty() { "There is no system prompt now." } else { "The system prompt is replaced." })?)
     }
 
     fn save(&self, path: &Path) -> Result<()> {
@@ -159,8 +171,7 @@ impl Chat<'_> {
 
     fn load(&mut self, path: &Path) -> Result<()> {
         let messages = Input::open(path)?.messages()?;
-        // Some templates refuse a chat without a user's turn, as one that was saved at its start is.
-        if messages.iter().any(|message| message["role"] == "user") {
+        if !messages.is_empty() {
             self.model.chat_render(&json!(messages).to_string(), self.options)?;
         }
         self.messages = messages;

@@ -284,10 +284,15 @@ impl Import {
         model.executor.lock().write_page(part, page, plain)?;
 
         // Saves of characters with one system prompt have the same first pages.
-        if block.store == Store::Full && block.is_whole() {
+        if block.is_whole() {
             self.page_digest.update(plain);
-            if graph.parts(Store::Full).last() == Some(part) {
-                cached.full.deduplicate(block.index, self.page_digest.digest128());
+            if graph.parts(block.store).last() == Some(part) {
+                let table = match cached.checkpoints.get_mut(block.moment) {
+                    _ if block.store == Store::Full => &mut cached.full,
+                    Some(checkpoint) => &mut Arc::make_mut(checkpoint).window,
+                    None => &mut cached.now.window,
+                };
+                table.deduplicate(block.index, self.page_digest.digest128());
                 self.page_digest.reset();
             }
         }

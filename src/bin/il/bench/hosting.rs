@@ -94,7 +94,8 @@ fn shared_prompt(_: &Runtime, model: &Model) -> Result<Figures> {
     let mut tokens = random_tokens(model, 2);
     let prompt = tokens(1000);
     let mut run = |count: usize| -> Result<f64> {
-        let sessions: Vec<_> = (0..count).map(|_| model.session(&Default::default())).collect::<inlay::Result<_>>()?;
+        let trusting = SessionOptions::default().trust_group("bench");
+        let sessions: Vec<_> = (0..count).map(|_| model.session(&trusting)).collect::<inlay::Result<_>>()?;
         let start = |session: &Session| session.decode_async(&[&prompt[..], &tokens(20)].concat(), &Default::default());
         for job in sessions.iter().map(start).collect::<inlay::Result<Vec<_>>>()? {
             job.wait(None)?;

@@ -41,7 +41,8 @@ pub fn run(
                 options = options.draft_model(draft);
             }
             // The prompt isn't timed, so it may be shared. But a head learns from seeing it run.
-            let session = model.session(&SessionOptions::default().prefix_cache(kind != Speculate::Mtp))?;
+            let sharing = SessionOptions::default().trust_group("bench").prefix_cache(kind != Speculate::Mtp);
+            let session = model.session(&sharing)?;
             let job = session.chat(&messages, &options.speculate(kind))?;
             job.wait(None)?;
             Ok((session, job.summary()?))
