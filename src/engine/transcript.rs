@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::tasks::Bookmark;
 use crate::error::Result;
 use crate::options::GenerateOptions;
-use crate::text::{Message, Pieces, PromptCache, Role, append_text, message};
+use crate::text::{Message, Pieces, PromptCache, Role, append_text, message, write_event};
 
 /// A message, and a length of the session at which it was whole. It may have been whole sooner.
 type Turn = (Arc<Message>, usize);
@@ -81,7 +81,13 @@ impl History {
     }
 
     pub fn visible_messages(&self) -> Vec<Arc<Message>> {
-        self.visible().map(|index| self.messages[index].clone()).collect()
+        let mut visible: Vec<_> = self.visible().map(|index| self.messages[index].clone()).collect();
+        // An event that now follows the system prompt must not pass for more of it.
+        let first = visible.get_mut(self.dropped.start).filter(|_| !self.dropped.is_empty());
+        if let Some(event) = first.filter(|first| Role::of(first) == Role::System) {
+            *event = Arc::new(message("user", &write_event(event)));
+        }
+        visible
     }
 
     pub fn count_dropped(&self) -> usize {

@@ -25,6 +25,7 @@ pub use messages::{
     MAX_MESSAGES, Message, Role, append_text, calls_of, count_leading_system, message, parse_messages, set_text,
     text_of,
 };
+pub use normalize::write_event;
 pub use prompt_cache::PromptCache;
 pub use renderer::{Ending, Prompt, Renderer};
 pub use reply::{Pieces, Reply, Thinking};

@@ -239,8 +239,11 @@ impl<'a> Abilities<'a> {
             Ability::BareTools | Ability::AnyTools => {
                 let key = if ability == Ability::BareTools { "parameters" } else { "inputSchema" };
                 let property = format!("p{}", number(1));
-                let shown = self.render(&[user(0)], json!([function(key, &property)]));
-                shown.is_some_and(|shown| shown.contains(&property))
+                let shows_tool =
+                    |tool| self.render(&[user(0)], json!([tool])).is_some_and(|shown| shown.contains(&property));
+                // A rewriting that the template doesn't read either would gain nothing.
+                shows_tool(function(key, &property))
+                    || !shows_tool(json!({"type": "function", "function": function("parameters", &property)}))
             }
         }
     }

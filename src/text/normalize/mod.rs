@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub use abilities::{Abilities, Ability, KnownAbilities};
 pub use calls::normalize_tools;
 use serde_json::{Value, json};
+pub use turns::write_event;
 
 use super::messages::{calls_of, count_leading_system, has_parts, reasoning_of, role_name, set_text, text_of};
 use super::{Message, Role, Tools, append_text, message};

@@ -22,9 +22,7 @@ pub fn arrange(messages: Vec<Arc<Message>>, abilities: Abilities) -> Vec<Arc<Mes
     for run in rest.chunk_by(|left, right| Role::of(left) == Role::Tool && Role::of(right) == Role::Tool) {
         match Role::of(&run[0]) {
             Role::Tool => turns.push_results(run),
-            Role::System if !abilities.has(Ability::LaterSystem) => {
-                turns.push_note(&format!("[System: {}]", text_of(&run[0])));
-            }
+            Role::System if !abilities.has(Ability::LaterSystem) => turns.push_note(&write_event(&run[0])),
             Role::User if turns.ends_with_note => {
                 turns.push_note(&text_of(&run[0]));
                 turns.ends_with_note = false;
@@ -38,6 +36,11 @@ pub fn arrange(messages: Vec<Arc<Message>>, abilities: Abilities) -> Vec<Arc<Mes
         arranged.insert(count_leading_system(&arranged), Arc::new(message("user", "")));
     }
     arranged
+}
+
+/// A later system message, as a user's turn tells it.
+pub fn write_event(event: &Message) -> String {
+    format!("[System: {}]", text_of(event))
 }
 
 impl Turns<'_> {
