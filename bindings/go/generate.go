@@ -5,8 +5,9 @@ import "C"
 
 import "context"
 
-// Say adds one message of plain text to the transcript, and answers it. The role is usually "user". For a "system"
-// message, pass WithReply(false). If the context cuts the answer short, the reply so far comes with the error.
+// Say adds one message of plain text to the transcript, and answers it. The role is usually "user". A "system"
+// message sets the persona, or later tells it what has happened: pass WithReply(false). If the context cuts the answer
+// short, the session keeps the message, and the reply so far comes with the error.
 func (s *Session) Say(ctx context.Context, role, text string, options ...GenerateOption) (*Reply, error) {
 	return s.say(role, text, options).run(ctx)
 }

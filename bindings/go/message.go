@@ -52,7 +52,7 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Tool is a function that the model may call. Pass a slice of them to [WithTools] on every turn.
+// Tool is a function that the model may call. Pass a slice of them to [WithTools], for a session or a turn.
 type Tool struct {
 	Name        string
 	Description string

@@ -46,7 +46,7 @@ type Reply struct {
 	ReusedTokens    int           // Those of them that had been run already.
 	DraftedTokens   int           // The guesses that were verified, under WithSpeculate or WithDraftModel.
 	AcceptedTokens  int           // Those of them that were right, and are among Tokens.
-	DroppedMessages int           // How many OverflowDropTurns dropped.
+	DroppedMessages int           // How many OverflowDropTurns took out of the model's sight.
 	PromptTime      time.Duration // From the start until the prompt had been run.
 	GenerationTime  time.Duration // From then until the end.
 
@@ -82,7 +82,6 @@ func duration(ms C.float) time.Duration {
 func (j *jobState) reply() (*Reply, error) {
 	var result struct {
 		Text, Reasoning string
-		ToolCalls       []ToolCall `json:"tool_calls"`
 		Tokens          []Token
 		Logprobs        []Logprob
 		Choices         []Choice
@@ -96,13 +95,17 @@ func (j *jobState) reply() (*Reply, error) {
 	if err == nil {
 		summary, err = j.summary()
 	}
+	var calls []ToolCall
+	if err == nil {
+		calls, err = j.toolCalls()
+	}
 	if err != nil {
 		return nil, err
 	}
 	return &Reply{
 		Text:            result.Text,
 		Reasoning:       result.Reasoning,
-		ToolCalls:       result.ToolCalls,
+		ToolCalls:       calls,
 		Tokens:          result.Tokens,
 		Logprobs:        result.Logprobs,
 		Choices:         result.Choices,

@@ -51,19 +51,6 @@ func (s *Session) Tokens() ([]Token, error) {
 	})
 }
 
-// Messages returns the chat transcript.
-func (s *Session) Messages() ([]Message, error) {
-	text, err := fill[byte](&s.handle, 4096, func(b buffer[C.char]) {
-		C.il_session_messages(s.handle.id, b.out, b.cap, b.len, b.e)
-	})
-	if err != nil {
-		return nil, err
-	}
-	var messages []Message
-	err = unmarshal("the transcript", text, &messages)
-	return messages, err
-}
-
 // Logits returns one row for the last position, or one for each position of a decode with [OutputsAll].
 func (s *Session) Logits() ([][]float32, error) {
 	return s.matrix(s.vocabSize, func(b buffer[C.float]) { C.il_logits(s.handle.id, b.out, b.cap, b.len, b.e) })

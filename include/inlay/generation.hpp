@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -166,6 +167,30 @@ public:
 
     /// How it went, once it has ended.
     Result<Summary> summary() const { return detail::summary(raw()); }
+
+    /// How many tool calls it made, once it has ended.
+    Result<std::size_t> tool_call_count() const {
+        return detail::Call().get<std::size_t>(il_job_tool_call_count, raw());
+    }
+
+    /// The name of the tool that call number `index` is to.
+    Result<std::string> tool_name(std::size_t index) const {
+        return detail::Call().whole<std::string>(0, il_job_tool_name, raw(), index);
+    }
+
+    /// One argument of that call, if it has it: a string as its own text, and any other value as JSON. `name` may also
+    /// be a JSON Pointer such as "/target/x". An empty one gives them all.
+    Result<std::optional<std::string>> tool_argument(std::size_t index, std::string_view name) const {
+        detail::Call call;
+        const char *key = call.c_text(name, "name");
+        std::int32_t found = 0;
+        auto read = [&](char *out, std::size_t cap, std::size_t *length, il_error *error) {
+            return il_job_tool_argument(raw(), index, key, out, cap, length, &found, error);
+        };
+        auto text = call.whole<std::string>(0, read);
+        if (!text) return text.error();
+        return found ? std::optional(std::move(*text)) : std::nullopt;
+    }
 };
 
 }  // namespace inlay

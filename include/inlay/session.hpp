@@ -23,8 +23,8 @@ public:
     /// Takes over a handle that a C function gave you. Only decode_embeds() needs the model's `hidden_size`.
     explicit Session(il_session raw, std::size_t hidden_size = 0) noexcept : Handle(raw), hidden_size_(hidden_size) {}
 
-    /// Adds a message to the transcript, and starts the answer. `role` is usually "user". For a "system" message, set
-    /// the option `reply` to false.
+    /// Adds a message to the transcript, and starts the answer. `role` is usually "user". A "system" message sets the
+    /// persona, or later tells it what has happened: set the option `reply` to false, and the job needn't be kept.
     Result<Generation> say(std::string_view role, std::string_view text, const GenerateOptions &options = {}) {
         detail::Call call;
         return call.make<Generation>(il_say, raw(), call.c_text(role, "role"), text.data(), text.size(),
@@ -122,7 +122,23 @@ public:
         return detail::Call().whole<std::string>(0, il_session_messages, raw());
     }
 
-    /// Keeps the first `length` tokens, and the messages that were complete by then.
+    /// How many messages the transcript has. A reply counts from its first token.
+    Result<std::size_t> message_count() const {
+        return detail::Call().get<std::size_t>(il_session_message_count, raw());
+    }
+
+    /// Takes back the last `count` messages. This and the next two run nothing: the next job runs what has changed.
+    Result<void> undo(std::size_t count) { return detail::Call().run(il_session_undo, raw(), count); }
+
+    /// Replaces the system prompt, or gives the chat one. An empty text removes it.
+    Result<void> set_system_prompt(std::string_view text) {
+        return detail::Call().run(il_session_set_system_prompt, raw(), text.data(), text.size());
+    }
+
+    /// Cuts the last reply to its first `bytes`, such as those that a player heard. 0 removes it, if there is one.
+    Result<void> cut_reply(std::size_t bytes) { return detail::Call().run(il_session_cut_reply, raw(), bytes); }
+
+    /// Keeps the first `length` tokens, and the messages whose text is all within them.
     Result<void> rewind(std::size_t length) { return detail::Call().run(il_session_rewind, raw(), length); }
     Result<Job> rewind_async(std::size_t length, const JobOptions &options = {}) {
         detail::Call call;

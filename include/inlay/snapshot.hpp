@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +25,11 @@ public:
     Result<Job> save_async(std::string_view path, const JobOptions &options = {}) const {
         detail::Call call;
         return call.make<Job>(il_snapshot_save_async, raw(), call.c_text(path, "path"), call.options(options));
+    }
+
+    /// The transcript, as Session::chat() takes it. It needs no model.
+    Result<std::string> messages_json() const {
+        return detail::Call().whole<std::string>(0, il_snapshot_messages, raw());
     }
 
     /// The number of its bytes, which are those of its file.

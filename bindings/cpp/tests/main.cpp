@@ -1,5 +1,6 @@
 // Runs the tests. They are one translation unit, which keeps the build short.
 
+#include "chats.hpp"
 #include "embeddings.hpp"
 #include "generation.hpp"
 #include "later_library.hpp"

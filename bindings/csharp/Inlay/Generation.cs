@@ -68,6 +68,9 @@ namespace Inlay
         /// </summary>
         public string GetResultJson() => job.GetResultJson();
 
+        /// <summary>Gives the model's calls of tools, once it has ended.</summary>
+        public ToolCall[] GetToolCalls() => ToolCall.ReadAll(job);
+
         /// <summary>Waits until it has ended, and tells how it went.</summary>
         public Summary Wait(CancellationToken cancellationToken = default) => job.WaitForSummary(cancellationToken);
 

@@ -24,8 +24,9 @@ namespace Inlay
             Say(new Message("user", Argument.NotNull(text, nameof(text))), options);
 
         /// <summary>
-        /// Adds a message to the transcript, and starts to answer it. For a system prompt, set
-        /// <see cref="GenerateOptions.Reply"/> to false, and wait for the generation.
+        /// Adds a message to the transcript, and starts to answer it. A "system" message sets the persona, or later
+        /// tells it what has happened: set <see cref="GenerateOptions.Reply"/> to false, and dispose of the generation
+        /// whenever you like.
         /// </summary>
         public Generation Say(Message message, GenerateOptions? options = null)
         {
@@ -51,10 +52,6 @@ namespace Inlay
         /// <summary>Starts to continue the session's tokens, without a template.</summary>
         public Generation Generate(GenerateOptions? options = null) =>
             Start(options, (native, job, error) => il_generate(Handle, native, job, error));
-
-        /// <summary>Gives the chat so far, answers included.</summary>
-        public Transcript GetTranscript() => Transcript.FromJson(
-            FetchText((json, capacity, length, error) => il_session_messages(Handle, json, capacity, length, error)));
 
         /// <summary>
         /// Makes a new session with the same state. The two share memory, and neither affects the other.
@@ -93,7 +90,7 @@ namespace Inlay
             CancellationToken cancellationToken = default) =>
             Restoring(snapshot, options).RunAsync(progress, cancellationToken);
 
-        /// <summary>Keeps the first tokens, and the messages that were complete there. 0 resets the session.</summary>
+        /// <summary>Keeps the first tokens, and the messages that are all within them. 0 resets it.</summary>
         public void Rewind(int length, JobOptions? options = null, CancellationToken cancellationToken = default) =>
             Rewinding(length, options).Run(cancellationToken);
 

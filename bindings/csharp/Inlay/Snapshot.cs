@@ -27,6 +27,10 @@ namespace Inlay
 
         private il_snapshot Handle => new() { id = Id };
 
+        /// <summary>Gives its chat. It needs no model.</summary>
+        public Transcript GetTranscript() => Transcript.FromJson(
+            FetchText((json, capacity, length, error) => il_snapshot_messages(Handle, json, capacity, length, error)));
+
         /// <summary>
         /// Writes it to a file. A crash at any moment leaves either the old file or the new one, whole.
         /// </summary>

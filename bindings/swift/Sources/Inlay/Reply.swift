@@ -52,7 +52,7 @@ public struct Reply: Sendable {
     public let draftedTokens: Int
     /// Those of them that were right, and are among ``tokens``.
     public let acceptedTokens: Int
-    /// The messages that ``Overflow/dropTurns`` dropped.
+    /// The messages that ``Overflow/dropTurns`` took out of the model's sight.
     public let droppedMessages: Int
     /// The seed that gives the same reply again, or `nil` if nothing was drawn.
     public let seed: Int?
@@ -65,7 +65,6 @@ public struct Reply: Sendable {
 extension Reply {
     private struct Coded: Decodable {
         let text, reasoning: String?
-        let toolCalls: [ToolCall]?
         let tokens: [Token]?
         let logprobs: [Scored]?
         let choices: [Scored]?
@@ -74,7 +73,6 @@ extension Reply {
 
         enum CodingKeys: String, CodingKey {
             case text, reasoning, tokens, logprobs, choices, seed
-            case toolCalls = "tool_calls"
             case promptTokens = "prompt_tokens"
             case reusedTokens = "reused_tokens"
             case droppedMessages = "dropped_messages"
@@ -100,7 +98,7 @@ extension Reply {
         let result = try job.result.decode(as: Coded.self)
         text = result.text ?? ""
         reasoning = result.reasoning ?? ""
-        toolCalls = result.toolCalls ?? []
+        toolCalls = try job.toolCalls
         tokens = result.tokens ?? []
         logprobs = result.logprobs?.map(\.position) ?? []
         choices = result.choices?.map(\.choice) ?? []

@@ -42,7 +42,7 @@ public final class Session: Sendable {
         }
     }
 
-    /// Keeps the first `length` tokens, and the messages that were complete at that length. 0 resets the session.
+    /// Keeps the first `length` tokens, and the messages whose text is all within them. 0 resets the session.
     public func rewind(to length: Int, options: JobOptions = .init()) async throws {
         try await startRewinding(to: length, options: options).value
     }
@@ -82,15 +82,5 @@ public final class Session: Sendable {
     /// Every token that it holds, with -1 for a row that was given as an embedding.
     public var tokens: [Token] {
         get throws { try fetchArray { il_session_tokens(handle, $0, $1, $2, $3) } }
-    }
-
-    /// The chat's transcript.
-    public var messages: [Message] {
-        get throws { try messagesJSON.decode() }
-    }
-
-    /// The chat's transcript with every key that it was given, as ``chat(json:options:)`` takes it.
-    public var messagesJSON: JSON {
-        get throws { JSON(String(characters: try fetchArray { il_session_messages(handle, $0, $1, $2, $3) })) }
     }
 }

@@ -18,6 +18,16 @@ public final class Snapshot: Sendable {
         get throws { Int(try fetch(0) { il_snapshot_size(handle, $0, $1) }) }
     }
 
+    /// Its chat's transcript. It needs no model.
+    public var messages: [Message] {
+        get throws { try messagesJSON.decode() }
+    }
+
+    /// The same with every key that it was given, as ``Session/chat(json:options:)`` takes it.
+    public var messagesJSON: JSON {
+        get throws { JSON(String(characters: try fetchArray { il_snapshot_messages(handle, $0, $1, $2, $3) })) }
+    }
+
     /// Writes it to a file, durably. A crash at any moment leaves either the old file or the new one, whole.
     public func save(toPath path: String, options: JobOptions = .init()) async throws {
         try await startSaving(toPath: path, options: options).value
