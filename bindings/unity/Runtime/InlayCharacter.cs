@@ -17,12 +17,12 @@ namespace Inlay.Unity
         [field: SerializeField, Tooltip("If unset, that of this object or of a parent.")]
         public InlayRuntime? Runtime { get; set; }
 
-        /// <summary>The system prompt.</summary>
+        /// <summary>The system prompt. Once the character has started, call <see cref="ChangePersona"/>.</summary>
         [field: SerializeField, TextArea(3, 12), Tooltip("Who the character is: the system prompt.")]
         public string Persona { get; set; } = "";
 
-        /// <summary>The most tokens that it remembers, or 0 for the model's limit. The oldest turns make way.</summary>
-        [field: SerializeField, Min(0), Tooltip("The most tokens that it remembers. 0 is the model's limit.")]
+        /// <summary>The most tokens that the model sees, or 0 for its limit. The oldest turns make way.</summary>
+        [field: SerializeField, Min(0), Tooltip("The most tokens that the model sees. 0 is its own limit.")]
         public int Context { get; set; }
 
         /// <summary>The most tokens in an answer.</summary>
@@ -41,7 +41,7 @@ namespace Inlay.Unity
         [field: SerializeField]
         public UnityEvent<string> TextChanged { get; private set; } = new();
 
-        /// <summary>Raised with the whole answer, also of one that was interrupted.</summary>
+        /// <summary>Raised with the whole answer, or what is left of one that was interrupted.</summary>
         [field: SerializeField]
         public UnityEvent<string> Finished { get; private set; } = new();
 
@@ -54,20 +54,41 @@ namespace Inlay.Unity
 
         private Speaker Speaker => speaker is { Host: { IsDisposed: false } } ? speaker : speaker = Begin();
 
-        /// <summary>Tells it something, which it answers after any earlier lines.</summary>
-        public void Say(string text) => Say(
-            text,
-            new GenerateOptions { MaxTokens = MaxTokens, Temperature = Temperature, Overflow = Overflow.DropTurns });
+        /// <summary>Says a line, which it answers after any earlier lines.</summary>
+        public void Say(string text) =>
+            Say(text, new GenerateOptions { MaxTokens = MaxTokens, Temperature = Temperature });
 
         /// <summary>
         /// The same with these options in place of the component's. They are read at the line's turn.
         /// </summary>
         public void Say(string text, GenerateOptions options) => Speaker.Say(text, options);
 
+        /// <summary>Tells it what has happened. It doesn't answer, but knows of it from the next line on.</summary>
+        public void Tell(string happening) => Speaker.Tell(happening);
+
+        /// <summary>Replaces the persona from the next line on. It remembers the conversation.</summary>
+        public void ChangePersona(string persona)
+        {
+            Speaker.ChangePersona(persona);
+            Persona = persona;
+        }
+
         /// <summary>Ends the answer where it is, and drops the lines that wait.</summary>
         public void Interrupt() => speaker?.Interrupt();
 
-        /// <summary>Gives what it remembers as bytes, at any time. A compact save takes four bytes a token.</summary>
+        /// <summary>
+        /// Interrupts it, and keeps only the start of its latest answer that the player has heard. That answer may have
+        /// finished already, as it has if a voice or a typewriter is still behind.
+        /// </summary>
+        public void InterruptAfter(string heard) => Speaker.Interrupt(heard);
+
+        /// <summary>
+        /// Takes back the last line and its answer. Events stay. It returns false if there has been no line since the
+        /// start or the last <see cref="Restore"/>.
+        /// </summary>
+        public bool Undo() => Speaker.Undo();
+
+        /// <summary>Gives what it remembers as bytes, at any time. A compact save has text and tokens.</summary>
         public byte[] Save(SnapshotKind kind = SnapshotKind.Compact) => Speaker.Save(kind);
 
         /// <summary>Interrupts it, and takes on a save over the next frames. Later lines wait for that.</summary>
@@ -106,7 +127,8 @@ namespace Inlay.Unity
         {
             Host host = FindRuntime() == null ? throw NoRuntime() : Runtime!.Host;
             speaker?.Dispose();
-            var fresh = new Speaker(host, Persona, new SessionOptions { Context = Context > 0 ? Context : null });
+            var options = new SessionOptions { Context = Context > 0 ? Context : null, Overflow = Overflow.DropTurns };
+            var fresh = new Speaker(host, Persona, options);
             fresh.TextAdded += (piece, whole) =>
             {
                 TextAdded.Invoke(piece);

@@ -11,12 +11,20 @@ namespace Inlay.Unity
     /// </summary>
     internal sealed class Speaker : IDisposable
     {
-        private readonly Queue<(string Text, GenerateOptions Options)> lines = new();
-        private readonly string persona;
+        private static readonly Predicate<Cue> IsLine = cue => cue.Kind == CueKind.Line;
+        private static readonly Predicate<Cue> IsNews = cue => cue.Kind != CueKind.Line;
+
+        /// <summary>News waits here for the next line, so that the last answer can still be cut.</summary>
+        private readonly List<Cue> cues = new();
         private readonly SessionOptions sessionOptions;
-        private Session? session;
+        private string persona;
+        private Dialogue? dialogue;
         private Generation? answer;
+        /// <summary>What is left of the latest answer, once it has ended or been cut. Null until then.</summary>
+        private string? lastAnswer = "";
         private Preparation? preparation;
+        /// <summary>The first cues, which go if the preparation succeeds.</summary>
+        private int outdatedCues;
 
         public Speaker(Host host, string persona, SessionOptions sessionOptions)
         {
@@ -35,21 +43,64 @@ namespace Inlay.Unity
 
         public Host Host { get; }
 
-        public bool IsSpeaking => answer != null || lines.Count > 0;
+        public bool IsSpeaking => answer != null || cues.Exists(IsLine);
 
-        public void Say(string text, GenerateOptions options) =>
-            lines.Enqueue((text ?? throw new ArgumentNullException(nameof(text)), options));
+        public void Say(string text, GenerateOptions options) => cues.Add(new Cue(CueKind.Line, text, options));
+
+        public void Tell(string text) => cues.Add(new Cue(CueKind.Event, text));
+
+        public void ChangePersona(string text)
+        {
+            cues.Add(new Cue(CueKind.Persona, text));
+            persona = text;
+        }
 
         /// <summary>Ends the answer where it is, and drops the lines that wait.</summary>
         public void Interrupt()
         {
-            lines.Clear();
+            cues.RemoveAll(IsLine);
             answer?.Cancel();
+        }
+
+        /// <summary>The same, and keeps only this start of the latest answer.</summary>
+        public void Interrupt(string heard)
+        {
+            if (!(lastAnswer ?? answer!.Text).StartsWith(heard, StringComparison.Ordinal))
+            {
+                throw new ArgumentException("It is not the start of the character's latest answer.", nameof(heard));
+            }
+            // Nothing has been heard of a line that waits, and the answer before that must stay whole.
+            bool isOfWaitingLine = heard.Length == 0 && lastAnswer != null && cues.Exists(IsLine);
+            bool isNothingToCut = isOfWaitingLine || lastAnswer is { Length: 0 };
+            Interrupt();
+            if (!isNothingToCut)
+            {
+                dialogue!.CutAnswer(heard);
+            }
+            lastAnswer = heard;
+        }
+
+        /// <summary>Takes back the last line, and its answer if it has one. News stays.</summary>
+        public bool Undo()
+        {
+            if (cues.FindLastIndex(IsLine) is >= 0 and int waiting)
+            {
+                cues.RemoveAt(waiting);
+                return true;
+            }
+            answer?.Cancel();
+            if (preparation != null || dialogue?.TakeBackLine() is not Cue[] events)
+            {
+                return false;
+            }
+            cues.InsertRange(0, events);
+            lastAnswer = "";
+            return true;
         }
 
         /// <summary>What it remembers, or is about to. No bytes stand for the persona alone.</summary>
         public byte[] Save(SnapshotKind kind) =>
-            (byte[]?)preparation?.Save.Clone() ?? (session is null ? Array.Empty<byte>() : Host.Save(session, kind));
+            (byte[]?)preparation?.Save.Clone() ?? dialogue?.Save(cues.FindAll(IsNews), kind) ?? Array.Empty<byte>();
 
         /// <summary>Begins to take on what <see cref="Save"/> gave. If that fails, it remembers what it did.</summary>
         public void Restore(byte[] save)
@@ -58,9 +109,10 @@ namespace Inlay.Unity
             Interrupt();
             preparation?.Dispose();
             preparation = new Preparation(this, copy);
+            outdatedCues = cues.Count;
         }
 
-        /// <summary>Call it once a frame. It allocates nothing unless there is news.</summary>
+        /// <summary>Call it once a frame. It allocates nothing unless something happens.</summary>
         public void Poll()
         {
             if (answer != null)
@@ -71,7 +123,7 @@ namespace Inlay.Unity
             {
                 PollPreparation(preparation);
             }
-            else if (lines.Count > 0)
+            else if (IsSpeaking)
             {
                 BeginAnswer();
             }
@@ -79,25 +131,32 @@ namespace Inlay.Unity
 
         public void Dispose()
         {
-            lines.Clear();
+            cues.Clear();
             preparation?.Dispose();
             answer?.Dispose();
-            session?.Dispose();
-            (preparation, answer, session) = (null, null, null);
+            dialogue?.Dispose();
+            (preparation, answer, dialogue, lastAnswer) = (null, null, null, "");
         }
 
         private void BeginAnswer()
         {
-            if (session is null)
+            if (dialogue is null)
             {
                 // The last preparation failed. Another reports why, or succeeds.
                 preparation = new Preparation(this, Array.Empty<byte>());
+                outdatedCues = 0;
                 return;
             }
-            (string text, GenerateOptions options) = lines.Dequeue();
+            lastAnswer = "";
             try
             {
-                answer = session.Say(text, options);
+                Cue cue;
+                while (IsNews(cue = TakeCue()))
+                {
+                    dialogue.Learn(cue);
+                }
+                answer = dialogue.Answer(cue);
+                lastAnswer = null;
             }
             catch (InlayException error)
             {
@@ -105,10 +164,17 @@ namespace Inlay.Unity
             }
         }
 
+        private Cue TakeCue()
+        {
+            Cue first = cues[0];
+            cues.RemoveAt(0);
+            return first;
+        }
+
         private void PollAnswer(Generation current)
         {
             bool isDone = current.IsDone;
-            if (current.ReadText() is { Length: > 0 } piece)
+            if (lastAnswer is null && current.ReadText() is { Length: > 0 } piece)
             {
                 TextAdded?.Invoke(piece, current.Text);
             }
@@ -116,7 +182,7 @@ namespace Inlay.Unity
             {
                 return;
             }
-            string whole = current.Text;
+            string whole = lastAnswer ??= current.Text;
             answer = null;
             try
             {
@@ -142,15 +208,16 @@ namespace Inlay.Unity
             preparation = null;
             if (current.Session.Exception?.InnerException is Exception error)
             {
-                if (session is null && current.Save.Length == 0)
+                if (dialogue is null && current.Save.Length == 0)
                 {
-                    lines.Clear();
+                    cues.RemoveAll(IsLine);
                 }
                 Failed?.Invoke(error);
                 return;
             }
-            session?.Dispose();
-            session = current.Session.Result;
+            cues.RemoveRange(0, outdatedCues);
+            dialogue?.Dispose();
+            (dialogue, lastAnswer) = (new Dialogue(current.Session.Result), "");
         }
 
         /// <summary>A new session on its way to a save, or to the persona. Disposing it gives up.</summary>
@@ -161,7 +228,7 @@ namespace Inlay.Unity
             public Preparation(Speaker speaker, byte[] save)
             {
                 Save = save;
-                Session = RunAsync(speaker, cancellation.Token);
+                Session = RunAsync(speaker, speaker.persona, cancellation.Token);
             }
 
             public byte[] Save { get; }
@@ -177,7 +244,7 @@ namespace Inlay.Unity
                 }
             }
 
-            private async Task<Session> RunAsync(Speaker speaker, CancellationToken token)
+            private async Task<Session> RunAsync(Speaker speaker, string persona, CancellationToken token)
             {
                 Model model = await speaker.Host.Model;
                 token.ThrowIfCancellationRequested();
@@ -186,13 +253,14 @@ namespace Inlay.Unity
                 {
                     if (Save.Length > 0)
                     {
-                        // With replay a save outlives a patch that changes the weights.
+                        // With replay a save outlives a patch that changes the model.
                         using Snapshot snapshot = speaker.Host.Runtime.ReadSnapshot(Save);
                         await fresh.RestoreAsync(snapshot, new RestoreOptions { Replay = true }, null, token);
                     }
-                    else if (!string.IsNullOrEmpty(speaker.persona))
+                    else if (!string.IsNullOrEmpty(persona))
                     {
-                        var prompt = new Message("system", speaker.persona);
+                        // Running the persona now spares the first line the wait.
+                        var prompt = new Message("system", persona);
                         using Generation reading = fresh.Say(prompt, new GenerateOptions { Reply = false });
                         await reading.WaitAsync(null, token);
                     }

@@ -125,8 +125,12 @@ TEST(a_paused_driver_saves_but_does_no_other_work) {
     game.say(game.session, heard);
     game.driver.SetPaused(true);
     game.driver.Tick(20ms);
-    CHECK(game.session.tokens()->empty());
-    OK(FInlayDriver::Save(game.session));
+    CHECK(heard.pieces == 0 && !game.session.logits());
+    Game later;
+    Heard restored;
+    later.driver.Restore(later.session, FInlayDriver::Save(game.session).value(), restored.listener());
+    OK(later.run(restored));
+    CHECK(later.session.messages_json().value() == R"([{"role":"user","content":"Hello"}])");
     game.driver.SetPaused(false);
     OK(game.run(heard));
 }
@@ -148,4 +152,42 @@ TEST(a_save_loads_in_another_game) {
     OK(game.run(expected));
     OK(later.run(actual));
     CHECK(later.session.messages_json().value() == game.session.messages_json().value());
+}
+
+TEST(an_interruption_keeps_what_was_heard) {
+    Game game;
+    Session other = game.session.fork().value();
+    Heard untouched;
+    std::string streamed, at_end;
+    game.say(other, untouched, 200);
+    game.driver.Say(game.session, "user", "Hello", GenerateOptions().regex("a{900}"),
+                    {[&](std::string_view piece) { streamed += piece; },
+                     [&](const Result<void> &result, std::string_view text) {
+                         OK(result);
+                         at_end = text;
+                     }});
+    while (streamed.size() < 3) game.driver.Tick(200us);
+    FAILS(FInlayDriver::Tell(game.session, "It rains."), busy, "job");
+    OK(game.driver.Interrupt(game.session, "aa"));
+    std::size_t before = streamed.size();
+    OK(game.run(untouched));
+    CHECK(at_end == "aa" && streamed.size() == before && untouched.streamed.size() >= 200);
+
+    // The reply has ended now.
+    OK(game.driver.Interrupt(game.session, "a"));
+    OK(FInlayDriver::Tell(game.session, "It rains."));
+    CHECK(game.session.messages_json().value() ==
+          R"([{"role":"user","content":"Hello"},{"role":"assistant","content":"a"},)"
+          R"({"role":"system","content":"It rains."}])");
+}
+
+TEST(events_outgrow_the_context_and_are_kept) {
+    Game game;
+    Session small = game.session.fork(SessionOptions().context(96)).value();
+    OK(small.set_system_prompt("Be brief."));
+    for (int day = 0; day < 20; day++) OK(FInlayDriver::Tell(small, "It rains all day."));
+    Heard heard;
+    game.say(small, heard);
+    OK(game.run(heard));
+    CHECK(small.message_count().value() == 23 && has(small.messages_json().value(), "Be brief."));
 }

@@ -65,7 +65,8 @@ struct TWeakObjectPtr {
 
 struct UObject {
     virtual ~UObject();
-    UObject *GetOuter() const;
+    template <class T>
+    T *GetTypedOuter() const;
 };
 template <class T>
 T *NewObject(UObject * = nullptr);

@@ -1,5 +1,6 @@
 using System;
 using System.Collections.Generic;
+using System.IO;
 using System.Linq;
 using Inlay.Unity;
 using UnityEditor;
@@ -91,6 +92,115 @@ namespace Inlay.Tests
             player.Frame();
             Assert.Same(new[] { Answers("Hello")[0], "" }, cast.Finished);
             Assert.That(!cast.Character.IsSpeaking);
+        }
+
+        public static void EventsAndANewPersonaReachTheModelOnAnyTemplate()
+        {
+            foreach (string template in new[] { "alternating", "bare", "hermes", "tagged" })
+            {
+                string folder = Directory.CreateDirectory(Scratch(template)).FullName;
+                foreach (string path in Directory.GetFiles(Llama))
+                {
+                    bool isTemplate = Path.GetExtension(path) == ".jinja";
+                    string content = isTemplate ? $"{Data}/templates/{template}.jinja" : path;
+                    File.Copy(content, Path.Combine(folder, Path.GetFileName(path)), overwrite: true);
+                }
+                using var player = new Player(model: folder);
+                var cast = new Cast(player);
+                cast.Ask("Hello", "one");
+                cast.Character.Tell("It rains.");
+                cast.Character.ChangePersona("Be kind.");
+                cast.Character.Interrupt();
+                string[] chat = { "Be kind.", "Hello", "one", "It rains.", "Again", "two" };
+                Assert.Same(chat.Take(4), cast.Remembered());
+                cast.Ask("Again", "two");
+                Assert.Same(chat, cast.Remembered());
+
+                Model model = player.Runtime.Model.Result;
+                using Session session = model.CreateSession();
+                using Snapshot snapshot = player.Runtime.Runtime.ReadSnapshot(cast.Character.Save());
+                session.Restore(snapshot);
+                Array.ForEach(chat, text => Assert.Holds(text, model.Detokenize(session.GetTokens())));
+                Assert.Equal(0, cast.Errors.Count);
+            }
+        }
+
+        public static void OnlyWhatWasHeardIsKept()
+        {
+            using var player = new Player();
+            var cast = new Cast(player);
+            cast.Ask("Hello", "né à Paris");
+            cast.Character.Tell("It rains.");
+            Assert.Throws<ArgumentException>(() => cast.Character.InterruptAfter("Paris"));
+            cast.Character.InterruptAfter("né à");
+            cast.Character.Say("Never answered");
+            cast.Character.InterruptAfter("");
+            string[] chat = { Persona, "Hello", "né à", "It rains.", "Again", "a", "Well?" };
+            Assert.Same(chat.Take(4), cast.Remembered());
+
+            cast.Character.Say("Again", new GenerateOptions { Regex = "a{900}" });
+            player.PlayUntil(() => cast.Shown.StartsWith("aa", StringComparison.Ordinal));
+            cast.Character.InterruptAfter("a");
+            player.SetPaused(true);
+            cast.Character.Say("Well?");
+            player.Frame();
+            player.Frame();
+            cast.Character.InterruptAfter("");
+            player.Frame();
+            Assert.Same(chat, cast.Remembered());
+            Assert.Same(new[] { "né à Paris", "a", "" }, cast.Finished);
+        }
+
+        public static void UndoingTakesBackLinesAndKeepsEvents()
+        {
+            using var player = new Player();
+            var cast = new Cast(player);
+            cast.Character.Persona = "";
+            cast.Ask("Hello", "one");
+            cast.Character.Tell("It rains.");
+            cast.Character.ChangePersona("Be kind.");
+            cast.Ask("Again", "two");
+            cast.Character.Tell("It snows.");
+            cast.Character.Say("Never answered");
+
+            Assert.That(cast.Character.Undo() && !cast.Character.IsSpeaking);
+            string[] chat = { "Be kind.", "Hello", "one", "It rains.", "Again", "two", "It snows." };
+            Assert.Same(chat, cast.Remembered());
+            Assert.That(cast.Character.Undo());
+            Assert.Same(new[] { "Be kind.", "Hello", "one", "It rains.", "It snows." }, cast.Remembered());
+            Assert.That(cast.Character.Undo() && !cast.Character.Undo());
+            Assert.Same(new[] { "Be kind.", "It rains.", "It snows." }, cast.Remembered());
+        }
+
+        public static void ARestoreDropsEarlierEventsUnlessItFails()
+        {
+            using var player = new Player();
+            var cast = new Cast(player);
+            cast.Ask("Hello", "one");
+            byte[] save = cast.Character.Save();
+            cast.Character.Tell("It rains.");
+            cast.Character.Restore(new byte[100]);
+            cast.Ask("Again", "two");
+            Assert.Same(new[] { Persona, "Hello", "one", "It rains.", "Again", "two" }, cast.Remembered());
+
+            cast.Character.Tell("It snows.");
+            cast.Character.Restore(save);
+            cast.Character.Tell("It thaws.");
+            cast.Ask("Again", "two");
+            Assert.Same(new[] { Persona, "Hello", "one", "It thaws.", "Again", "two" }, cast.Remembered());
+        }
+
+        public static void EventsThatOutgrowTheContextStayInTheSave()
+        {
+            using var player = new Player();
+            var cast = new Cast(player);
+            cast.Character.Context = 128;
+            cast.Ask("Hello", "one");
+            string[] events = Enumerable.Range(1, 30).Select(day => $"It rains on day {day}.").ToArray();
+            Array.ForEach(events, cast.Character.Tell);
+            cast.Ask("Again", "two");
+            string[] before = { Persona, "Hello", "one" }, after = { "Again", "two" };
+            Assert.Same(before.Concat(events).Concat(after), cast.Remembered());
         }
 
         public static void AHandlerMayDestroyItsCharacter()
@@ -227,6 +337,22 @@ namespace Inlay.Tests
                 Character.Say(line);
                 player.PlayUntil(() => !Character.IsSpeaking);
                 return Finished.Last();
+            }
+
+            /// <summary>Has it give this answer.</summary>
+            public void Ask(string line, string answer)
+            {
+                const string Direct = "{\"enable_thinking\": false}";
+                Character.Say(line, new GenerateOptions { Regex = answer, TemplateArgs = Direct });
+                player.PlayUntil(() => !Character.IsSpeaking);
+                Assert.Equal(answer, Finished.Last());
+            }
+
+            /// <summary>The text of each message in a save.</summary>
+            public IEnumerable<string> Remembered()
+            {
+                using Snapshot snapshot = player.Runtime.Runtime.ReadSnapshot(Character.Save());
+                return Json.Parse(snapshot.GetTranscript().Json).Each("content");
             }
         }
     }

@@ -47,8 +47,7 @@ UInlayAction* UInlayAction::LoadConversation(UObject* WorldContextObject, UInlay
 UInlayReplyAction* UInlayReplyAction::Say(UObject* WorldContextObject, UInlayConversation* Conversation,
     const FString& Message, int32 MaxTokens, float Temperature)
 {
-    const auto Options =
-        inlay::GenerateOptions().max_tokens(MaxTokens).temperature(Temperature).overflow(inlay::Overflow::drop_turns);
+    const auto Options = inlay::GenerateOptions().max_tokens(MaxTokens).temperature(Temperature);
     UInlayReplyAction* Action = NewObject<UInlayReplyAction>();
     Action->Prepare(WorldContextObject, Conversation,
         [Message, Options](FInlayDriver& Driver, auto& Session, auto Listener)

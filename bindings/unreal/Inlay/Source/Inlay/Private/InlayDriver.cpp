@@ -12,6 +12,7 @@ struct FInlayDriver::FRequest
     bool bIsOver = false;
 
     inlay::Generation Reply;
+    std::uint64_t SessionId = 0;
     std::string Text;
 
     inlay::Pending<inlay::Model> Loading;
@@ -157,13 +158,35 @@ inlay::Result<inlay::Session> FInlayDriver::NewSession() const
     {
         return inlay::Error(inlay::ErrorCode::invalid_handle, "no model is loaded: wait for the load to finish");
     }
-    return Model.session();
+    return Model.session(inlay::SessionOptions().overflow(inlay::Overflow::drop_turns));
 }
 
 FInlayDriver::FRequestId FInlayDriver::Say(inlay::Session& Session, std::string_view Role, std::string_view Text,
     const inlay::GenerateOptions& Options, FListener Listener)
 {
-    return Add(&FRequest::Reply, Session.say(Role, Text, Options), std::move(Listener));
+    const FRequestId Id = Add(&FRequest::Reply, Session.say(Role, Text, Options), std::move(Listener));
+    Requests.back()->SessionId = Session.raw().id;
+    return Id;
+}
+
+inlay::Result<void> FInlayDriver::Tell(inlay::Session& Session, std::string_view Event)
+{
+    return Session.say("system", Event, inlay::GenerateOptions().reply(false)).error();
+}
+
+inlay::Result<void> FInlayDriver::Interrupt(inlay::Session& Session, std::string_view Heard)
+{
+    for (const auto& Request : Requests)
+    {
+        if (Request->Reply && Request->SessionId == Session.raw().id)
+        {
+            // Both fail only without a runtime, and so does the cut.
+            (void)Request->Reply.cancel();
+            (void)Request->Reply.read_text();
+            Request->Text = Heard;
+        }
+    }
+    return Session.cut_reply(Heard.size());
 }
 
 inlay::Result<std::vector<std::uint8_t>> FInlayDriver::Save(const inlay::Session& Session)

@@ -34,7 +34,7 @@ public:
         meta = (BlueprintInternalUseOnly = "true", WorldContext = "WorldContextObject"))
     static UInlayAction* LoadModel(UObject* WorldContextObject, const FString& Path);
 
-    /** Adds a system message without a reply. Fork the conversation afterwards to share it among characters. */
+    /** Adds a system message, and runs it without a reply. Fork afterwards to share that work among characters. */
     UFUNCTION(BlueprintCallable, Category = "Inlay",
         meta = (BlueprintInternalUseOnly = "true", WorldContext = "WorldContextObject"))
     static UInlayAction* Instruct(UObject* WorldContextObject, UInlayConversation* Conversation, const FString& Prompt);
@@ -79,7 +79,7 @@ public:
     UPROPERTY(BlueprintAssignable)
     FInlayTextPin OnText;
 
-    /** Says something to a character, and streams the reply. A full context forgets its oldest turns. */
+    /** Says something to a character, and streams the reply. In a full context, the oldest turns make way. */
     UFUNCTION(BlueprintCallable, Category = "Inlay",
         meta = (BlueprintInternalUseOnly = "true", WorldContext = "WorldContextObject"))
     static UInlayReplyAction* Say(UObject* WorldContextObject, UInlayConversation* Conversation,

@@ -44,16 +44,25 @@ public:
 
     /** Loads a model and warms it up. It then serves new sessions, and earlier ones keep theirs. */
     FRequestId LoadModel(std::string_view Path, const inlay::ModelOptions& Options, FListener Listener);
-    /** An empty session of the model that was loaded last. */
+    /** An empty session of the model that was loaded last. When it is full, its oldest turns make way. */
     inlay::Result<inlay::Session> NewSession() const;
 
     /** Adds a message, and streams the reply. */
     FRequestId Say(inlay::Session& Session, std::string_view Role, std::string_view Text,
         const inlay::GenerateOptions& Options, FListener Listener);
 
+    /** Tells a session what has happened, at once. Its next reply runs the tokens. */
+    static inlay::Result<void> Tell(inlay::Session& Session, std::string_view Event);
+
+    /**
+     * Keeps only the start of a session's last reply that the player has heard. If that reply is still coming, it ends,
+     * and its listener gets OnEnd with that text.
+     */
+    inlay::Result<void> Interrupt(inlay::Session& Session, std::string_view Heard);
+
     /** A session's tokens and transcript, without its cache. It works while paused too. */
     static inlay::Result<std::vector<std::uint8_t>> Save(const inlay::Session& Session);
-    /** Runs saved tokens again, on patched weights too. After a failure the session is as it was. */
+    /** Runs saved tokens again, on a patched model too. After a failure the session is as it was. */
     FRequestId Restore(inlay::Session& Session, inlay::Span<const std::uint8_t> Bytes, FListener Listener);
 
     /** Ends a request and frees its session. Its listener hears no more. An id that has ended is ignored. */

@@ -29,6 +29,7 @@ public:
 
 private:
     friend class UInlayAction;
+    friend class UInlayConversation;
 
     /** The CPU threads that work during the budget. With 1, loading a model can't begin in the background. */
     UPROPERTY(Config)
