@@ -14,6 +14,6 @@ target_link_libraries(embed PRIVATE inlay::static)
 
 find_package(SDL2 2.24)
 if(SDL2_FOUND)
-    add_executable(game game/demo.c game/main.c game/view.c game/village.c)
+    add_executable(game game/demo.c game/main.c game/minutes.c game/view.c game/village.c)
     target_link_libraries(game PRIVATE inlay::inlay $<TARGET_NAME_IF_EXISTS:SDL2::SDL2main> SDL2::SDL2test SDL2::SDL2)
 endif()

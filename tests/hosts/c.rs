@@ -79,23 +79,34 @@ fn the_samples_build_through_find_package_and_work() {
 
     let Some(printed) = run_sample(|| sample("chat"), &[SMOLLM2]) else { return };
     assert_chatted(&printed);
-    assert_the_game_plays(sample("game"), project.path());
+    assert_the_game_plays(|| sample("game"), project.path());
 
     fs::remove_dir_all(sdk).unwrap();
     let Some(printed) = run_sample(|| sample("embed"), &[MINILM]) else { return };
     assert_embedded(&printed);
 }
 
-fn assert_the_game_plays(mut game: Command, folder: &Path) {
-    let has_sdl = Path::new(game.get_program()).exists().then_some(()).ok_or("CMake found no SDL2");
+/// The demo checks the transcripts itself.
+fn assert_the_game_plays(game: impl Fn() -> Command, folder: &Path) {
+    let has_sdl = Path::new(game().get_program()).exists().then_some(()).ok_or("CMake found no SDL2");
     let (Some(()), Some(model)) = (crate::support::unless_available(has_sdl), hub_model(SMOLLM2)) else { return };
-    let printed = succeed(game.arg(model).arg("--demo"));
+    let play = |flags: &[&str]| {
+        let printed = succeed(game().arg(&model).args(["--context", "256", "--demo"]).args(flags));
+        assert_eq!(printed.matches("After the load they said the same.").count(), 2, "{printed}");
+        assert!(printed.contains("remembers all that was said"), "{printed}");
+        printed
+    };
+
+    let printed = play(&[]);
     for (name, word) in [("Smith", "sword"), ("Baker", "bread"), ("Shepherd", "grass")] {
         assert!(after(&printed, &format!("{name}: ")).contains(word), "{printed}");
         assert!(folder.join(format!("{name}-0.sav")).exists());
     }
-    assert_eq!(after(&printed, "After the load they said "), "the same.");
     assert!(fs::metadata(folder.join("game.bmp")).unwrap().len() > 960 * 540 * 3);
+
+    // This template has no system role, and wants the others to alternate.
+    let foreign = play(&["--template", data("templates/alternating.jinja").to_str().unwrap()]);
+    assert_ne!(after(&foreign, "Smith: "), after(&printed, "Smith: "), "the template wasn't used");
 }
 
 #[test]

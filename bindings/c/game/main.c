@@ -1,8 +1,8 @@
 /*
  * A 60 Hz game in which three villagers, forked from one prompt, speak within a budget for each frame.
  *
- * Usage: game CHAT_MODEL [--demo]
- * Saves go to the current folder. With --demo it plays itself, and leaves its last frame there as game.bmp.
+ * Usage: game CHAT_MODEL [--template JINJA_FILE] [--context TOKENS] [--demo]
+ * Saves go to the current folder. With --demo it plays and checks itself, and leaves its last frame there as game.bmp.
  */
 
 #include <stdio.h>
@@ -11,7 +11,7 @@
 #include "demo.h"
 #include "view.h"
 
-enum { BUDGET_US = 8000 };
+enum { BUDGET_US = 8000, DEFAULT_CONTEXT = 512 };
 
 static double now_ms(void) {
     return 1000.0 * (double)SDL_GetPerformanceCounter() / (double)SDL_GetPerformanceFrequency();
@@ -23,8 +23,8 @@ static Action read_input(void) {
         SDL_Keycode key = event.type == SDL_KEYDOWN ? event.key.keysym.sym : SDLK_UNKNOWN;
         if (event.type == SDL_QUIT || key == SDLK_ESCAPE) {
             return QUIT;
-        } else if (key == SDLK_SPACE || key == SDLK_s || key == SDLK_l) {
-            return key == SDLK_SPACE ? ASK : key == SDLK_s ? SAVE : LOAD;
+        } else if (key == SDLK_SPACE || key == SDLK_e || key == SDLK_s || key == SDLK_l) {
+            return key == SDLK_SPACE ? ASK : key == SDLK_e ? TELL_EVENT : key == SDLK_s ? SAVE : LOAD;
         }
     }
     return NO_ACTION;
@@ -36,6 +36,9 @@ static const char *act(Village *village, Action action) {
     case ASK:
         village_ask(village);
         return "ask";
+    case TELL_EVENT:
+        village_tell_event(village);
+        return "event";
     case SAVE:
         village_save(village);
         return "save";
@@ -55,11 +58,12 @@ static bool play(SDL_Renderer *renderer, Village *village, Demo *demo) {
 
     while (action != QUIT) {
         Frame frame;
-        double start = now_ms();
+        double start;
         action = read_input();
         action = demo != NULL && action != QUIT ? demo_next(demo, village) : action;
+        start = now_ms();
         frame.event = act(village, action);
-        village_update(village, BUDGET_US);
+        village_update(village, demo != NULL && demo_is_to_catch_a_prompt(demo) ? 1 : BUDGET_US);
         frame.inlay_ms = now_ms() - start;
 
         view_draw(renderer, village, &graph);
@@ -78,18 +82,46 @@ static bool play(SDL_Renderer *renderer, Village *village, Demo *demo) {
     return true;
 }
 
+static bool read_arguments(int argc, char **argv, Settings *settings, const char **template_path, bool *is_demo) {
+    for (int i = 2; i < argc; i++) {
+        char *rest = "";
+        if (SDL_strcmp(argv[i], "--demo") == 0) {
+            *is_demo = true;
+        } else if (SDL_strcmp(argv[i], "--template") == 0 && i + 1 < argc) {
+            *template_path = argv[++i];
+        } else if (SDL_strcmp(argv[i], "--context") == 0 && i + 1 < argc) {
+            settings->context = SDL_strtol(argv[++i], &rest, 10);
+        } else {
+            return false;
+        }
+        if (*rest != '\0') {
+            return false;
+        }
+    }
+    settings->model_path = argv[1];
+    return argc >= 2;
+}
+
 int main(int argc, char **argv) {
     static Village village;
     static Demo demo;
-    bool is_demo = argc == 3 && SDL_strcmp(argv[2], "--demo") == 0, has_played;
+    Settings settings = {.context = DEFAULT_CONTEXT, .save_folder = ".", .budget_us = BUDGET_US};
+    const char *template_path = NULL;
+    char *chat_template = NULL;
+    bool is_demo = false, has_played;
     SDL_Window *window;
     SDL_Renderer *renderer;
 
-    if (argc != 2 && !is_demo) {
-        fprintf(stderr, "usage: %s CHAT_MODEL [--demo]\n", argv[0]);
+    if (!read_arguments(argc, argv, &settings, &template_path, &is_demo)) {
+        fprintf(stderr, "usage: %s CHAT_MODEL [--template JINJA_FILE] [--context TOKENS] [--demo]\n", argv[0]);
         return EXIT_FAILURE;
     }
-    village_open(&village, argv[1], ".", BUDGET_US);
+    if (template_path != NULL && (chat_template = SDL_LoadFile(template_path, NULL)) == NULL) {
+        fprintf(stderr, "%s\n", SDL_GetError());
+        return EXIT_FAILURE;
+    }
+    settings.chat_template = chat_template;
+    village_open(&village, settings);
     has_played = SDL_Init(SDL_INIT_VIDEO) == 0 &&
                  SDL_CreateWindowAndRenderer(VIEW_WIDTH, VIEW_HEIGHT, 0, &window, &renderer) == 0 &&
                  play(renderer, &village, is_demo ? &demo : NULL);
@@ -97,6 +129,7 @@ int main(int argc, char **argv) {
         fprintf(stderr, "SDL: %s\n", SDL_GetError());
     }
     village_close(&village);
+    SDL_free(chat_template);
     SDL_Quit();
     return has_played ? EXIT_SUCCESS : EXIT_FAILURE;
 }

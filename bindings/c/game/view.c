@@ -6,6 +6,8 @@
 enum { MARGIN = 30, COLUMN = 300, BUBBLE_WIDTH = 288, BUBBLE_TOP = 70, BUBBLE_HEIGHT = 170, GROUND = 340 };
 enum { GRAPH_BOTTOM = 515, PIXELS_PER_MS = 6, GRAPH_MS = 22, BAR_WIDTH = 3, LINE_HEIGHT = 14 };
 
+static const char KEYS[] = "Space: ask   E: event   S: save   L: load";
+
 static const SDL_Color SKY = {27, 36, 56, 255}, GRASS = {52, 84, 62, 255}, PANEL = {16, 20, 30, 255};
 static const SDL_Color PAPER = {240, 234, 216, 255}, INK = {30, 30, 36, 255}, GREY = {140, 150, 170, 255};
 static const SDL_Color SKIN = {224, 178, 140, 255}, TEAL = {72, 190, 170, 255}, GOLD = {240, 190, 80, 255};
@@ -45,7 +47,9 @@ static void write_wrapped(SDL_Renderer *renderer, SDL_Rect box, const char *text
 
 static void draw_villager(SDL_Renderer *renderer, const Village *village, int index, long frame) {
     int left = MARGIN + index * (COLUMN + 6), middle = left + BUBBLE_WIDTH / 2;
-    int bounce = village->villagers[index].activity == SPEAKING ? (int)((frame / 8 + index) % 2) * 2 : 0;
+    bool is_talking = village->villagers[index].activity == SPEAKING ||
+                      village->scene.speech[index][village->scene.shown[index]] != '\0';
+    int bounce = is_talking ? (int)((frame / 8 + index) % 2) * 2 : 0;
     const char *question = village_question(village, index);
 
     fill(renderer, COATS[index], middle - 20, GROUND - 48, 40, 48);
@@ -56,12 +60,14 @@ static void draw_villager(SDL_Renderer *renderer, const Village *village, int in
     write_line(renderer, PAPER, middle + 30, GROUND - 14, VILLAGER_NAMES[index]);
     if (question != NULL) {
         SDL_Rect text = {left + 12, BUBBLE_TOP + 12, BUBBLE_WIDTH - 24, BUBBLE_HEIGHT - 18};
+        char shown[SPEECH_BYTES];
+        SDL_strlcpy(shown, village->scene.speech[index], village->scene.shown[index] + 1);
         write_line(renderer, GOLD, left, BUBBLE_TOP - 16, question);
         fill(renderer, PAPER, left, BUBBLE_TOP, BUBBLE_WIDTH, BUBBLE_HEIGHT);
         for (int row = 0; row < 6; row++) {
             fill(renderer, PAPER, middle - 12 + 2 * row, BUBBLE_TOP + BUBBLE_HEIGHT + 2 * row, 24 - 4 * row, 2);
         }
-        write_wrapped(renderer, text, village->scene.speech[index]);
+        write_wrapped(renderer, text, shown);
     }
 }
 
@@ -103,7 +109,7 @@ void view_draw(SDL_Renderer *renderer, const Village *village, const Graph *grap
     fill(renderer, GRASS, 0, GROUND, VIEW_WIDTH, 24);
     fill(renderer, PANEL, 0, GROUND + 24, VIEW_WIDTH, VIEW_HEIGHT);
     write_line(renderer, PAPER, MARGIN, 20, village->notice);
-    write_line(renderer, GREY, VIEW_WIDTH - MARGIN - 31 * FONT_CHARACTER_SIZE, 20, "Space: ask   S: save   L: load");
+    write_line(renderer, GREY, VIEW_WIDTH - MARGIN - (int)sizeof KEYS * FONT_CHARACTER_SIZE, 20, KEYS);
     for (int i = 0; i < VILLAGERS; i++) {
         draw_villager(renderer, village, i, graph->count);
     }

@@ -4,11 +4,12 @@
 
 #include "../check.h"
 
-enum { TOPICS = 2, PATH_BYTES = 4096 };
+enum { TOPICS = 2, PATH_BYTES = 4096, MAX_TOKENS = 80, BYTES_A_FRAME = 2, LONGEST_CHARACTER = 4 };
 
 const char *const VILLAGER_NAMES[VILLAGERS] = {"Smith", "Baker", "Shepherd"};
+const char *const PERSONA = "You live in a small village. Answer the traveller in two short sentences.";
+const char *const EVENT = "The bell rings: a storm is coming.";
 
-static const char *const PROMPT = "You live in a small village. Answer the traveller in two short sentences.";
 static const char *const QUESTIONS[TOPICS][VILLAGERS] = {
     {"What is a sword made of?", "What is bread made of?", "What do sheep eat?"},
     {"How do you sharpen it?", "How long does it bake?", "Where do they sleep?"},
@@ -38,16 +39,21 @@ static void notify(Village *village, const char *notice) {
 }
 
 /* A save that is missing or damaged mustn't end the game. */
+static void fail(Village *village, const char *cause) {
+    notify(village, cause);
+    village->has_failed = true;
+}
+
 static bool succeeds(Village *village, il_status status) {
     if (status != IL_OK) {
-        notify(village, error.message);
+        fail(village, error.message);
     }
     return status == IL_OK;
 }
 
 static const char *save_path(const Village *village, const char *name, int slot) {
     static char path[PATH_BYTES];
-    snprintf(path, sizeof path, "%s/%s-%d.sav", village->save_folder, name, slot);
+    snprintf(path, sizeof path, "%s/%s-%d.sav", village->settings.save_folder, name, slot);
     return path;
 }
 
@@ -65,6 +71,7 @@ static bool read_scene(const Village *village, Scene *scene) {
     }
     for (int i = 0; i < VILLAGERS; i++) {
         scene->speech[i][SPEECH_BYTES - 1] = '\0';
+        is_whole = is_whole && scene->shown[i] <= strlen(scene->speech[i]);
     }
     return is_whole && 0 <= scene->topic && scene->topic < TOPICS;
 }
@@ -75,15 +82,17 @@ static void continue_saving(Village *village, int32_t timeout_ms) {
     for (int i = 0; i < VILLAGERS && done && is_good; i++) {
         is_good = succeeds(village, il_job_wait(village->villagers[i].saving, timeout_ms, &done, &error));
     }
-    if (done && is_good) {
-        notify(village, write_scene(village, &village->unsaved) ? "Saved" : "The save's folder can't be written");
+    if (done && is_good && write_scene(village, &village->unsaved)) {
+        notify(village, "Saved");
+    } else if (done && is_good) {
+        fail(village, "The save's folder can't be written");
     }
     village->is_saving = is_good && !done;
 }
 
-void village_open(Village *village, const char *model_path, const char *save_folder, uint32_t budget_us) {
-    il_options options = with_int("gpu_slice_us", budget_us);
-    *village = (Village){.save_folder = save_folder, .scene.topic = -1};
+void village_open(Village *village, Settings settings) {
+    il_options options = with_int("gpu_slice_us", settings.budget_us);
+    *village = (Village){.settings = settings, .scene.topic = TOPICS - 1};
     /* Jobs now advance only inside il_runtime_step, so the game decides when the machine is busy. */
     check(il_options_set_text(options, "drive", "manual", IL_NUL_TERMINATED, &error));
     check(il_runtime_create(options, &village->runtime, &error));
@@ -91,7 +100,10 @@ void village_open(Village *village, const char *model_path, const char *save_fol
 
     check(il_options_create(&options, &error));
     check(il_options_set_text(options, "weights", "q8_0", IL_NUL_TERMINATED, &error));
-    check(il_model_load_async(village->runtime, model_path, options, &village->preparing, &error));
+    if (settings.chat_template != NULL) {
+        check(il_options_set_text(options, "chat_template", settings.chat_template, IL_NUL_TERMINATED, &error));
+    }
+    check(il_model_load_async(village->runtime, settings.model_path, options, &village->preparing, &error));
     check(il_options_release(options, &error));
     notify(village, "Loading the model");
 }
@@ -104,6 +116,29 @@ void village_close(Village *village) {
     check(il_runtime_release(village->runtime, &error));
 }
 
+/* Its options serve all of its calls, and those of its forks. */
+static il_session new_session(const Village *village) {
+    il_options options = with_int("context", village->settings.context);
+    il_session session;
+    check(il_options_set_int(options, "max_tokens", MAX_TOKENS, &error));
+    check(il_options_set_float(options, "temperature", 0, &error));
+    check(il_options_set_text(options, "overflow", "drop_turns", IL_NUL_TERMINATED, &error));
+    /* A thinking model would keep the player waiting. Other templates ignore this. */
+    check(il_options_set_json(options, "template_args", "{\"enable_thinking\": false}", IL_NUL_TERMINATED, &error));
+    check(il_session_create(village->model, options, &session, &error));
+    check(il_options_release(options, &error));
+    return session;
+}
+
+/* The session has the message at once. The job only runs it ahead of the next question. */
+static il_job tell(il_session session, const char *text) {
+    il_options no_reply = with_int("reply", 0);
+    il_job job;
+    check(il_say(session, "system", text, IL_NUL_TERMINATED, no_reply, &job, &error));
+    check(il_options_release(no_reply, &error));
+    return job;
+}
+
 /* Starts the next phase, once the job of this one has ended. */
 static void prepare(Village *village) {
     il_job ended = village->preparing;
@@ -112,10 +147,8 @@ static void prepare(Village *village) {
         check(il_model_warm_up_async(village->model, IL_DEFAULTS, &village->preparing, &error));
         village->phase = WARMING_UP;
     } else if (village->phase == WARMING_UP) {
-        il_options no_reply = with_int("reply", 0);
-        check(il_session_create(village->model, IL_DEFAULTS, &village->prompt, &error));
-        check(il_say(village->prompt, "system", PROMPT, IL_NUL_TERMINATED, no_reply, &village->preparing, &error));
-        check(il_options_release(no_reply, &error));
+        village->prompt = new_session(village);
+        village->preparing = tell(village->prompt, PERSONA);
         village->phase = READING_PROMPT;
     } else {
         /* A fork shares the prompt's memory, and doesn't run it again. */
@@ -134,13 +167,21 @@ static void listen(Villager *villager, char *speech) {
     size_t held = strlen(speech), added;
     check(il_job_read_text(villager->job, speech + held, SPEECH_BYTES - 1 - held, &added, &error));
     speech[held + added] = '\0';
-    if (is_done) {
+    if (is_done || SPEECH_BYTES - 1 - held - added < LONGEST_CHARACTER) {
         drop(&villager->job);
         villager->activity = SILENT;
     }
 }
 
-/* A save is read, then restored, and then the villager goes on from the very word. */
+static size_t show_more(const char *speech, size_t shown) {
+    size_t least = shown + BYTES_A_FRAME;
+    while (speech[shown] != '\0' && (shown < least || (speech[shown] & 0xC0) == 0x80)) {
+        shown++;
+    }
+    return shown;
+}
+
+/* A save is read, then restored, and then the villager goes on from the very word, or answers from the start. */
 static void continue_loading(Village *village, Villager *villager) {
     il_job ended = villager->job;
     int32_t done;
@@ -155,12 +196,15 @@ static void continue_loading(Village *village, Villager *villager) {
         is_good =
             succeeds(village, il_kv_restore_async(villager->session, snapshot, IL_DEFAULTS, &villager->job, &error));
         check(il_snapshot_release(snapshot, &error));
-    } else if (is_good) {
+        villager->activity = is_good ? RESTORING : SILENT;
+    } else if (is_good && village->scene.is_asked) {
         il_options resume = with_int("resume", 1);
         is_good = succeeds(village, il_generate(villager->session, resume, &villager->job, &error));
         check(il_options_release(resume, &error));
+        villager->activity = is_good ? SPEAKING : SILENT;
+    } else {
+        villager->activity = SILENT;
     }
-    villager->activity = !is_good ? SILENT : villager->activity == READING_SAVE ? RESTORING : SPEAKING;
     drop(&ended);
 }
 
@@ -180,16 +224,17 @@ void village_update(Village *village, uint32_t budget_us) {
         } else if (villager->activity != SILENT) {
             continue_loading(village, villager);
         }
+        village->scene.shown[i] = show_more(village->scene.speech[i], village->scene.shown[i]);
     }
 }
 
 const char *village_question(const Village *village, int villager) {
-    return village->scene.topic < 0 ? NULL : QUESTIONS[village->scene.topic][villager];
+    return village->scene.is_asked ? QUESTIONS[village->scene.topic][villager] : NULL;
 }
 
-static bool is_at_most(const Village *village, Activity busiest) {
+bool village_is_ready(const Village *village) {
     for (int i = 0; i < VILLAGERS; i++) {
-        if (village->villagers[i].activity > busiest) {
+        if (village->villagers[i].activity > SPEAKING) {
             return false;
         }
     }
@@ -197,42 +242,57 @@ static bool is_at_most(const Village *village, Activity busiest) {
 }
 
 bool village_is_quiet(const Village *village) {
-    return is_at_most(village, SILENT);
-}
-
-void village_ask(Village *village) {
-    il_options options;
-    if (!is_at_most(village, SPEAKING)) {
-        return;
-    }
-    options = with_int("max_tokens", 80);
-    check(il_options_set_float(options, "temperature", 0, &error));
-    check(il_options_set_text(options, "overflow", "drop_turns", IL_NUL_TERMINATED, &error));
-    village->scene = (Scene){.topic = (village->scene.topic + 1) % TOPICS};
     for (int i = 0; i < VILLAGERS; i++) {
-        Villager *villager = &village->villagers[i];
-        const char *question = village_question(village, i);
-        drop(&villager->job);
-        check(il_say(villager->session, "user", question, IL_NUL_TERMINATED, options, &villager->job, &error));
-        villager->activity = SPEAKING;
-    }
-    check(il_options_release(options, &error));
-    notify(village, "");
-}
-
-static bool has_everyone_begun(const Village *village) {
-    for (int i = 0; i < VILLAGERS; i++) {
-        if (village->scene.speech[i][0] == '\0') {
+        if (village->villagers[i].activity != SILENT || village->scene.speech[i][village->scene.shown[i]] != '\0') {
             return false;
         }
     }
-    return true;
+    return village_is_ready(village);
+}
+
+/* The model runs ahead of the screen, and a villager must remember only what the player has seen. */
+static void interrupt(Village *village) {
+    for (int i = 0; i < VILLAGERS; i++) {
+        Villager *villager = &village->villagers[i];
+        drop(&villager->job);
+        villager->activity = SILENT;
+        /* After a load that failed, the screen may show what the villager never said. */
+        succeeds(village, il_session_cut_reply(villager->session, village->scene.shown[i], &error));
+    }
+    village->scene = (Scene){.topic = village->scene.topic};
+}
+
+void village_ask(Village *village) {
+    if (!village_is_ready(village)) {
+        return;
+    }
+    notify(village, "");
+    interrupt(village);
+    village->scene.topic = (village->scene.topic + 1) % TOPICS;
+    village->scene.is_asked = true;
+    for (int i = 0; i < VILLAGERS; i++) {
+        Villager *villager = &village->villagers[i];
+        const char *question = village_question(village, i);
+        check(il_say(villager->session, "user", question, IL_NUL_TERMINATED, IL_DEFAULTS, &villager->job, &error));
+        villager->activity = SPEAKING;
+    }
+}
+
+void village_tell_event(Village *village) {
+    if (!village_is_ready(village)) {
+        return;
+    }
+    notify(village, EVENT);
+    interrupt(village);
+    for (int i = 0; i < VILLAGERS; i++) {
+        il_job job = tell(village->villagers[i].session, EVENT);
+        drop(&job);
+    }
 }
 
 void village_save(Village *village) {
     Scene last;
-    /* Until a question has been run, a snapshot has the session as it was before it. */
-    if (!is_at_most(village, SPEAKING) || !has_everyone_begun(village)) {
+    if (!village_is_ready(village)) {
         return;
     }
     village->unsaved = village->scene;
@@ -253,11 +313,11 @@ void village_save(Village *village) {
 
 void village_load(Village *village) {
     Scene scene;
-    if (!is_at_most(village, SPEAKING)) {
+    if (!village_is_ready(village)) {
         return;
     }
     if (!read_scene(village, &scene)) {
-        notify(village, "There is no save yet");
+        fail(village, "There is no save yet");
         return;
     }
     village->scene = scene;

@@ -7,14 +7,18 @@
 
 #include <inlay.h>
 
-enum { VILLAGERS = 3, SPEECH_BYTES = 512, NOTICE_BYTES = 128 };
+enum { VILLAGERS = 3, SPEECH_BYTES = 1024, NOTICE_BYTES = 128 };
 
 /* What is on the screen, and in the game's own part of a save. */
 typedef struct {
     int topic;
     /* Which of two sets of files has the villagers. A save writes the other, so it can't spoil the last one. */
     int slot;
+    /* The villagers were asked last, and not told of an event. */
+    bool is_asked;
     char speech[VILLAGERS][SPEECH_BYTES];
+    /* The bytes of each speech that the player has seen. They appear at a reader's pace. */
+    size_t shown[VILLAGERS];
 } Scene;
 
 typedef enum { SILENT, SPEAKING, READING_SAVE, RESTORING } Activity;
@@ -29,6 +33,17 @@ typedef struct {
 typedef enum { LOADING, WARMING_UP, READING_PROMPT, PLAYING } Phase;
 
 typedef struct {
+    const char *model_path;
+    /* Jinja text in place of the model's own template, or NULL. */
+    const char *chat_template;
+    /* The most tokens that a villager sees. */
+    long context;
+    const char *save_folder;
+    uint32_t budget_us;
+} Settings;
+
+typedef struct {
+    Settings settings;
     il_runtime runtime;
     il_model model;
     il_session prompt;
@@ -39,25 +54,31 @@ typedef struct {
     /* It is written last, once the villagers' files are whole. */
     Scene unsaved;
     bool is_saving;
-    const char *save_folder;
     char notice[NOTICE_BYTES];
+    /* A save or a load has failed, and the notice said why. */
+    bool has_failed;
 } Village;
 
 extern const char *const VILLAGER_NAMES[VILLAGERS];
+extern const char *const PERSONA;
+extern const char *const EVENT;
 
-void village_open(Village *village, const char *model_path, const char *save_folder, uint32_t budget_us);
+void village_open(Village *village, Settings settings);
 void village_close(Village *village);
 
 /* Call it once a frame. */
 void village_update(Village *village, uint32_t budget_us);
 
-/* NULL before the first. */
+/* NULL unless the villagers were asked last. */
 const char *village_question(const Village *village, int villager);
-/* Nobody is speaking, saving or loading. */
+/* The village is PLAYING, and isn't saving or loading. */
+bool village_is_ready(const Village *village);
+/* It is ready, and all that the villagers have to say is on the screen. */
 bool village_is_quiet(const Village *village);
 
-/* These do nothing until the village is PLAYING, or while it saves or loads. */
+/* These do nothing unless the village is ready. The first two interrupt whoever is speaking. */
 void village_ask(Village *village);
+void village_tell_event(Village *village);
 void village_save(Village *village);
 void village_load(Village *village);
 
