@@ -68,6 +68,7 @@ int matches_reference(const float *actual, size_t count, const char *folder, con
 void test_adapters(void);
 void test_arguments(void);
 void test_buffers(void);
+void test_chat(void);
 void test_embed(void);
 void test_generate(void);
 void test_handles(void);

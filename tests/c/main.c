@@ -58,6 +58,7 @@ int main(int argc, char **argv) {
     test_load();
     test_session();
     test_generate();
+    test_chat();
     test_speculation();
     test_jobs();
     test_embed();

@@ -132,6 +132,26 @@ static void a_restored_session_generates_the_same(void) {
     CHECK(memcmp(first, second, sizeof first) == 0);
 }
 
+static void a_chat_is_edited(void) {
+    const char *edited = "[{\"role\":\"system\",\"content\":\"Be kind.\"},{\"role\":\"user\",\"content\":\"Hi\"},"
+                         "{\"role\":\"assistant\",\"content\":\"Go\"}]";
+    char json[256] = "";
+    il_session session;
+    il_snapshot snapshot;
+    il_job job;
+    size_t length, count;
+    OK(il_session_create(llama, with_int(new_options(), "temperature", 0), &session, &error));
+    OK(il_say(session, "user", "Hi", 2, with_text(new_options(), "regex", "Good day"), &job, &error));
+    OK(il_job_wait(job, -1, NULL, &error));
+    OK(il_session_cut_reply(session, 2, &error));
+    OK(il_session_set_system_prompt(session, "Be kind.", IL_NUL_TERMINATED, &error));
+    OK(il_kv_snapshot(session, IL_DEFAULTS, &snapshot, &error));
+    OK(il_snapshot_messages(snapshot, json, sizeof json - 1, &length, &error));
+    OK(il_session_undo(session, 2, &error));
+    OK(il_session_message_count(session, &count, &error));
+    CHECK(IS(json, edited) && count == 1);
+}
+
 static void check_floats(const float *actual, size_t count, const char *reference, long skipped) {
     FILE *file = fopen(in_data(reference), "rb");
     CHECK(file != NULL && fseek(file, skipped * (long)sizeof(float), SEEK_SET) == 0);
@@ -166,9 +186,12 @@ static void it_speaks(void) {
 static const char *sample_of(const char *key) {
     static const char *const SAMPLES[][2] = {
         {"adapter", "no such card"},
+        {"banned_texts", "sorry"},
         {"cache_dir", "kernels"},
+        {"chat_template", "{% for turn in messages %}{{ turn.content }}{% endfor %}"},
         {"choices", " the"},
         {"date", "2025-03-31"},
+        {"dry_sequence_breakers", ":"},
         {"grammar", "start: \"a\""},
         {"instructions", "Slowly."},
         {"json_schema", "{\"type\": \"integer\"}"},
@@ -182,6 +205,7 @@ static const char *sample_of(const char *key) {
         {"template_args", "{\"enable_thinking\": false}"},
         {"tool_choice", "none"},
         {"tools", "[]"},
+        {"trust_group", "village"},
     };
     size_t i = 0;
     while (!IS(SAMPLES[i][0], key)) {
@@ -312,6 +336,7 @@ int main(int argc, char **argv) {
     the_structs_are_laid_out_as_they_were();
     the_library_fills_structs_of_this_size();
     a_restored_session_generates_the_same();
+    a_chat_is_edited();
     it_embeds();
     it_speaks();
     printf("%d keys\n", pass_every_key(argv[2]));

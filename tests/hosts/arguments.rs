@@ -71,10 +71,12 @@ impl Export {
             ("il_model", _) if self.is_any(&["il_rerank"]) => "reranker()",
             ("il_model", _) if self.name == "il_speak" => "speaker()",
             ("il_session", _) if self.name == "il_say" => "empty_session()",
+            ("il_session", _) if self.is_any(&["undo", "system_prompt", "cut_reply"]) => "chat_session()",
             ("il_snapshot", _) if self.name == "il_snapshot_write" => "blank_snapshot()",
             ("il_job", _) if self.is_any(&["take_model"]) => "model_job()",
             ("il_job", _) if self.is_any(&["take_lora"]) => "lora_job()",
             ("il_job", _) if self.is_any(&["take_snapshot"]) => "snapshot_job()",
+            ("il_job", _) if self.is_any(&["il_job_tool"]) => "tool_job()",
             ("il_job", _) if self.is_any(&["verdict"]) => "verify_job()",
             ("il_job", _) if self.is_any(&["dimensions", "token_counts", "offsets", "read_floats"]) => "embed_job()",
             (_, name) if handle_kind(c_type).is_some() => &format!("valid_{name}()"),
@@ -96,7 +98,7 @@ impl Export {
             ("size_t", "n") if self.parameters[index - 1].0 == "const char *" => {
                 &format!("strlen({})", self.valid(index - 1))
             }
-            ("size_t", "count") => "2",
+            ("size_t", "count" | "bytes") => "2",
             ("size_t", "cap") => "CAPACITY",
             ("size_t" | "uint64_t", "n" | "size") => "sizeof BYTES",
             (_, "index" | "timeout_ms" | "id" | "status") => "0",
@@ -132,7 +134,7 @@ impl Export {
     }
 
     fn pointer_trials(&self, c_type: &str, name: &str) -> Vec<Trial> {
-        let optional = ["error", "user", "jobs_left", "done", "parents", "lengths", "token_counts", "offsets"];
+        let optional = ["error", "user", "jobs_left", "done", "found", "parents", "lengths", "token_counts", "offsets"];
         let mut trials =
             if optional.contains(&name) { accepted(&["NULL"]) } else { refused(&["NULL"], INVALID, "NULL") };
         let pairs = |element: &str, first: &str, seconds: &[&str], words| {
@@ -164,13 +166,14 @@ impl Export {
             }
             // These compare the size of the output with `cap` first.
             ("il_embed" | "il_rerank", "count") => refused(&sizes, "IL_ERR_BUFFER_TOO_SMALL", "needed"),
-            (_, "n" | "count" | "length") | ("il_source_add_memory", "size") => refused(&sizes, INVALID, ""),
+            (_, "n" | "count" | "length" | "bytes") | ("il_source_add_memory", "size") => refused(&sizes, INVALID, ""),
             ("il_snapshot_create", "size") => refused(&offsets, "IL_ERR_OUT_OF_MEMORY", ""),
             ("il_source_add_range", "offset" | "size") => refused(&["UINT64_MAX"], INVALID, "no file has"),
             // A reader is not asked until its source is used.
             ("il_source_add_reader", "size") => accepted(&offsets),
             (_, "offset") => refused(&offsets, INVALID, ""),
             (_, "cap") => accepted(&sizes),
+            ("il_job_tool_name" | "il_job_tool_argument", "index") => refused(&sizes, INVALID, "no call"),
             (_, "index") => refused(&sizes, "IL_ERR_NO_DEVICE", "adapter"),
             (_, "backend") => refused(&["0", "INT32_MIN", "INT32_MAX"], INVALID, "backend"),
             (_, "timeout_ms") => refused(&["-2", "INT32_MIN"], INVALID, "timeout_ms")

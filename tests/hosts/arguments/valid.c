@@ -17,14 +17,21 @@ const int32_t PARENTS[2] = {-1, 0};
 const float ROWS[2 * HIDDEN] = {1, [HIDDEN] = 1};
 const uint8_t BYTES[8] = {0};
 
+/* What a refused call must leave alone in a session. */
+typedef struct {
+    il_token tokens[64];
+    size_t count;
+    char messages[256];
+} View;
+
 Handles live, released, orphaned;
 
 static const char *data;
 static il_error error;
 static Handles current;
-static il_model encoder_model, reranker_model, speaker_model;
+static il_model encoder_model, reranker_model, speaker_model, caller_model;
 static il_options brief_options;
-static size_t session_length;
+static View as_made;
 static uint64_t outputs[MOST_ARGUMENTS][CAPACITY];
 
 static void must(int holds, const char *what) {
@@ -144,6 +151,21 @@ il_model speaker(void) {
     return loaded(&speaker_model, "speech", "priority");
 }
 
+/* tiny-llama, with a template that has tools. */
+static il_model caller(void) {
+    il_runtime runtime = valid_runtime();
+    if (caller_model.id == 0) {
+        il_options options = new_options("priority");
+        FILE *file = fopen(in_data("templates/bare.jinja"), "rb");
+        char text[4096] = "";
+        must(file != NULL && fread(text, 1, sizeof text - 1, file) > 0 && fclose(file) == 0, "reading the template");
+        MUST(il_options_set_text(options, "chat_template", text, IL_NUL_TERMINATED, &error));
+        MUST(il_model_load(runtime, in_data("tiny-llama"), options, &caller_model, &error));
+        drop_options(options);
+    }
+    return caller_model;
+}
+
 il_source valid_source(void) {
     if (current.source.id == 0) {
         MUST(il_source_create(&current.source, &error));
@@ -158,10 +180,17 @@ il_lora valid_lora(void) {
     return current.lora;
 }
 
+static int look_at_session(View *view) {
+    size_t length;
+    memset(view, 0, sizeof *view);
+    return il_session_tokens(current.session, view->tokens, 64, &view->count, NULL) == IL_OK &&
+           il_session_messages(current.session, view->messages, sizeof view->messages, &length, NULL) == IL_OK;
+}
+
 il_session empty_session(void) {
     if (current.session.id == 0) {
         MUST(il_session_create(valid_model(), IL_DEFAULTS, &current.session, &error));
-        session_length = 0;
+        must(look_at_session(&as_made), "an empty session");
     }
     return current.session;
 }
@@ -171,20 +200,33 @@ il_session valid_session(void) {
         il_options options = new_options("trace");
         MUST(il_decode(empty_session(), TOKENS, 2, options, &error));
         drop_options(options);
-        session_length = 2;
+        must(look_at_session(&as_made), "a session of tokens");
+    }
+    return current.session;
+}
+
+il_session chat_session(void) {
+    if (current.session.id == 0) {
+        const char *chat =
+            "[{\"role\": \"user\", \"content\": \"Hi\"}, {\"role\": \"assistant\", \"content\": \"Hello\"}]";
+        il_options options = new_options("max_tokens");
+        il_job job;
+        MUST(il_options_set_int(options, "reply", 0, &error));
+        MUST(il_chat(empty_session(), chat, IL_NUL_TERMINATED, options, &job, &error));
+        drop_job(job);
+        drop_options(options);
+        must(look_at_session(&as_made), "a session of messages");
     }
     return current.session;
 }
 
 int is_the_session_unchanged(void) {
-    il_token tokens[2];
-    size_t count;
+    View view;
     /* A job of the trial's own has changed it. */
     if (current.session.id == 0 || current.job.id != 0) {
         return 1;
     }
-    return il_session_tokens(current.session, tokens, 2, &count, NULL) == IL_OK && count == session_length &&
-           memcmp(tokens, TOKENS, count * sizeof *tokens) == 0;
+    return look_at_session(&view) && memcmp(&view, &as_made, sizeof view) == 0;
 }
 
 il_snapshot valid_snapshot(void) {
@@ -223,6 +265,20 @@ il_job lora_job(void) {
 
 il_job snapshot_job(void) {
     return ENDED(il_snapshot_load_async(valid_runtime(), in_data(SAVE), IL_DEFAULTS, &current.job, &error));
+}
+
+static il_status call_a_tool(void) {
+    const char *tools = "[{\"name\": \"halt\", \"parameters\": {\"type\": \"object\", \"required\": [\"stop\"],"
+                        " \"properties\": {\"stop\": {\"const\": \"now\"}}}}]";
+    il_options options = brief("seed");
+    MUST(il_options_set_json(options, "tools", tools, IL_NUL_TERMINATED, &error));
+    MUST(il_options_set_text(options, "tool_choice", "halt", IL_NUL_TERMINATED, &error));
+    MUST(il_session_create(caller(), IL_DEFAULTS, &current.session, &error));
+    return il_say(current.session, "user", "Hi", IL_NUL_TERMINATED, options, &current.job, &error);
+}
+
+il_job tool_job(void) {
+    return ENDED(call_a_tool());
 }
 
 il_job verify_job(void) {
@@ -266,7 +322,7 @@ void reset(void) {
         current.model.id = 0;
     }
     if (il_runtime_resume(current.runtime, NULL) != IL_OK) {
-        current.runtime.id = encoder_model.id = reranker_model.id = speaker_model.id = 0;
+        current.runtime.id = encoder_model.id = reranker_model.id = speaker_model.id = caller_model.id = 0;
     }
 }
 

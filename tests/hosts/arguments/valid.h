@@ -52,6 +52,8 @@ il_source valid_source(void);
 il_lora valid_lora(void);
 il_session valid_session(void);
 il_session empty_session(void);
+/* It has a question and a reply. */
+il_session chat_session(void);
 il_snapshot valid_snapshot(void);
 il_snapshot blank_snapshot(void);
 /* These have all ended. The first is a generation. */
@@ -59,6 +61,7 @@ il_job valid_job(void);
 il_job model_job(void);
 il_job lora_job(void);
 il_job snapshot_job(void);
+il_job tool_job(void);
 il_job verify_job(void);
 il_job embed_job(void);
 

@@ -6,6 +6,8 @@
 #include <string.h>
 
 enum { CONTEXT = 400, MAX_PROMPT = 70, MAX_REPLY = 24, MAX_VOCAB = 1024 };
+/* Each of the system prompts fits one page. */
+enum { SYSTEM_PROMPTS = 2 };
 enum { DIMENSIONS = 40, FRAMES = 2, SAMPLES = FRAMES * 1920 };
 
 /* Attention, a sliding window and recurrent state. Only the first has a tokenizer. */
@@ -17,6 +19,8 @@ static const char *const TEXTS[] = {"The ferry that links", "Who goes there?", "
 typedef struct {
     il_token tokens[CONTEXT];
     size_t count;
+    /* Its chat was cancelled before the first token, and no job has run the prompt since. */
+    int may_lack_logits;
 } Shadow;
 
 typedef struct {
@@ -32,6 +36,8 @@ typedef struct {
 static il_runtime runtime;
 static il_model decoders[COUNT(DECODERS)], encoder, talker;
 static il_options small_context, alone;
+/* Of the first decoder. */
+static uint64_t page_bytes;
 static Slot slots[SESSIONS];
 static float vectors[COUNT(TEXTS)][DIMENSIONS], speeches[COUNT(TEXTS)][SAMPLES];
 
@@ -82,8 +88,8 @@ static il_options sampling(uint64_t *random) {
     return options;
 }
 
-/* Adds a generation's tokens to the shadow, and releases its job. Returns whether it was cancelled. */
-static int take_reply(il_job job, size_t max_tokens, Shadow *shadow, uint64_t *random) {
+/* Adds a generation's tokens to the shadow, and releases its job. */
+static void take_reply(il_job job, size_t max_tokens, Shadow *shadow, uint64_t *random) {
     il_summary summary = {.struct_size = sizeof summary};
     size_t count;
     OK(end(job, random));
@@ -92,8 +98,8 @@ static int take_reply(il_job job, size_t max_tokens, Shadow *shadow, uint64_t *r
     REQUIRE(count == (size_t)summary.generated_tokens);
     REQUIRE(summary.finish_reason == IL_FINISH_LENGTH ? count == max_tokens : count <= max_tokens);
     shadow->count += count;
+    if (count > 0 || summary.finish_reason != IL_FINISH_CANCELLED) shadow->may_lack_logits = 0;
     OK(il_job_release(job, &error));
-    return summary.finish_reason == IL_FINISH_CANCELLED;
 }
 
 /* Each operation returns whether it applied to the slot. */
@@ -116,6 +122,7 @@ static int decode(Slot *slot, uint64_t *random) {
     if (took_effect(job, random)) {
         memcpy(shadow->tokens + shadow->count, tokens, count * sizeof *tokens);
         shadow->count += count;
+        shadow->may_lack_logits = 0;
     }
     return 1;
 }
@@ -148,7 +155,7 @@ static int generate(Slot *slot, uint64_t *random) {
 
 static int chat(Slot *slot, uint64_t *random) {
     size_t max_tokens = 1 + below(random, MAX_REPLY), prompt_length;
-    const char *system = TEXTS[below(random, 2)], *question = TEXTS[below(random, COUNT(TEXTS))];
+    const char *system = TEXTS[below(random, SYSTEM_PROMPTS)], *question = TEXTS[below(random, COUNT(TEXTS))];
     char messages[512];
     Shadow expected;
     il_options options;
@@ -160,17 +167,18 @@ static int chat(Slot *slot, uint64_t *random) {
     OK(il_chat_tokenize(slot->model, messages, IL_NUL_TERMINATED, IL_DEFAULTS, expected.tokens, CONTEXT,
                         &prompt_length, &error));
     expected.count = prompt_length;
+    expected.may_lack_logits = 1;
     options = sampling(random);
     OK(il_options_set_int(options, "max_tokens", (int64_t)max_tokens, &error));
     OK(il_chat(slot->session, messages, IL_NUL_TERMINATED, options, &job, &error));
     OK(il_options_release(options, &error));
-    if (take_reply(job, max_tokens, &expected, random) && expected.count == prompt_length) {
-        /* The cancel came before the first token. If it also came before the messages had run, nothing changes. */
-        Shadow held;
-        OK(il_session_tokens(slot->session, held.tokens, CONTEXT, &held.count, &error));
-        if (held.count != prompt_length || memcmp(held.tokens, expected.tokens, held.count * sizeof(il_token))) {
-            return 1;
-        }
+    /* Whenever the cancel comes, the session has the messages, and can still answer them. */
+    take_reply(job, max_tokens, &expected, random);
+    if (expected.may_lack_logits && below(random, 2)) {
+        options = options_with("resume", 1);
+        OK(il_generate(slot->session, options, &job, &error));
+        OK(il_options_release(options, &error));
+        take_reply(job, max_tokens, &expected, random);
     }
     slot->shadow = expected;
     return 1;
@@ -180,7 +188,10 @@ static int rewind_session(Slot *slot, uint64_t *random) {
     size_t length = below(random, slot->shadow.count + 1);
     il_job job;
     OK(il_session_rewind_async(slot->session, length, IL_DEFAULTS, &job, &error));
-    if (took_effect(job, random)) slot->shadow.count = length;
+    if (took_effect(job, random)) {
+        slot->shadow.count = length;
+        slot->shadow.may_lack_logits = 0;
+    }
     return 1;
 }
 
@@ -246,6 +257,14 @@ static int compare_logits(Slot *slot, uint64_t *random) {
     size_t length;
     (void)random;
     if (slot->shadow.count == 0) return 0;
+    if (slot->shadow.may_lack_logits) {
+        il_options options = options_with("max_tokens", 0);
+        il_job job;
+        OK(il_generate(slot->session, options, &job, &error));
+        OK(il_job_wait(job, -1, NULL, &error));
+        OK(il_job_release(job, &error));
+        OK(il_options_release(options, &error));
+    }
     session = witness(slot, slot->shadow.count);
     OK(il_logits(session, expected, MAX_VOCAB, &length, &error));
     OK(il_logits(slot->session, actual, MAX_VOCAB, &length, &error));
@@ -322,12 +341,22 @@ static struct {
     {"load and release", load_and_release, 1, 0},
 };
 
+static void measure_a_page(void) {
+    il_session session;
+    il_token token = 1;
+    OK(il_session_create(decoders[0], alone, &session, &error));
+    OK(il_decode(session, &token, 1, IL_DEFAULTS, &error));
+    OK(il_model_cache_bytes(decoders[0], &page_bytes, &error));
+    OK(il_session_release(session, &error));
+}
+
 void prepare(il_runtime given) {
     size_t length;
     runtime = given;
     small_context = options_with("context", CONTEXT);
     alone = options_with("prefix_cache", 0);
     for (size_t i = 0; i < COUNT(DECODERS); i++) OK(load_fixture(runtime, DECODERS[i], &decoders[i]));
+    measure_a_page();
     OK(load_fixture(runtime, "tiny-bert", &encoder));
     OK(load_fixture(runtime, "speech", &talker));
     for (size_t i = 0; i < SESSIONS; i++) {
@@ -374,7 +403,7 @@ void clear_sessions(void) {
         /* A step that a cancelled job was in may still hold pages, and this one comes after it. */
         OK(il_model_warm_up(decoders[i], IL_DEFAULTS, &error));
         OK(il_model_cache_bytes(decoders[i], &held, &error));
-        REQUIRE(held == 0);
+        REQUIRE(held <= (i == 0 ? SYSTEM_PROMPTS * page_bytes : 0));
     }
 }
 

@@ -11,7 +11,7 @@ enum { SESSIONS = 64 };
 void prepare(il_runtime runtime);
 /* Does one operation on a session that no other thread has. */
 void operate(uint64_t *random);
-/* Releases every session and snapshot, and checks that no page is still held. No operation may be running. */
+/* Releases every session and snapshot, and checks that only system prompts' pages stay. No operation may be running. */
 void clear_sessions(void);
 /* Prints how often each operation was done. */
 void print_counts(void);

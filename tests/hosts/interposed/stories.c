@@ -117,11 +117,21 @@ static il_status new_session(World *world) {
     return releasing(options, il_session_create(world->model, options, &world->session, &error));
 }
 
+/* A session has the message if il_say succeeds, even if its job then fails. So this runs on a fork. */
 static il_status chat(World *world) {
     il_options options = options_with("reply", 0);
+    size_t messages, length;
+    il_session fork;
     il_job job;
-    il_status status = il_say(world->session, "user", TEXT, 40, options, &job, &error);
-    return releasing(options, finish(world, status, &job));
+    il_status said, status;
+    OK(il_session_fork(world->session, IL_DEFAULTS, &fork, &error));
+    said = il_say(fork, "user", TEXT, 40, options, &job, &error);
+    status = finish(world, said, &job);
+    OK(il_session_message_count(fork, &messages, NULL));
+    OK(il_session_tokens(fork, NULL, 0, &length, NULL));
+    REQUIRE(said == IL_OK ? messages == 1 && length > 0 : messages == 0 && length == 0);
+    if (status == IL_OK) world->session = fork;
+    return releasing(options, status);
 }
 
 static il_status decode(World *world) {
