@@ -462,6 +462,15 @@ func WithMaxTokens(value int) interface {
 	return setting{"max_tokens", value}
 }
 
+// WithMaxReasoningTokens sets max_reasoning_tokens. The tokens after which reasoning is closed, so that the answer
+// follows. Default: what leaves it a share.
+func WithMaxReasoningTokens(value int) interface {
+	SessionOption
+	GenerateOption
+} {
+	return setting{"max_reasoning_tokens", value}
+}
+
 // WithStop sets stop. Texts that end the generation and are left out of it.
 func WithStop(values ...string) interface {
 	SessionOption

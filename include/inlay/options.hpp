@@ -386,6 +386,10 @@ public:
     SessionOptions &max_tokens(std::int64_t value) & { return set("max_tokens", value); }
     SessionOptions max_tokens(std::int64_t value) && { return std::move(max_tokens(value)); }
 
+    /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+    SessionOptions &max_reasoning_tokens(std::int64_t value) & { return set("max_reasoning_tokens", value); }
+    SessionOptions max_reasoning_tokens(std::int64_t value) && { return std::move(max_reasoning_tokens(value)); }
+
     /// Texts that end the generation and are left out of it.
     SessionOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
     SessionOptions stop(const Texts &value) && { return std::move(stop(value)); }
@@ -742,6 +746,10 @@ public:
     /// The most tokens to generate. Default: no limit but the context.
     GenerateOptions &max_tokens(std::int64_t value) & { return set("max_tokens", value); }
     GenerateOptions max_tokens(std::int64_t value) && { return std::move(max_tokens(value)); }
+
+    /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+    GenerateOptions &max_reasoning_tokens(std::int64_t value) & { return set("max_reasoning_tokens", value); }
+    GenerateOptions max_reasoning_tokens(std::int64_t value) && { return std::move(max_reasoning_tokens(value)); }
 
     /// Texts that end the generation and are left out of it.
     GenerateOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }

@@ -42,6 +42,8 @@ option_set! {
     GenerateOptions with sampling: SampleOptions {
         /// The most tokens to generate. Default: no limit but the context.
         max_tokens: i64 as usize = 0..=MAX_COUNT,
+        /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+        max_reasoning_tokens: i64 as usize = 0..=MAX_COUNT,
         /// Texts that end the generation and are left out of it.
         stop: Vec<String> as texts,
         /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or

@@ -89,7 +89,8 @@ impl<'a> Renderer<'a> {
         let tools = described.take_if(|_| !template.formats.describes_tools());
         let has_tools = tools.is_some() || arguments.get("tools").is_some_and(|tools| !tools.is_null());
         let variant = template.tool_use.as_ref().filter(|_| has_tools).unwrap_or(&template.default);
-        let abilities = Abilities::new(&variant.template, &variant.abilities, &template.variables, has_tools);
+        let mut abilities = Abilities::new(&variant.template, &variant.abilities, &template.variables, has_tools);
+        abilities.call_format = template.formats.calls.unwrap_or(abilities.call_format);
         arguments.extend(tools.map(|tools| ("tools".into(), normalize_tools(tools.definitions, abilities))));
         let date = date(options)?;
         Ok(Self { template, tokenizer, variant, abilities, described, arguments, variables: None, date, cache })
@@ -224,7 +225,7 @@ impl<'a> Renderer<'a> {
             let masker = if is_assistant { &template.special } else { &template.special_and_markup };
             let mut message = message.clone();
             alias_reasoning(&mut message);
-            masker.mask_object(&mut message, mask);
+            self.abilities.call_format.mask_message(&mut message, masker, mask);
             Serde(message).into()
         };
         let values: Vec<_> = messages.iter().map(|message| self.cache.value(message, || masked(message))).collect();

@@ -56,7 +56,7 @@ impl Tokenizer {
         self.script.get_or_init(|| Script::of(self.inner().get_decoder()))
     }
 
-    fn added(&self, token: i32) -> Option<&AddedToken> {
+    pub(super) fn added(&self, token: i32) -> Option<&AddedToken> {
         self.inner().get_added_vocabulary().get_added_tokens_decoder().get(&(token as u32))
     }
 
@@ -86,9 +86,15 @@ impl Tokenizer {
         if self.script().is_sentence_piece { piece.replace('▁', " ") } else { piece }
     }
 
+    /// The spelling of a token that adds nothing to a text because it is special.
+    pub(super) fn control(&self, token: i32) -> Option<&str> {
+        let added = self.added(token).filter(|_| matches!(self.spelling(token), Spelling::Silent))?;
+        Some(&added.content)
+    }
+
     /// For each of a model's `vocab` tokens, its bytes and whether it is a control token. Markup such as `<think>`
-    /// counts as text, and a token that the tokenizer lacks has no bytes.
-    pub fn spellings(&self, vocab: usize) -> Result<Vec<(Vec<u8>, bool)>> {
+    /// and the model's own `markers` count as text, and a token that the tokenizer lacks has no bytes.
+    pub fn spellings(&self, vocab: usize, markers: &[String]) -> Result<Vec<(Vec<u8>, bool)>> {
         let script = self.script();
         ensure!(
             script.alphabet.is_some() || script.is_sentence_piece,
@@ -96,7 +102,10 @@ impl Tokenizer {
             "constraints and tool calls need a byte-level or SentencePiece tokenizer, and this model has another kind"
         );
         let spell = |token| match self.spelling(token) {
-            Spelling::Silent => self.added(token).map(|added| (added.content.clone().into(), true)).unwrap_or_default(),
+            Spelling::Silent => match self.added(token) {
+                Some(added) => (added.content.clone().into(), !markers.contains(&added.content)),
+                None => Default::default(),
+            },
             Spelling::Marker(marker) => (marker.into(), false),
             Spelling::Bytes(bytes) => (bytes, false),
             Spelling::Text => (self.letters(token).into(), false),

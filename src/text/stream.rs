@@ -54,6 +54,16 @@ impl Detokenizer {
         Ok(text)
     }
 
+    /// The text of a special token that is to be read as `marker`.
+    pub fn push_marker(&mut self, token: i32, marker: &str) -> String {
+        self.previous = Some(token);
+        self.give_up() + marker
+    }
+
+    pub fn is_inside_character(&self) -> bool {
+        !self.begun.is_empty()
+    }
+
     /// Stops waiting for the rest of a character, and gives U+FFFD for what there is of it.
     pub fn give_up(&mut self) -> String {
         self.release(self.begun.len())
@@ -114,6 +124,8 @@ impl Held {
 pub struct StopStrings {
     stops: Arc<[String]>,
     held: Held,
+    /// The control tokens that may be a part of a stop string, each with its place in the held text.
+    controls: Vec<(usize, String)>,
     pub found: bool,
 }
 
@@ -125,7 +137,7 @@ impl StopStrings {
             let fits = (1..=MAX_STOP_BYTES).contains(&length);
             ensure!(fits, InvalidArgument, "a `stop` text has {length} bytes; each must have 1 to {MAX_STOP_BYTES}");
         }
-        Ok(Self { stops: stops.into(), held: Held::default(), found: false })
+        Ok(Self { stops: stops.into(), held: Held::default(), controls: Vec::new(), found: false })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -138,9 +150,48 @@ impl StopStrings {
             return String::new();
         }
         self.held.text += text;
-        let start = self.stops.iter().filter_map(|stop| self.held.text.find(stop)).min();
+        let plain = self.stops.iter().filter_map(|stop| self.held.text.find(stop)).min();
+        let (spelled, spelled_partial) = self.match_controls();
+        let start = plain.into_iter().chain(spelled).min();
         self.found = start.is_some();
-        self.held.release(start.unwrap_or_else(|| self.held.partial_match(&self.stops)))
+        let sure = start.unwrap_or_else(|| self.held.partial_match(&self.stops).min(spelled_partial));
+        self.controls.iter_mut().for_each(|(place, _)| *place = place.saturating_sub(sure));
+        self.held.release(sure)
+    }
+
+    /// Whether a stop string has the whole of this control token's spelling.
+    pub(super) fn spell(&self, control: &str) -> bool {
+        self.stops.iter().any(|stop| stop.contains(control))
+    }
+
+    /// As [`Self::push`], for a control token. It can match, but it is never given out.
+    pub(super) fn push_control(&mut self, control: &str) -> String {
+        self.controls.push((self.held.text.len(), control.into()));
+        self.push("")
+    }
+
+    /// With the control tokens spelled out: where in the held text a stop string with one of them begins, and where
+    /// one may yet. Forgets the control tokens before that.
+    fn match_controls(&mut self) -> (Option<usize>, usize) {
+        if self.controls.is_empty() {
+            return (None, self.held.text.len());
+        }
+        let mut spelled = Held { text: self.held.text.clone(), shown: 0 };
+        self.controls.iter().rev().for_each(|(place, control)| spelled.text.insert_str(*place, control));
+        let mut added = 0;
+        let mut spans = Vec::new();
+        for (place, control) in &self.controls {
+            spans.push(place + added..place + added + control.len());
+            added += control.len();
+        }
+        let in_held =
+            |at: usize| at - spans.iter().map(|span| at.clamp(span.start, span.end) - span.start).sum::<usize>();
+
+        let has_control = |stop: &&String| self.controls.iter().any(|(_, control)| stop.contains(control));
+        let start = self.stops.iter().filter(has_control).filter_map(|stop| spelled.text.find(stop)).min();
+        let partial = spelled.partial_match(&self.stops);
+        self.controls.drain(..spans.partition_point(|span| span.end <= partial));
+        (start.map(in_held), in_held(partial))
     }
 
     pub(super) fn flush(&mut self) -> String {

@@ -151,7 +151,6 @@ fn bad_tools_are_refused() {
         (with(json!([{"name": "f"}, {"name": "f"}])), invalid, "two tools"),
         (with(json!([{"name": "f"}])).tool_choice("g"), invalid, "a tool's name (f)"),
         (with(json!([])).tool_choice("required"), invalid, "no `tools`"),
-        (with(json!([{"name": "f"}])).regex("a"), invalid, "no room for a call"),
         (taking(json!({"type": "string"})), invalid, "schema of an object"),
         (
             taking(json!({"properties": {"a": {"if": {}}}})),

@@ -335,6 +335,15 @@ namespace Inlay
         }
 
         /// <summary>
+        /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+        /// </summary>
+        public long? MaxReasoningTokens
+        {
+            get => this["max_reasoning_tokens"] as long?;
+            set => this["max_reasoning_tokens"] = value;
+        }
+
+        /// <summary>
         /// Texts that end the generation and are left out of it.
         /// </summary>
         public IReadOnlyList<string>? Stop
@@ -1079,6 +1088,15 @@ namespace Inlay
         {
             get => this["max_tokens"] as long?;
             set => this["max_tokens"] = value;
+        }
+
+        /// <summary>
+        /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+        /// </summary>
+        public long? MaxReasoningTokens
+        {
+            get => this["max_reasoning_tokens"] as long?;
+            set => this["max_reasoning_tokens"] = value;
         }
 
         /// <summary>

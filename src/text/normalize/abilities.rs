@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::normalize;
 use crate::text::jinja::Template;
-use crate::text::{Message, Role};
+use crate::text::{CallFormat, Message, Role};
 
 /// A shape of chat that a template shows whole. A probe may lean on the abilities before its own, and assumes the rest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +110,8 @@ pub struct Abilities<'a> {
     /// The variables that every rendering has.
     variables: &'a Message,
     has_tools: bool,
+    /// For the calls that the template doesn't write itself.
+    pub call_format: CallFormat,
     /// Calls and results are to be plain text, whatever the template can do.
     is_without_tools: bool,
     /// The ability that is being probed.
@@ -124,7 +126,8 @@ const ID: &str = "abcdefghi";
 
 impl<'a> Abilities<'a> {
     pub fn new(template: &'a Template, known: &'a KnownAbilities, variables: &'a Message, has_tools: bool) -> Self {
-        Self { template, known, variables, has_tools, is_without_tools: false, probing: None }
+        let call_format = CallFormat::described();
+        Self { template, known, variables, has_tools, call_format, is_without_tools: false, probing: None }
     }
 
     pub(super) fn without_tools(self) -> Self {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Abilities, Ability};
-use crate::text::messages::{calls_of, set_text, text_of};
+use crate::text::messages::{calls_of, text_of};
 use crate::text::python::dumps;
-use crate::text::tools::write_calls;
 use crate::text::{Message, Role, message};
 
 /// Mistral's templates take no id of another length.
@@ -72,8 +71,7 @@ impl Exchange {
     fn arrange(mut self, abilities: Abilities, ids: &mut impl Iterator<Item = String>) -> Vec<Message> {
         let text = text_of(&self.caller).into_owned();
         if !abilities.has(Ability::Calls) {
-            self.caller.shift_remove("tool_calls");
-            set_text(&mut self.caller, write_calls(&text, &self.calls));
+            abilities.call_format.write_into(&mut self.caller, &self.calls);
             return [self.caller].into_iter().chain(self.results.into_iter().map(|(_, result)| result)).collect();
         }
         self.link(abilities, ids);

@@ -1,56 +1,51 @@
 //! A reply as it is generated, sorted into reasoning, the answer and tool calls.
 
-use serde::{Deserialize, Serialize};
+mod reasoning;
+
+use std::sync::Arc;
+
+use reasoning::THINK;
+pub use reasoning::{Answer, REASONING_FORMATS, ReasoningFormat, Thinking};
 
 use super::stream::{Detokenizer, Held};
 use super::tools::{CALL, CALL_END};
-use super::{CallFormat, StopStrings, Tokenizer};
+use super::{StopStrings, Tokenizer};
 use crate::error::Result;
-use crate::sample::{ANY_TEXT, Grammar, literal};
 
-const THINK: &str = "<think>";
-pub(super) const THINK_END: &str = "</think>";
-pub(super) const MARKERS: [&str; 4] = [THINK, THINK_END, CALL, CALL_END];
+/// Markup that is text in any model, even where its tokens are special.
+pub(super) const MARKERS: [&str; 4] = [THINK.opening, THINK.closing, CALL, CALL_END];
 
-/// Whether a reply begins with reasoning.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Thinking {
-    No,
-    /// If the model opens it.
-    Maybe,
-    /// It was opened before the first token.
-    Begun,
+/// What a reply is sorted by.
+#[derive(Clone)]
+pub struct Markup {
+    pub reasoning: &'static ReasoningFormat,
+    pub openings: Openings,
+    /// The special tokens that are a part of the model's formats.
+    pub markers: Arc<[String]>,
+    /// A constraint holds the answer, and counts the markers in it as text.
+    pub holds_answer: bool,
 }
 
-impl Thinking {
-    /// For the reply to this prompt, by a model that can think.
-    pub fn after(prompt: &[i32], tokenizer: &Tokenizer) -> Result<Self> {
-        let ending = tokenizer.decode(&prompt[prompt.len().saturating_sub(2 * THINK_END.len())..], false)?;
-        Ok(match ending.trim_end() {
-            ending if ending.ends_with(THINK) => Self::Begun,
-            ending if ending.ends_with(THINK_END) => Self::No,
-            _ => Self::Maybe,
-        })
+/// The texts that begin tool calls. Without any, none are looked for.
+#[derive(Clone, Default)]
+pub struct Openings {
+    pub texts: Arc<[String]>,
+    pub may_follow_text: bool,
+}
+
+impl Default for Markup {
+    fn default() -> Self {
+        Self { reasoning: &THINK, openings: Openings::default(), markers: Arc::default(), holds_answer: false }
+    }
+}
+
+impl Openings {
+    fn begin(&self, text: &str) -> bool {
+        self.texts.iter().any(|opening| text.starts_with(opening))
     }
 
-    /// The expression for any reasoning, and then `answer`.
-    pub fn then(self, answer: &str, grammar: &mut Grammar) -> String {
-        let (opening, count) = match self {
-            Self::No => return answer.into(),
-            Self::Maybe => (literal(THINK), "?"),
-            Self::Begun => (String::new(), ""),
-        };
-        let reasoning = grammar.shortest(&format!("{opening} {ANY_TEXT} {}", literal(THINK_END)));
-        format!(r"({reasoning} /\n\n?/?){count} {answer}")
-    }
-
-    /// The expression for a free answer, which a reader would not take for reasoning.
-    pub(super) fn prose(self, grammar: &mut Grammar) -> String {
-        match self {
-            Self::Maybe => grammar.terminal(&format!("{ANY_TEXT} & ~({} {ANY_TEXT})", literal(THINK))),
-            Self::No | Self::Begun => ANY_TEXT.into(),
-        }
+    fn may_yet_begin(&self, text: &str) -> bool {
+        self.texts.iter().any(|opening| opening.starts_with(text))
     }
 }
 
@@ -70,7 +65,7 @@ impl Pieces {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Section {
-    /// Too short to tell whether it opens reasoning.
+    /// Too short to tell whether it opens reasoning. Where the answer has a header, also until that is over.
     Undecided,
     Reasoning,
     Answer,
@@ -88,14 +83,16 @@ pub struct Reply {
     has_begun: bool,
     /// Line breaks that follow a marker belong to it.
     follows_marker: bool,
-    format: Option<CallFormat>,
+    has_reasoned: bool,
+    /// The answer's channel has been closed.
+    has_ended: bool,
+    markup: Markup,
     /// They apply to the answer only.
     stops: StopStrings,
 }
 
 impl Reply {
-    /// With a `format`, tool calls are looked for.
-    pub fn new(thinking: Thinking, format: Option<CallFormat>, stops: StopStrings) -> Self {
+    pub fn new(thinking: Thinking, markup: Markup, stops: StopStrings) -> Self {
         Self {
             detokenizer: Detokenizer::default(),
             section: match thinking {
@@ -106,7 +103,9 @@ impl Reply {
             held: Held::default(),
             has_begun: false,
             follows_marker: false,
-            format,
+            has_reasoned: false,
+            has_ended: false,
+            markup,
             stops,
         }
     }
@@ -122,20 +121,40 @@ impl Reply {
     }
 
     pub fn push(&mut self, tokenizer: &Tokenizer, token: i32) -> Result<Pieces> {
-        self.held.text += &self.detokenizer.push(tokenizer, token)?;
-        Ok(self.sort())
+        let channel_end = self.markup.reasoning.channel.as_ref().map(|channel| channel.end);
+        let is_channel_end = channel_end.is_some_and(|end| tokenizer.added(token).is_some_and(|it| it.content == end));
+        if is_channel_end && self.section == Section::Answer && !self.markup.holds_answer {
+            self.has_ended = true;
+            return Ok(self.end_with(tokenizer, token));
+        }
+        let text = match tokenizer.control(token) {
+            Some(marker) if self.expects(marker) => self.detokenizer.push_marker(token, marker),
+            Some(control) => return Ok(self.push_control(control)),
+            None => self.detokenizer.push(tokenizer, token)?,
+        };
+        Ok(self.push_text(&text))
+    }
+
+    /// The model has ended it with `token`, which a stop string may spell.
+    pub fn end_with(&mut self, tokenizer: &Tokenizer, token: i32) -> Pieces {
+        let mut pieces = self.end();
+        if let Some(added) = tokenizer.added(token) {
+            pieces.append(&self.push_control(&added.content));
+        }
+        pieces
     }
 
     /// The model has ended it, so an unfinished character will stay so.
     pub fn end(&mut self) -> Pieces {
-        self.held.text += &self.detokenizer.give_up();
-        self.sort()
+        let rest = self.detokenizer.give_up();
+        self.push_text(&rest)
     }
 
     /// The whole characters that were held back. The reply can still go on.
     pub fn flush(&mut self) -> Pieces {
         let mut pieces = Pieces::default();
         match self.section {
+            _ if self.holds_marker() => {}
             Section::Reasoning => pieces.reasoning = self.held.flush(),
             Section::Undecided | Section::Answer => pieces.text = self.stops.push(&self.held.flush()),
             Section::Calls => {}
@@ -152,6 +171,31 @@ impl Reply {
         self.stops.found
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn is_inside_character(&self) -> bool {
+        self.detokenizer.is_inside_character()
+    }
+
+    /// The text that would lead from here to the answer, if reasoning has begun and the answer has not.
+    pub fn rest_of_closing(&self) -> Option<String> {
+        let format = self.markup.reasoning;
+        let (held, begun) = (&self.held.text, self.held.text.trim_start());
+        let rest: String = match self.section {
+            Section::Reasoning if !begun.is_empty() => format.closing.strip_prefix(begun)?.into(),
+            Section::Reasoning if self.follows_marker || held.ends_with(format.before_closing) => format.closing.into(),
+            Section::Reasoning => [format.before_closing, format.closing].concat(),
+            // With tools, the model chooses between a call and the answer.
+            Section::Undecided if self.has_reasoned && self.markup.openings.texts.is_empty() => {
+                format.header().strip_prefix(held)?.into()
+            }
+            _ => return None,
+        };
+        Some(rest)
+    }
+
     pub fn is_reasoning(&self) -> bool {
         self.section == Section::Reasoning
     }
@@ -161,8 +205,40 @@ impl Reply {
         (self.section == Section::Calls).then_some(&self.held.text)
     }
 
+    /// Whether a special token is markup at this point. Anywhere else it stays out of the text.
+    fn expects(&self, token: &str) -> bool {
+        let Markup { reasoning, openings, markers, holds_answer } = &self.markup;
+        let opens_calls = || openings.texts.iter().any(|opening| opening.contains(token));
+        markers.iter().any(|marker| marker == token)
+            && match self.section {
+                Section::Reasoning => reasoning.closing.contains(token),
+                Section::Calls => true,
+                _ if *holds_answer => true,
+                Section::Undecided => reasoning.channel.is_some() || reasoning.opening.contains(token) || opens_calls(),
+                Section::Answer => (openings.may_follow_text || !self.has_begun) && opens_calls(),
+            }
+    }
+
+    fn holds_marker(&self) -> bool {
+        let is_special = |marker: &&String| !MARKERS.contains(&marker.as_str());
+        self.markup.markers.iter().filter(is_special).any(|marker| self.held.text.contains(marker))
+    }
+
+    /// A control token shows nowhere, but in the answer a stop string may spell it.
+    fn push_control(&mut self, control: &str) -> Pieces {
+        let mut pieces = Pieces::default();
+        let is_answer = matches!(self.section, Section::Undecided | Section::Answer);
+        if is_answer && self.stops.spell(control) && !self.holds_marker() {
+            pieces.text = self.stops.push(&self.held.release(self.held.text.len()));
+            pieces.text += &self.stops.push_control(control);
+        }
+        pieces
+    }
+
     /// Gives out the held text that can't be markup, and moves on at each marker.
-    fn sort(&mut self) -> Pieces {
+    fn push_text(&mut self, text: &str) -> Pieces {
+        self.held.text += text;
+        let format = self.markup.reasoning;
         let mut pieces = Pieces::default();
         loop {
             if self.follows_marker {
@@ -171,15 +247,23 @@ impl Reply {
             }
             let text = &self.held.text;
             match self.section {
-                Section::Undecided if text.starts_with(THINK) => self.pass(THINK, Section::Reasoning),
-                Section::Undecided if THINK.starts_with(text) => return pieces,
-                Section::Undecided => self.section = Section::Answer,
-                Section::Reasoning => {
-                    pieces.reasoning += &self.release_before(THINK_END);
-                    if !self.held.text.trim_start().starts_with(THINK_END) {
+                Section::Undecided if text.starts_with(format.opening) => self.pass(format.opening, Section::Reasoning),
+                Section::Undecided if format.opening.starts_with(text) => return pieces,
+                Section::Undecided => {
+                    if !self.pass_header() {
                         return pieces;
                     }
-                    self.pass(THINK_END, Section::Answer);
+                }
+                Section::Reasoning => {
+                    pieces.reasoning += &self.release_before(&[format.closing]);
+                    if !self.held.text.trim_start().starts_with(format.closing) {
+                        return pieces;
+                    }
+                    self.has_reasoned = true;
+                    self.pass(
+                        format.closing,
+                        if format.channel.is_some() { Section::Undecided } else { Section::Answer },
+                    );
                 }
                 Section::Answer => {
                     let answer = self.release_answer();
@@ -192,24 +276,43 @@ impl Reply {
         }
     }
 
-    fn release_answer(&mut self) -> String {
-        let Some(format) = self.format.filter(|format| format.may_follow_text() || !self.has_begun) else {
-            return self.held.release(self.held.text.len());
-        };
-        let answer = match format.may_follow_text() {
-            true => self.release_before(format.opening()),
-            false if self.held.text.starts_with(format.opening()) => String::new(),
-            false => self.held.release(self.held.text.len()),
-        };
-        if self.held.text.trim_start().starts_with(format.opening()) {
-            self.section = Section::Calls;
+    /// Moves on to the answer, past any header. Says whether there was enough text to do so.
+    fn pass_header(&mut self) -> bool {
+        let (text, openings) = (&self.held.text, &self.markup.openings);
+        match self.markup.reasoning.channel.as_ref().filter(|_| !openings.begin(text)) {
+            Some(_) if openings.may_yet_begin(text) => return false,
+            Some(channel) if text.starts_with(channel.start) => {
+                let Some(end) = text.find(channel.message) else { return false };
+                self.held.release(end + channel.message.len());
+                self.has_begun = true;
+            }
+            _ => {}
         }
-        answer
+        self.section = Section::Answer;
+        true
     }
 
-    /// The text that is sure to come before `marker` and the space that leads up to it.
-    fn release_before(&mut self, marker: &str) -> String {
-        let start = self.held.text.find(marker).unwrap_or_else(|| self.held.partial_match(&[marker]));
+    fn release_answer(&mut self) -> String {
+        let openings = self.markup.openings.clone();
+        let text = &self.held.text;
+        if openings.may_follow_text {
+            let answer = self.release_before(&openings.texts);
+            if openings.begin(self.held.text.trim_start()) {
+                self.section = Section::Calls;
+            }
+            return answer;
+        }
+        if !self.has_begun && openings.begin(text) {
+            self.section = Section::Calls;
+        }
+        let waits = !self.has_begun && (openings.begin(text) || openings.may_yet_begin(text));
+        self.held.release(if waits { 0 } else { self.held.text.len() })
+    }
+
+    /// The text that is sure to come before any of `markers` and the space that leads up to it.
+    fn release_before(&mut self, markers: &[impl AsRef<str>]) -> String {
+        let found = markers.iter().filter_map(|marker| self.held.text.find(marker.as_ref())).min();
+        let start = found.unwrap_or_else(|| self.held.partial_match(markers));
         self.held.release(self.held.text[..start].trim_end().len())
     }
 

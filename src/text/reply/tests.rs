@@ -12,9 +12,19 @@ fn tokenizer_of(fixture: &str) -> Tokenizer {
     Tokenizer::read(&folder).unwrap().unwrap()
 }
 
-fn reply(thinking: Thinking, format: Option<CallFormat>, stops: &[&str]) -> Reply {
+/// The opening of calls, and whether it may follow text.
+type Calls = (&'static str, bool);
+const HERMES: Calls = (CALL, true);
+const LLAMA: Calls = ("{", false);
+
+fn reply(thinking: Thinking, calls: Option<Calls>, stops: &[&str]) -> Reply {
+    let openings = calls.map(|(text, may_follow_text)| Openings { texts: [text.into()].into(), may_follow_text });
     let stops: Vec<_> = stops.iter().map(|&stop| stop.into()).collect();
-    Reply::new(thinking, format, StopStrings::new(&stops).unwrap())
+    Reply::new(
+        thinking,
+        Markup { openings: openings.unwrap_or_default(), ..Markup::default() },
+        StopStrings::new(&stops).unwrap(),
+    )
 }
 
 /// What each token gives, and then the end.
@@ -98,7 +108,6 @@ fn a_partial_match_shows_at_the_end_and_only_once() {
 
 #[test]
 fn markup_sorts_the_text() {
-    use CallFormat::{Hermes, Llama};
     use Thinking::{Begun, Maybe, No};
     let cases = [
         (Maybe, None, "<think>\n a\n\nb \n</think>\n\n c</think>", [" a\n\nb", " c</think>", ""]),
@@ -107,11 +116,11 @@ fn markup_sorts_the_text() {
         (Maybe, None, "<thin", ["", "<thin", ""]),
         (Begun, None, "a </thin", ["a </thin", "", ""]),
         (No, None, "<think>a</think><tool_call>", ["", "<think>a</think><tool_call>", ""]),
-        (Begun, Some(Hermes), "<tool_call>?</think>a\n<tool_call>b", ["<tool_call>?", "a", "<tool_call>b"]),
-        (No, Some(Hermes), "a <tool> b <tool_\n", ["", "a <tool> b <tool_\n", ""]),
-        (No, Some(Llama), "{a}", ["", "", "{a}"]),
-        (No, Some(Llama), " {a}", ["", " {a}", ""]),
-        (Maybe, Some(Llama), "<think>a</think>\n{b", ["a", "", "{b"]),
+        (Begun, Some(HERMES), "<tool_call>?</think>a\n<tool_call>b", ["<tool_call>?", "a", "<tool_call>b"]),
+        (No, Some(HERMES), "a <tool> b <tool_\n", ["", "a <tool> b <tool_\n", ""]),
+        (No, Some(LLAMA), "{a}", ["", "", "{a}"]),
+        (No, Some(LLAMA), " {a}", ["", " {a}", ""]),
+        (Maybe, Some(LLAMA), "<think>a</think>\n{b", ["a", "", "{b"]),
     ];
     for (thinking, format, text, expected) in cases {
         assert_eq!(sorted(reply(thinking, format, &[]), text), expected, "{text:?}");
@@ -120,7 +129,7 @@ fn markup_sorts_the_text() {
 
 #[test]
 fn stop_strings_apply_only_to_the_answer() {
-    let reply = || reply(Thinking::Begun, Some(CallFormat::Hermes), &["."]);
+    let reply = || reply(Thinking::Begun, Some(HERMES), &["."]);
     assert_eq!(sorted(reply(), "a. b.</think>c. d"), ["a. b.", "c", ""]);
     assert_eq!(sorted(reply(), "</think><tool_call>1.5"), ["", "", "<tool_call>1.5"]);
 }
@@ -130,7 +139,7 @@ proptest! {
 
     #[test]
     fn the_chunks_of_any_tokens_join_to_their_text(tokens in prop::collection::vec(0..401, 0..80)) {
-        let chunks = stream(&mut reply(Thinking::Maybe, Some(CallFormat::Hermes), &["never said"]), &tokens);
+        let chunks = stream(&mut reply(Thinking::Maybe, Some(HERMES), &["never said"]), &tokens);
         let text: String = chunks.into_iter().map(|pieces| pieces.text).collect();
         prop_assert_eq!(text, TOKENIZER.decode(&tokens, true).unwrap());
     }

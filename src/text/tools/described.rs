@@ -1,7 +1,5 @@
 //! Tools for a model whose template has no place for them: they are described, called and answered in plain text.
 
-use serde_json::{Value, json};
-
 use super::{CALL, CALL_END, Tools};
 use crate::text::python::dumps;
 
@@ -16,12 +14,6 @@ impl Tools {
             dumps(&self.definitions)
         )
     }
-}
-
-/// An assistant's turn that has `text` and then `calls`.
-pub(in crate::text) fn write_calls(text: &str, calls: &[Value]) -> String {
-    let bare = |call: &Value| json!({"name": call["function"]["name"], "arguments": call["function"]["arguments"]});
-    format!("{text}\n{CALL}{}{CALL_END}", dumps(&calls.iter().map(bare).collect())).trim_start().into()
 }
 
 /// A user's turn that gives the results of calls.

@@ -2,16 +2,24 @@
 
 mod described;
 mod format;
-mod tagged;
+mod notation;
+mod pairs;
+mod probe;
+mod table;
+mod values;
+mod written;
 
 use std::collections::HashSet;
 
-pub(super) use described::{write_calls, write_results};
+pub(super) use described::write_results;
 pub use format::CallFormat;
-pub(super) use format::{CALL, CALL_END};
+use format::Count;
+pub(super) use probe::{probe_calls, probe_tools};
 use serde_json::{Value, json};
+pub(super) use table::{CALL, CALL_END};
 
-use super::{Thinking, Tokenizer};
+use super::Tokenizer;
+use super::reply::{Answer, Openings};
 use crate::error::{Result, bail, ensure, error};
 use crate::options::GenerateOptions;
 use crate::sample::{ANY_TEXT, Grammar, MAX_SCHEMA_BYTES, literal};
@@ -87,41 +95,64 @@ impl Tools {
         matches!(self.choice, Choice::Required | Choice::Named)
     }
 
-    /// The expression for an answer with these tools.
+    /// The expression for calls, or else `answer` unless they must be made.
     pub fn grammar(
         &self,
         format: CallFormat,
-        thinking: Thinking,
+        answer: &Answer,
         tokenizer: &Tokenizer,
         grammar: &mut Grammar,
     ) -> Result<String> {
-        let each = self.callable.iter().map(|tool| format.call(tool, grammar)).collect::<Result<Vec<_>>>()?;
-        let call = grammar.rule(&each.join(" | "));
-        let calls = format.calls(&call, self.choice != Choice::Named);
-        let opening = literal(format.opening());
+        let most = if self.choice == Choice::Named { Count::One } else { Count::Several };
+        let opening = literal(format.entry.opening);
+        let calls = format.grammar(&self.callable, most, grammar)?;
         // Llama 3 may put this token before a call.
         let tag = tokenizer.id("<|python_tag|>").map_or(String::new(), |token| format!("<[{token}]>?"));
         if self.must_be_called() {
             return Ok(format!("{tag} {opening} {calls}"));
         }
-        let prose = thinking.prose(grammar);
-        Ok(if format.may_follow_text() {
-            format!("({prose} | {} {calls})", grammar.shortest(&format!("{prose} {opening}")))
-        } else {
-            format!(
-                "({} | {tag} {opening} {calls})",
-                grammar.terminal(&format!(r"{prose} & ~(/\n*/ {opening} {ANY_TEXT})"))
-            )
-        })
+        let Answer { header, text, is_free } = answer;
+        if *is_free && format.entry.may_follow_text {
+            return Ok(format!("({header} ({text} | {} {calls}))", grammar.shortest(&format!("{text} {opening}"))));
+        }
+        // The lexer ends a lazy token at once, so what begins with an opening is a call, whatever the answer allows.
+        let start = |form: CallFormat, grammar: &mut Grammar| match literal(form.entry.opening) {
+            opening if form.is_bare() => opening,
+            opening => grammar.shortest(&opening),
+        };
+        let mut replies = vec![format!("{tag} {} {calls}", start(format, grammar))];
+        for form in format.forms().skip(1) {
+            replies.push(format!("{} {}", start(form, grammar), form.grammar(&self.callable, most, grammar)?));
+        }
+        replies.push(match is_free {
+            true => format!("{header} {}", grammar.terminal(&format!(r"{text} & ~(/\n*/ {opening} {ANY_TEXT})"))),
+            false => format!("{header} {text}"),
+        });
+        Ok(format!("({})", replies.join(" | ")))
+    }
+
+    /// What begins the calls in a reply whose answer is free text.
+    pub fn openings(&self, format: CallFormat) -> Openings {
+        let texts = format.forms().map(|form| form.entry.opening.into()).collect();
+        Openings { texts, may_follow_text: format.entry.may_follow_text }
+    }
+
+    /// The same where a constraint holds the answer, which may have an opening in it, or begin with a brace.
+    pub fn openings_beside_constraint(&self, format: CallFormat) -> Openings {
+        let texts = match format.is_bare() {
+            true => self.callable.iter().map(|tool| format.head(tool)).collect(),
+            false => self.openings(format).texts,
+        };
+        Openings { texts, may_follow_text: false }
     }
 
     /// The calls that are whole in `text`, as a message holds them.
     pub fn parse(&self, format: CallFormat, text: &str) -> Result<Vec<Value>> {
-        let calls = format.parse(text, &self.callable).map_err(|cause| {
+        let found = format.forms().filter_map(|form| Some((text.find(form.entry.opening)?, form)));
+        let Some((start, form)) = found.min_by_key(|&(start, _)| start) else { return Ok(Vec::new()) };
+        form.read(&text[start..], &self.callable).map(|reading| reading.calls).map_err(|cause| {
             error!(InvalidArgument, "the model's tool call can't be read ({cause}): bound the values in its schema")
-        })?;
-        let wrap = |(name, arguments)| json!({"type": "function", "function": {"name": name, "arguments": arguments}});
-        Ok(calls.into_iter().map(wrap).collect())
+        })
     }
 }
 

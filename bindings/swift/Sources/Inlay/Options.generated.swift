@@ -463,6 +463,8 @@ public struct SessionOptions: Options {
     public var logprobs: Int?
     /// The Lora that adapts the model for this session. Default: none.
     public var lora: Lora?
+    /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+    public var maxReasoningTokens: Int?
     /// The most tokens to generate. Default: no limit but the context.
     public var maxTokens: Int?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
@@ -527,6 +529,7 @@ public struct SessionOptions: Options {
         logitBias: JSON? = nil,
         logprobs: Int? = nil,
         lora: Lora? = nil,
+        maxReasoningTokens: Int? = nil,
         maxTokens: Int? = nil,
         minP: Double? = nil,
         overflow: Overflow? = nil,
@@ -565,6 +568,7 @@ public struct SessionOptions: Options {
         self.logitBias = logitBias
         self.logprobs = logprobs
         self.lora = lora
+        self.maxReasoningTokens = maxReasoningTokens
         self.maxTokens = maxTokens
         self.minP = minP
         self.overflow = overflow
@@ -606,6 +610,7 @@ public struct SessionOptions: Options {
         values["logit_bias"] = logitBias.map { .json($0) }
         values["logprobs"] = logprobs.map { .int($0) }
         values["lora"] = lora.map { .lora($0) }
+        values["max_reasoning_tokens"] = maxReasoningTokens.map { .int($0) }
         values["max_tokens"] = maxTokens.map { .int($0) }
         values["min_p"] = minP.map { .float($0) }
         values["overflow"] = overflow.map { .text($0.rawValue) }
@@ -1040,6 +1045,8 @@ public struct GenerateOptions: Options {
     public var logitBias: JSON?
     /// Reports each token's log-probability, with this many of the likeliest tokens in its place. Default: none.
     public var logprobs: Int?
+    /// The tokens after which reasoning is closed, so that the answer follows. Default: what leaves it a share.
+    public var maxReasoningTokens: Int?
     /// The most tokens to generate. Default: no limit but the context.
     public var maxTokens: Int?
     /// Keeps the tokens that are at least this share as likely as the likeliest. Default: the model's, or 0.
@@ -1107,6 +1114,7 @@ public struct GenerateOptions: Options {
         jsonSchema: JSON? = nil,
         logitBias: JSON? = nil,
         logprobs: Int? = nil,
+        maxReasoningTokens: Int? = nil,
         maxTokens: Int? = nil,
         minP: Double? = nil,
         overflow: Overflow? = nil,
@@ -1148,6 +1156,7 @@ public struct GenerateOptions: Options {
         self.jsonSchema = jsonSchema
         self.logitBias = logitBias
         self.logprobs = logprobs
+        self.maxReasoningTokens = maxReasoningTokens
         self.maxTokens = maxTokens
         self.minP = minP
         self.overflow = overflow
@@ -1192,6 +1201,7 @@ public struct GenerateOptions: Options {
         values["json_schema"] = jsonSchema.map { .json($0) }
         values["logit_bias"] = logitBias.map { .json($0) }
         values["logprobs"] = logprobs.map { .int($0) }
+        values["max_reasoning_tokens"] = maxReasoningTokens.map { .int($0) }
         values["max_tokens"] = maxTokens.map { .int($0) }
         values["min_p"] = minP.map { .float($0) }
         values["overflow"] = overflow.map { .text($0.rawValue) }

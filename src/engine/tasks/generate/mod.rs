@@ -123,7 +123,7 @@ impl Generate {
     }
 
     fn reason_to_finish(&self) -> Option<FinishReason> {
-        if self.committed.last().is_some_and(|&token| self.rules.is_eos(token)) {
+        if self.committed.last().is_some_and(|&token| self.rules.is_eos(token)) || self.rules.has_ended(&self.reply) {
             Some(FinishReason::Eos)
         } else if self.reply.has_stopped() {
             Some(FinishReason::Stop)
@@ -137,6 +137,10 @@ impl Generate {
     /// `None` if it needs logits that are still on their way.
     fn pick(&mut self) -> Result<Option<Token>> {
         let sequence = &self.decode.lease.state.sequence;
+        let closing = self.rules.closing_token(&self.reply, self.committed.len(), self.room())?;
+        if let Some(token) = closing.filter(|_| self.rules.logprobs.is_none()) {
+            return self.picker.accept(token).map(|()| Some(token));
+        }
         if let Some(row) = sequence.shortlisted() {
             let shortlist = self.decode.takes_shortlist.then(|| row.shortlist());
             let token = shortlist.and_then(|list| self.picker.pick_among(list, sequence.tokens()));
@@ -145,7 +149,10 @@ impl Generate {
             }
         }
         let logits = sequence.last_logits(self.model().outline.vocab)?;
-        let token = self.picker.pick(logits, sequence.tokens(), self.rules.is_free(&self.reply))?;
+        let token = match closing {
+            Some(token) => self.picker.accept(token).map(|()| token)?,
+            None => self.picker.pick(logits, sequence.tokens(), self.rules.is_free(&self.reply))?,
+        };
         self.running_ranking = self.rules.logprobs.map(|count| Ranking::new(logits, token, count)).transpose()?;
         Ok(Some(token))
     }

@@ -9,13 +9,29 @@ use crate::engine::model::LoadedModel;
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::options::GenerateOptions;
 use crate::sample::{Constraint, Grammar, MAX_SCHEMA_BYTES, Vocabulary};
-use crate::text::{CallFormat, Pieces, Reply, Thinking, Tools};
+use crate::text::{Answer, CallFormat, Formats, Markup, Pieces, Reply, Thinking, Tools};
+
+/// With less room than this there is no default bound on reasoning: it is too little to share.
+const MIN_SHARED_ROOM: usize = 16;
+
+/// By default the answer keeps half of the room, up to this many tokens, or a quarter of it if that is more.
+const ANSWER_TOKENS: usize = 256;
+
+/// How many tokens past the bound an unfinished character may take.
+const MAX_CHARACTER_TOKENS: usize = 3;
 
 pub struct Rules {
     model: Arc<LoadedModel>,
     pub max_tokens: usize,
     pub logprobs: Option<usize>,
+    max_reasoning_tokens: Option<usize>,
+    /// How many it takes to close the reasoning.
+    closing_tokens: usize,
     ignore_eos: bool,
+    /// The tokens that end a reply.
+    ends: Vec<Token>,
+    /// Whether `json_schema`, `regex` or `grammar` is set.
+    holds_answer: bool,
     /// Those that the model may call.
     tools: Option<(Tools, CallFormat)>,
 }
@@ -32,6 +48,10 @@ impl Rules {
         }
         let replies = options.reply != Some(false);
         let tools = Tools::from_options(options)?.filter(|tools| replies && tools.may_be_called());
+        let closing_tokens = match model.formats().and_then(|formats| formats.reasoning) {
+            Some(format) if thinking != Thinking::No => model.tokenizer()?.encode(&format.bridge(), true)?.len(),
+            _ => 0,
+        };
         let rules = Self {
             model: model.clone(),
             max_tokens: options
@@ -40,7 +60,11 @@ impl Rules {
                 .or(model.generation.max_tokens)
                 .unwrap_or(usize::MAX),
             logprobs: options.logprobs.map(|count| count as usize),
+            max_reasoning_tokens: options.max_reasoning_tokens.map(|most| most as usize),
+            closing_tokens,
             ignore_eos: options.ignore_eos.unwrap_or(false),
+            ends: model.end_tokens(),
+            holds_answer: options.json_schema.is_some() || options.regex.is_some() || options.grammar.is_some(),
             tools: tools.map(|tools| Ok((tools, model.call_format()?))).transpose()?,
         };
         let constraint = if replies { rules.constraint(options, thinking)? } else { None };
@@ -48,51 +72,95 @@ impl Rules {
     }
 
     fn constraint(&self, options: &GenerateOptions, thinking: Thinking) -> Result<Option<Constraint>> {
-        let (mut grammar, mut answers) = (Grammar::default(), Vec::new());
-        if let Some(schema) = &options.json_schema {
-            let schema = schema.within("json_schema", MAX_SCHEMA_BYTES)?.parse("json_schema", "a JSON Schema")?;
-            answers.push(("json_schema", grammar.json(schema, "`json_schema`")?));
-        }
-        if let Some(pattern) = &options.regex {
-            answers.push(("regex", grammar.regex(pattern)?));
-        }
-        if let Some(source) = &options.grammar {
-            answers.push(("grammar", grammar.lark(source)?));
-        }
-        if let Some((tools, format)) = &self.tools {
-            answers.push(("tools", tools.grammar(*format, thinking, self.model.tokenizer()?, &mut grammar)?));
-        }
-        let (key, answer) = match &answers[..] {
-            [] => return Ok(None),
-            [(key, answer)] => (*key, answer),
-            [(key, _), ("tools", _)] => {
-                bail!(InvalidArgument, "`{key}` leaves no room for a call: set `tool_choice` to none")
-            }
-            [(first, _), (second, _), ..] => bail!(InvalidArgument, "`{first}` and `{second}` are both set: keep one"),
+        let mut grammar = Grammar::default();
+        let held = held_answer(options, &mut grammar)?;
+        let Some(key) = held.as_ref().map(|&(key, _)| key).or(self.tools.as_ref().map(|_| "tools")) else {
+            return Ok(None);
         };
         ensure!(!self.ignore_eos, InvalidArgument, "`ignore_eos` would run past the end of `{key}`: leave it out");
-        let start = thinking.then(answer, &mut grammar);
+        let reasoning = self.markup().reasoning;
+        let answer = reasoning.answer(thinking, held.as_ref().map(|(_, text)| text.as_str()), &mut grammar);
+        let reply = match (&self.tools, &answer) {
+            (Some((tools, format)), _) => {
+                if format.is_bare() && !tools.must_be_called() && matches!(key, "regex" | "grammar") {
+                    self.check_no_brace(options)?;
+                }
+                tools.grammar(*format, &answer, self.model.tokenizer()?, &mut grammar)?
+            }
+            (None, Answer { header, text, .. }) => format!("{header} {text}"),
+        };
+        let start = reasoning.then(thinking, &reply, &mut grammar);
         Constraint::new(self.model.vocabulary()?, grammar, &start, key).map(Some)
     }
 
-    pub fn call_format(&self) -> Option<CallFormat> {
-        self.tools.as_ref().map(|&(_, format)| format)
+    /// Where a call is bare JSON, only a schema's answer can be told from it past the first brace.
+    fn check_no_brace(&self, options: &GenerateOptions) -> Result<()> {
+        let mut grammar = Grammar::default();
+        let Some((key, answer)) = held_answer(options, &mut grammar)? else { return Ok(()) };
+        let mut constraint = Constraint::new(self.model.vocabulary()?, grammar, &answer, key)?;
+        for token in self.model.tokenizer()?.encode_continuation("{", false)?.into_iter().take(1) {
+            ensure!(
+                !constraint.allows(token)?,
+                InvalidArgument,
+                "an answer under `{key}` may begin with `{{`, as this model's tool calls do: use `json_schema`, or set \
+                 `tool_choice` to none"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn markup(&self) -> Markup {
+        let mut markup = Markup { holds_answer: self.holds_answer, ..Markup::default() };
+        if let Some(formats) = self.model.formats() {
+            markup.reasoning = formats.reasoning.unwrap_or(markup.reasoning);
+            markup.markers = formats.markers.clone();
+        }
+        if let Some((tools, format)) = &self.tools {
+            markup.openings =
+                if self.holds_answer { tools.openings_beside_constraint(*format) } else { tools.openings(*format) };
+        }
+        markup
     }
 
     pub fn is_eos(&self, token: Token) -> bool {
-        !self.ignore_eos && self.model.generation.eos.contains(&token)
+        !self.ignore_eos && self.ends.contains(&token)
+    }
+
+    /// Whether the reply has ended with its answer's channel.
+    pub fn has_ended(&self, reply: &Reply) -> bool {
+        !self.ignore_eos && reply.has_ended()
     }
 
     /// Whether the reply is in a stretch of prose, where a constraint allows nearly every token.
     pub fn is_free(&self, reply: &Reply) -> bool {
-        let may_answer = self.tools.as_ref().is_some_and(|(tools, _)| !tools.must_be_called());
+        let may_answer = self.tools.as_ref().is_some_and(|(tools, _)| !tools.must_be_called() && !self.holds_answer);
         reply.is_reasoning() || (may_answer && reply.calls().is_none())
+    }
+
+    /// The next token of the text that closes the reasoning, once a reply of `made` tokens has reached its bound.
+    /// The reply has `room` for more.
+    pub fn closing_token(&self, reply: &Reply, made: usize, room: usize) -> Result<Option<Token>> {
+        let bound = self.max_reasoning_tokens.or_else(|| self.default_reasoning_bound(made + room));
+        let Some(overdue) = bound.and_then(|bound| made.checked_sub(bound)) else { return Ok(None) };
+        let is_constrained = self.holds_answer || self.tools.is_some();
+        // A constraint allows no broken character.
+        if reply.is_inside_character() && (is_constrained || overdue < MAX_CHARACTER_TOKENS) {
+            return Ok(None);
+        }
+        let Some(rest) = reply.rest_of_closing() else { return Ok(None) };
+        Ok(self.model.tokenizer()?.encode_continuation(&rest, true)?.first().copied())
+    }
+
+    /// For a reply that has `room` for this many tokens in all.
+    fn default_reasoning_bound(&self, room: usize) -> Option<usize> {
+        let shared = room.saturating_sub(self.closing_tokens);
+        (room >= MIN_SHARED_ROOM).then(|| shared - (shared / 4).max(ANSWER_TOKENS.min(shared / 2)))
     }
 
     /// A model without a tokenizer makes tokens but no text.
     pub fn read(&self, reply: &mut Reply, token: Token) -> Result<Pieces> {
         match &self.model.tokenizer {
-            _ if self.is_eos(token) => Ok(reply.end()),
+            Ok(tokenizer) if self.is_eos(token) => Ok(reply.end_with(tokenizer, token)),
             Ok(tokenizer) => reply.push(tokenizer, token),
             Err(_) => Ok(Pieces::default()),
         }
@@ -104,18 +172,49 @@ impl Rules {
     }
 }
 
+/// The option that holds the answer, if any, and its expression.
+fn held_answer(options: &GenerateOptions, grammar: &mut Grammar) -> Result<Option<(&'static str, String)>> {
+    let mut answers = Vec::new();
+    if let Some(schema) = &options.json_schema {
+        let schema = schema.within("json_schema", MAX_SCHEMA_BYTES)?.parse("json_schema", "a JSON Schema")?;
+        answers.push(("json_schema", grammar.json(schema, "`json_schema`")?));
+    }
+    if let Some(pattern) = &options.regex {
+        answers.push(("regex", grammar.regex(pattern)?));
+    }
+    if let Some(source) = &options.grammar {
+        answers.push(("grammar", grammar.lark(source)?));
+    }
+    if let [(first, _), (second, _), ..] = &answers[..] {
+        bail!(InvalidArgument, "`{first}` and `{second}` are both set: keep one");
+    }
+    Ok(answers.pop())
+}
+
 impl LoadedModel {
     /// For the reply to a chat's prompt.
     pub fn thinking_after(&self, prompt: &[Token]) -> Result<Thinking> {
-        if self.template()?.formats.thinks { Thinking::after(prompt, self.tokenizer()?) } else { Ok(Thinking::No) }
+        match self.template()?.formats.reasoning {
+            Some(format) => format.thinking_after(prompt, self.tokenizer()?),
+            None => Ok(Thinking::No),
+        }
+    }
+
+    fn formats(&self) -> Option<&Formats> {
+        self.template.as_ref().ok().map(|template| &template.formats)
+    }
+
+    fn end_tokens(&self) -> Vec<Token> {
+        let named = &self.generation.eos;
+        self.formats().map_or_else(|| named.clone(), |formats| formats.end_tokens(named))
     }
 
     fn call_format(&self) -> Result<CallFormat> {
         self.template()?.formats.calls.ok_or_else(|| {
             error!(
                 Unsupported,
-                "this model writes tool calls in none of the formats of Hermes, Qwen or Llama 3: set `tool_choice` to \
-                 none, and read its calls from its tokens"
+                "this model's template writes tool calls in a format that inlay can't read: set `tool_choice` to none \
+                 and read its calls from its tokens, or load it with a `chat_template` that has no `tools`"
             )
         })
     }
@@ -124,8 +223,9 @@ impl LoadedModel {
         let build = || {
             let model = Arc::downgrade(self);
             let encode = move |text: &str| model.upgrade()?.tokenizer().ok()?.encode_continuation(text, true).ok();
-            let spellings = self.tokenizer()?.spellings(self.outline.vocab)?;
-            Vocabulary::new(spellings, &self.generation.eos, Box::new(move |text| encode(text).unwrap_or_default()))
+            let markers = self.formats().map_or(&[][..], |formats| &formats.markers);
+            let spellings = self.tokenizer()?.spellings(self.outline.vocab, markers)?;
+            Vocabulary::new(spellings, &self.end_tokens(), Box::new(move |text| encode(text).unwrap_or_default()))
         };
         self.vocabulary.get_or_init(build).as_ref().map_err(Error::clone)
     }

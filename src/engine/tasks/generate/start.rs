@@ -143,7 +143,7 @@ impl Generate {
         let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
         let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);
-        let (mut reply, committed) = (Reply::new(bookmark.thinking, rules.call_format(), stops), committed.into());
+        let (mut reply, committed) = (Reply::new(bookmark.thinking, rules.markup(), stops), committed.into());
         if let Some(tokenizer) = model.tokenizer.as_ref().ok().filter(|_| bookmark.continues_text) {
             reply = reply.after(tokenizer, earlier.rsplit(|&token| token == EMBEDDED).next().unwrap_or_default())?;
         }
