@@ -69,6 +69,10 @@ impl Config {
         self.json.get(key).is_some_and(|value| !value.is_null())
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.json.as_object().into_iter().flatten().map(|(key, _)| key.as_str())
+    }
+
     /// The first of a key's names that it has, or else the last.
     pub fn spelling<'a>(&self, names: &[&'a str]) -> &'a str {
         names.iter().find(|name| self.has(name)).unwrap_or(&names[names.len() - 1])

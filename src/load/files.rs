@@ -27,6 +27,10 @@ pub trait Files: Send + Sync {
         None
     }
 
+    fn is_gguf(&self) -> bool {
+        false
+    }
+
     /// The tensors, if they aren't in safetensors files.
     fn checkpoint(&self) -> Option<Result<Checkpoint>> {
         None

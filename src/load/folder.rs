@@ -85,6 +85,10 @@ impl Folder {
         })
     }
 
+    pub(super) fn is_gguf(&self) -> bool {
+        self.files.is_gguf()
+    }
+
     pub(super) fn own_checkpoint(&self) -> Option<Result<Checkpoint>> {
         self.files.checkpoint()
     }

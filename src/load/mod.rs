@@ -1,5 +1,6 @@
 //! Reading a model from any source: its JSON files and its tensors, as a Hugging Face folder has them.
 
+mod added_tokens;
 mod assumed;
 mod blob;
 mod checkpoint;
@@ -21,6 +22,7 @@ mod templates;
 mod tensor;
 mod vocabulary;
 
+pub use added_tokens::AddedTokens;
 pub use blob::{Blob, View};
 pub use checkpoint::{Catalog, Checkpoint};
 pub use config::Config;

@@ -5,9 +5,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
+use tokenizers::AddedToken;
 
-use super::{Config, Folder};
-use crate::error::{Result, bail, error};
+use super::added_tokens::{ROLES, special};
+use super::{AddedTokens, Config, Folder};
+use crate::error::{Result, bail};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
@@ -55,21 +57,20 @@ pub fn tokenizer_json(folder: &Folder) -> Result<Option<String>> {
     if !folder.has("vocab.json") && !folder.has("vocab.txt") {
         return Ok(None);
     }
-    let config =
-        folder.config_or_empty("tokenizer_config.json")?.over(&folder.config_or_empty("special_tokens_map.json")?);
-    let class = read_class(folder, &config)?;
-    let config = config.with_defaults(class.named_tokens());
+    let declared = AddedTokens::read(folder)?;
+    let class = read_class(folder, &declared.config)?;
+    let config = declared.config.with_defaults(class.named_tokens());
     let mut json = match class {
         Class::Bert | Class::Mpnet => word_pieces(folder, &config)?,
         Class::Gpt2 | Class::Roberta | Class::Qwen(_) => byte_pairs(folder, &config, class)?,
     };
 
-    let added = added_tokens(folder, &config, &json["model"]["vocab"])?;
+    let added = added_tokens(declared.numbered, &config, &json["model"]["vocab"])?;
     let named = |role: &str| -> Result<Value> {
         let token = spelling(&config.require(role)?).to_owned();
         let (id, _) = added
             .iter()
-            .find(|(_, added)| added["content"] == *token)
+            .find(|(_, added)| added.content == token)
             .ok_or_else(|| config.invalid(role, "is not in the vocabulary"))?;
         Ok(json!([token, id]))
     };
@@ -84,7 +85,12 @@ pub fn tokenizer_json(folder: &Folder) -> Result<Option<String>> {
             template(side("add_bos_token", "bos_token")?, side("add_eos_token", "eos_token")?)
         }
     };
-    json["added_tokens"] = added.into_values().collect();
+    let entry = |(id, token): (u32, AddedToken)| {
+        let mut entry = json!(token);
+        entry["id"] = id.into();
+        entry
+    };
+    json["added_tokens"] = added.into_iter().map(entry).collect();
     Ok(Some(json.to_string()))
 }
 
@@ -156,35 +162,17 @@ fn spelling(token: &Value) -> &str {
     token.as_str().or(token["content"].as_str()).unwrap_or_default()
 }
 
-/// By id.
-fn added_tokens(folder: &Folder, config: &Config, vocab: &Value) -> Result<BTreeMap<u64, Value>> {
-    let entry = |id: u64, token: &Value, special: bool| {
-        let flag = |key: &str, default: bool| token[key].as_bool().unwrap_or(default);
-        json!({
-            "id": id, "content": spelling(token), "special": special || flag("special", false),
-            "single_word": flag("single_word", false), "lstrip": flag("lstrip", false), "rstrip": flag("rstrip", false),
-            "normalized": flag("normalized", !special),
-        })
-    };
-    let mut added = BTreeMap::new();
-    for (token, id) in folder.config_or_empty("added_tokens.json")?.read::<BTreeMap<String, u64>>()? {
-        added.insert(id, entry(id, &token.into(), false));
-    }
-    for (id, token) in config.get::<BTreeMap<String, Value>>("added_tokens_decoder")?.unwrap_or_default() {
-        let id = id
-            .parse()
-            .map_err(|_| error!(BadModel, "`added_tokens_decoder` has the key {id:?}, which is no token id"))?;
-        added.insert(id, entry(id, &token, false));
-    }
-
-    let fields: Map<String, Value> = config.read()?;
-    let named = fields.iter().filter(|(key, _)| key.ends_with("_token")).map(|(_, token)| token);
-    let listed =
-        ["additional_special_tokens", "extra_special_tokens"].map(|key| fields.get(key).and_then(Value::as_array));
-    for token in named.chain(listed.into_iter().flatten().flatten()) {
-        match added.values_mut().find(|added| added["content"] == spelling(token)) {
-            Some(added) => added["special"] = true.into(),
-            None => added.extend(vocab[spelling(token)].as_u64().map(|id| (id, entry(id, token, true)))),
+/// With the tokens that have a role, which the class may give. The post-processor needs their ids.
+fn added_tokens(
+    mut added: BTreeMap<u32, AddedToken>,
+    config: &Config,
+    vocab: &Value,
+) -> Result<BTreeMap<u32, AddedToken>> {
+    for role in ROLES {
+        let Some(token) = special(&config.get(role)?.unwrap_or_default()) else { continue };
+        match added.values_mut().find(|added| added.content == token.content) {
+            Some(added) => added.special = true,
+            None => added.extend(vocab[&token.content].as_u64().map(|id| (id as u32, token))),
         }
     }
     Ok(added)

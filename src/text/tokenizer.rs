@@ -14,7 +14,7 @@ use super::check_length;
 use super::pieces::Pieces;
 use super::spelling::Script;
 use crate::error::{Error, Result, error};
-use crate::load::{Folder, tokenizer_json};
+use crate::load::{AddedTokens, Folder, tokenizer_json};
 use crate::memory::check_available;
 
 type Inner = TokenizerImpl<Pieces, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
@@ -44,7 +44,7 @@ pub struct Tokenizer {
     pub prefix: Vec<i32>,
     pub suffix: Vec<i32>,
     pub pair: PairLayout,
-    /// Two tokenizers with the same digest mean the same by each token. Snapshots store it.
+    /// Two tokenizers with the same digest mean the same by each token of tokenizer.json. Snapshots store it.
     pub digest: u64,
     /// By role, such as `eos_token`.
     pub named_tokens: BTreeMap<String, String>,
@@ -66,6 +66,13 @@ impl Tokenizer {
         drop(json);
         // These are left over from training. Batches are packed, and limits come from the model.
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+        let digest = digest(&inner);
+        let declared = AddedTokens::read(folder)?;
+        let more = declared.beyond(inner.get_added_vocabulary());
+        // Adding even none would index all the added tokens again.
+        if !more.is_empty() {
+            inner.add_tokens(more).map_err(damaged)?;
+        }
         let with_special = inner.get_added_vocabulary().clone();
         inner.set_encode_special_tokens(true);
 
@@ -77,7 +84,7 @@ impl Tokenizer {
         let first_kind = pair.get_type_ids().iter().take_while(|&&kind| kind == 0).count();
         let pair = PairLayout { around: around_marks(&pair), first_kind };
         Ok(Some(Self {
-            digest: digest(&inner),
+            digest,
             ascii_words: AsciiWords::of(inner.get_normalizer(), inner.get_pre_tokenizer())
                 .filter(|_| with_special.get_added_tokens_decoder().values().all(|token| token.special)),
             inner,
@@ -85,7 +92,7 @@ impl Tokenizer {
             prefix,
             suffix,
             pair,
-            named_tokens: read_named_tokens(folder)?,
+            named_tokens: declared.named.into_iter().map(|(role, token)| (role, token.content)).collect(),
             vocab: usize::MAX,
             script: OnceLock::new(),
         }))
@@ -189,17 +196,6 @@ fn around_marks<const N: usize>(encoding: &tokenizers::Encoding) -> [Vec<i32>; N
 
 fn failed(cause: tokenizers::Error) -> Error {
     error!(BadModel, "the model's tokenizer failed on this text: {cause}")
-}
-
-fn read_named_tokens(folder: &Folder) -> Result<BTreeMap<String, String>> {
-    let mut named = BTreeMap::new();
-    for file in ["special_tokens_map.json", "tokenizer_config.json"] {
-        let fields: BTreeMap<String, serde_json::Value> = folder.config_or_empty(file)?.read()?;
-        for (role, token) in fields.into_iter().filter(|(key, _)| key.ends_with("_token")) {
-            named.extend(token.as_str().or(token["content"].as_str()).map(|spelling| (role, spelling.to_owned())));
-        }
-    }
-    Ok(named)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod common;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod added_tokens;
 mod command;
 mod constraints;
 mod fixtures;

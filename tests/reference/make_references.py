@@ -6,6 +6,7 @@ import torch
 from transformers.utils import logging
 
 import adapters
+import added_tokens
 import blocks
 import hub_models
 import minilm
@@ -30,6 +31,7 @@ SCRIPTS = {
         tiny_encoders,
         tiny_rerankers,
         vocab_files,
+        added_tokens,
         minilm,
         smollm2,
         hub_models,

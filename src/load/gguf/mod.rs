@@ -95,6 +95,10 @@ impl Gguf {
 }
 
 impl Files for Gguf {
+    fn is_gguf(&self) -> bool {
+        true
+    }
+
     fn has(&self, path: &Path) -> bool {
         match plain_name(path).as_str() {
             TOKENIZER | TOKENIZER_CONFIG => self.has_tokenizer(),

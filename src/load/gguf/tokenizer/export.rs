@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use serde_json::Value;
 use tokenizers::{Encoding, Model, ModelWrapper, Token, Tokenizer};
 
 use super::merges::{self, Merge};
@@ -12,8 +11,9 @@ use super::scheme::{SPACE, Scheme};
 use super::vocabulary::{CONTINUES, Kind, Vocabulary};
 use super::{end_tokens, keys};
 use crate::error::{Error, ensure, error};
+use crate::load::added_tokens::ROLES;
 use crate::load::gguf::Metadata;
-use crate::load::{Config, Folder, GenerationConfig, TemplateSources};
+use crate::load::{AddedTokens, Config, Folder, GenerationConfig, TemplateSources};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -56,10 +56,11 @@ pub fn export(folder: &Folder, vocab_size: usize, metadata: &mut Metadata) -> Re
         let mut tokenizer: Tokenizer = json.parse().map_err(damaged)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
         let File { model } = serde_json::from_str(&json).map_err(|cause| damaged(cause.into()))?;
-        let config =
-            folder.config_or_empty("tokenizer_config.json")?.over(&folder.config_or_empty("special_tokens_map.json")?);
+        let declared = AddedTokens::read(folder)?;
+        let more = declared.beyond(tokenizer.get_added_vocabulary());
+        tokenizer.add_tokens(more).map_err(damaged)?;
         set_templates(folder, metadata)?;
-        set_named(&tokenizer, &config, &model_config, vocab_size, metadata)?;
+        set_named(&tokenizer, &declared, &model_config, vocab_size, metadata)?;
         ends.extend(metadata.get::<u32>(keys::EOS)?);
         let scheme = set_vocabulary(&tokenizer, &model, vocab_size, metadata).map_err(inexpressible)?;
         set_surroundings(&tokenizer, &scheme, metadata).map_err(inexpressible)?;
@@ -95,17 +96,23 @@ fn set_templates(folder: &Folder, metadata: &mut Metadata) -> Result<()> {
 
 fn set_named(
     tokenizer: &Tokenizer,
-    config: &Config,
+    declared: &AddedTokens,
     model: &Config,
     count: usize,
     metadata: &mut Metadata,
 ) -> Result<()> {
     for (key, role) in keys::NAMED {
-        let token = config.get::<Value>(role)?.unwrap_or_default();
-        let id = token.as_str().or(token["content"].as_str()).and_then(|token| tokenizer.token_to_id(token));
+        let token = declared.named.iter().find(|(own, _)| own == role);
+        let id = token.and_then(|(_, token)| tokenizer.token_to_id(&token.content));
         // GPT-2's tokenizer_config.json names none, and llama.cpp's default for BOS is a comma.
         let id = id.or_else(|| model.get("bos_token_id").ok()?.filter(|_| key == keys::BOS));
         id.filter(|&id| (id as usize) < count).inspect(|&id| metadata.set(key, id));
+    }
+    let others = declared.named.iter().filter(|(role, _)| !ROLES.contains(&role.as_str()));
+    let (roles, tokens): (Vec<_>, Vec<_>) = others.map(|(role, token)| (role.as_str(), token.content.as_str())).unzip();
+    if !roles.is_empty() {
+        metadata.set(keys::OTHER_ROLES, roles);
+        metadata.set(keys::OTHER_NAMED, tokens);
     }
     Ok(())
 }

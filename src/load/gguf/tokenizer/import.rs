@@ -125,6 +125,9 @@ pub fn tokenizer_config(metadata: &Metadata) -> Result<String> {
             config.extend(named.map(|(_, token)| (role.into(), token.into())));
         }
     }
+    let listed = |key| metadata.get::<Vec<&str>>(key).map(Option::unwrap_or_default);
+    let others = listed(keys::OTHER_ROLES)?.into_iter().zip(listed(keys::OTHER_NAMED)?);
+    config.insert("extra_special_tokens".into(), others.collect());
     let mut templates = Vec::new();
     for (name, key) in [("default", keys::TEMPLATE), ("tool_use", keys::TOOL_TEMPLATE)] {
         templates.extend(metadata.get::<&str>(key)?.map(|template| json!({"name": name, "template": template})));

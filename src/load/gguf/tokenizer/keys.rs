@@ -51,3 +51,7 @@ pub const TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 /// The tokens that swallow the white space before them, and after. GGUF has no keys for this, so these are ours.
 pub const STRIP_LEFT: &str = "tokenizer.inlay.lstrip_token_ids";
 pub const STRIP_RIGHT: &str = "tokenizer.inlay.rstrip_token_ids";
+
+/// The model's own roles, such as `image_token`, and the spelling of each. Templates use them. These are ours too.
+pub const OTHER_ROLES: &str = "tokenizer.inlay.roles";
+pub const OTHER_NAMED: &str = "tokenizer.inlay.role_tokens";
