@@ -841,7 +841,7 @@ func WithRegex(value string) GenerateOption {
 	return setting{"regex", value}
 }
 
-// WithGrammar sets grammar. A grammar, in Lark's syntax, that the answer must follow.
+// WithGrammar sets grammar. A grammar, in GBNF or in Lark's syntax, that the answer must follow.
 func WithGrammar(value string) GenerateOption {
 	return setting{"grammar", value}
 }

@@ -776,7 +776,7 @@ public:
     GenerateOptions &regex(std::string_view value) & { return set("regex", value); }
     GenerateOptions regex(std::string_view value) && { return std::move(regex(value)); }
 
-    /// A grammar, in Lark's syntax, that the answer must follow.
+    /// A grammar, in GBNF or in Lark's syntax, that the answer must follow.
     GenerateOptions &grammar(std::string_view value) & { return set("grammar", value); }
     GenerateOptions grammar(std::string_view value) && { return std::move(grammar(value)); }
 

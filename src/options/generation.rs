@@ -57,7 +57,7 @@ option_set! {
         json_schema: Json,
         /// A regular expression that the whole answer must match.
         regex: String,
-        /// A grammar, in Lark's syntax, that the answer must follow.
+        /// A grammar, in GBNF or in Lark's syntax, that the answer must follow.
         grammar: String,
         /// Texts to score as the answer, in place of generating one.
         choices: Vec<String> as texts,

@@ -94,7 +94,8 @@ pub struct Constraint {
 impl Constraint {
     /// Compiles the grammar whose root is the expression `start`.
     pub fn new(vocabulary: &Vocabulary, grammar: Grammar, start: &str, key: &'static str) -> Result<Self> {
-        let parser = vocabulary.factory.create_parser(grammar.finish(start)).map_err(|cause| refusal(key, cause))?;
+        let grammar = grammar.finish(start, vocabulary.factory.tok_env().tok_trie())?;
+        let parser = vocabulary.factory.create_parser(grammar).map_err(|cause| refusal(key, cause))?;
         let eos = parser.token_env.tok_trie().eos_tokens().into();
         let mut constraint = Self { matcher: Matcher::new(Ok(parser)), mask: None, eos, key };
         constraint.check_forced_text()?;
@@ -149,9 +150,6 @@ impl Constraint {
 fn refusal(key: &str, cause: impl Display) -> Error {
     let cause = format!("{cause:#}").replace("\n<non-verbose/>", "");
     // llguidance's own advice is about settings that callers don't have.
-    if cause.contains("coerce_one_of") {
-        return error!(Unsupported, "`oneOf` in `{key}` is supported only for options that can't overlap: use `anyOf`");
-    }
     if let Some((_, problem)) = LIMITS.iter().find(|(words, _)| cause.contains(words)) {
         return error!(InvalidArgument, "`{key}` {problem}");
     }
@@ -159,4 +157,46 @@ fn refusal(key: &str, cause: impl Display) -> Error {
     let lines = cause.lines().take_while(|&line| line != "<backtrace>").map(|line| format!("{:.150}", line.trim_end()));
     let cause = lines.collect::<Vec<_>>().join("\n");
     error!(InvalidArgument, "`{key}` is not valid, or too complex to follow: {cause}")
+}
+
+#[cfg(test)]
+pub(super) mod bytes {
+    //! A vocabulary with a token for each byte, on which a test can try any text.
+
+    use std::sync::LazyLock;
+
+    use super::*;
+
+    pub const EOS: i32 = 255;
+    /// A control token, and markup that counts as text.
+    pub const NPC: i32 = 256;
+    pub const THINK: i32 = 257;
+
+    static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| {
+        let named =
+            [("<eos>", true), ("<|npc|>", true), ("<think>", false)].map(|(text, control)| (text.into(), control));
+        let tokens = (0..u8::MAX).map(|byte| (vec![byte], false)).chain(named).collect();
+        Vocabulary::new(tokens, &[EOS], Box::new(tokens_of)).unwrap()
+    });
+
+    pub fn tokens_of(text: &str) -> Vec<i32> {
+        text.bytes().map(i32::from).collect()
+    }
+
+    pub fn compile(add: impl FnOnce(&mut Grammar) -> Result<String>) -> Result<Constraint> {
+        let mut grammar = Grammar::default();
+        let start = add(&mut grammar)?;
+        Constraint::new(&VOCABULARY, grammar, &start, "test")
+    }
+
+    impl Constraint {
+        /// Whether the masks let a model write these tokens and then end.
+        pub fn takes(&self, tokens: &[i32]) -> bool {
+            let mut copy = Self { matcher: self.matcher.clone(), mask: None, eos: self.eos.clone(), key: self.key };
+            tokens.iter().chain(&[EOS]).all(|&token| {
+                let is_allowed = copy.mask().unwrap()[token as usize / 32] >> (token % 32) & 1 == 1;
+                is_allowed && copy.advance(token).map(|()| true).unwrap()
+            })
+        }
+    }
 }

@@ -1,9 +1,11 @@
 //! Putting a grammar together from Lark rules of our own, and the caller's schemas, patterns and grammars.
 
 use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
+use llguidance::toktrie::TokTrie;
+use regex_syntax::hir::ClassUnicode;
 use serde_json::{Value, json};
 
-use super::{lark, schema};
+use super::{gbnf, lark, schema};
 use crate::error::{Result, ensure};
 
 pub const ANY_TEXT: &str = "/(?s:.*)/";
@@ -16,6 +18,8 @@ const MAX_GRAMMAR_BYTES: usize = 1 << 20;
 pub struct Grammar {
     rules: Vec<String>,
     parts: Vec<GrammarWithLexer>,
+    /// The parts in GBNF, which wait for the vocabulary because they may name tokens.
+    untranslated: Vec<(usize, String)>,
 }
 
 /// The expression for exactly this text.
@@ -26,27 +30,27 @@ pub fn literal(text: &str) -> String {
 
 impl Grammar {
     /// JSON as Python writes it. Free whitespace would let a model wander, and would force fewer tokens.
-    pub fn json(&mut self, mut schema: Value, owner: &str) -> Result<String> {
-        schema::check(&schema, owner)?;
-        schema::narrow_bounds(&mut schema);
-        if let Value::Bool(allows_all) = schema {
-            ensure!(allows_all, InvalidArgument, "{owner} is `false`, which no value satisfies");
-            schema = json!({});
-        }
-        // Under an older draft, newer keywords would be skipped.
-        schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    pub fn json(&mut self, schema: Value, owner: &str) -> Result<String> {
+        let mut schema = schema::rewrite(schema, owner)?;
         schema["x-guidance"] = json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false});
+        // With `\u`, an unlisted key could spell a listed one and replace its value. Only control characters need it.
+        let text = schema.to_string();
+        if ![r"\u00", r"\x0", r"\x1", "\x7f"].iter().any(|control| text.contains(control)) {
+            schema["x-guidance"]["json_allowed_escapes"] = r#"nrbtf\""#.into();
+        }
         Ok(self.part(GrammarWithLexer::from_json_schema(schema)))
     }
 
     pub fn regex(&mut self, pattern: &str) -> Result<String> {
         check_size("regex", pattern, MAX_REGEX_BYTES)?;
-        Ok(self.part(GrammarWithLexer::from_regex(pattern)))
+        Ok(self.part(GrammarWithLexer::from_regex(&with_ascii_digits(pattern))))
     }
 
     /// For use in terminals: any text in which a JSON Schema's `pattern` is found.
     pub fn pattern(pattern: &str) -> String {
-        let inner = llguidance::regex_to_lark(pattern, "dw");
+        // llguidance will refuse one that can't be rewritten.
+        let pattern = schema::pattern::rewrite(pattern).map_or_else(|_| pattern.into(), |(written, _)| written);
+        let inner = llguidance::regex_to_lark(&pattern, "");
         // Anchors mean something only at the ends of a regular expression, so each branch is padded where it has none.
         let branches = top_level_branches(&inner).into_iter().map(|branch| {
             let (before, branch) = branch.strip_prefix('^').map_or(("(?s:.*)", branch), |rest| ("", rest));
@@ -57,11 +61,16 @@ impl Grammar {
         format!("/{}/", branches.collect::<Vec<_>>().join("|"))
     }
 
+    /// The caller's `grammar`, in Lark's syntax or in GBNF.
     pub fn lark(&mut self, source: &str) -> Result<String> {
         check_size("grammar", source, MAX_GRAMMAR_BYTES)?;
         let source = source.trim_start_matches('\u{feff}');
+        if lark::bare_syntax(source).contains("::=") {
+            self.untranslated.push((self.parts.len(), source.into()));
+            return Ok(self.part(GrammarWithLexer::default()));
+        }
         lark::check(source)?;
-        Ok(self.part(GrammarWithLexer::from_lark(source.into())))
+        Ok(self.part(GrammarWithLexer::from_lark(with_ascii_digits(source))))
     }
 
     /// One token of the lexer, made of literals, patterns and other terminals.
@@ -78,9 +87,12 @@ impl Grammar {
         self.define("r", "", body)
     }
 
-    pub(super) fn finish(self, start: &str) -> TopLevelGrammar {
+    pub(super) fn finish(mut self, start: &str, tokens: &TokTrie) -> Result<TopLevelGrammar> {
+        for (part, source) in &self.untranslated {
+            self.parts[*part].lark_grammar = Some(gbnf::to_lark(source, tokens)?);
+        }
         let root = GrammarWithLexer::from_lark(format!("start: {start}\n{}", self.rules.concat()));
-        TopLevelGrammar { grammars: [root].into_iter().chain(self.parts).collect(), max_tokens: None }
+        Ok(TopLevelGrammar { grammars: [root].into_iter().chain(self.parts).collect(), max_tokens: None })
     }
 
     fn define(&mut self, prefix: &str, attributes: &str, body: &str) -> String {
@@ -102,6 +114,12 @@ fn check_size(key: &str, source: &str, limit: usize) -> Result<()> {
     Ok(())
 }
 
+/// `\d` would take any script's digits, which a host can't parse.
+fn with_ascii_digits(source: &str) -> String {
+    let pieces = source.split(r"\\").map(|piece| piece.replace(r"\d", "[0-9]").replace(r"\D", "[^0-9]"));
+    pieces.collect::<Vec<_>>().join(r"\\")
+}
+
 /// Splits a regular expression at each `|` that is in no group or class.
 fn top_level_branches(pattern: &str) -> Vec<&str> {
     let (mut depth, mut in_class, mut escaped) = (0, false, false);
@@ -117,4 +135,17 @@ fn top_level_branches(pattern: &str) -> Vec<&str> {
         character == '|' && depth == 0 && !in_class
     };
     pattern.split(is_divider).collect()
+}
+
+/// The regular expression for one of these characters.
+pub(super) fn class(letters: &ClassUnicode) -> String {
+    let spell = |letter: char| match letter.is_ascii_alphanumeric() {
+        true => letter.into(),
+        false => format!(r"\x{{{:X}}}", u32::from(letter)),
+    };
+    let ranges = letters.iter().map(|range| match range.start() == range.end() {
+        true => spell(range.start()),
+        false => format!("{}-{}", spell(range.start()), spell(range.end())),
+    });
+    format!("[{}]", ranges.collect::<String>())
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::error::{Result, bail, ensure};
 
 /// Rules and groups within one another. A programming language's grammar has some sixty.
-const MAX_DEPTH: usize = 200;
+pub const MAX_DEPTH: usize = 200;
 
 /// What llguidance would leave unchecked or unapplied.
 const UNSUPPORTED: [&str; 5] = ["%json", "%lark", "%llguidance", "temperature=", "stop="];
@@ -75,7 +75,7 @@ fn uses(syntax: &str) -> Uses {
 }
 
 /// A grammar with a `"` in place of each string, regular expression and control token, and without its comments.
-fn bare_syntax(source: &str) -> String {
+pub fn bare_syntax(source: &str) -> String {
     let (mut syntax, mut characters) = (String::new(), source.chars().peekable());
     while let Some(character) = characters.next() {
         if character == '#' || (character == '/' && characters.peek() == Some(&'/')) {

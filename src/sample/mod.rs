@@ -4,6 +4,7 @@
 
 mod adjust;
 mod constraint;
+mod gbnf;
 mod grammar;
 mod kernels;
 mod lark;

@@ -145,12 +145,16 @@ fn what_cannot_be_enforced_is_refused_by_name() {
     let (unsupported, invalid) = (Status::Unsupported, Status::InvalidArgument);
     let cases = [
         (schema(json!({"properties": {"a": {"uniqueItems": true}}})), unsupported, "`uniqueItems` at #/properties/a"),
-        (schema(json!({"$ref": "#/$defs/a", "$defs": {"a": {"not": {}}}})), unsupported, "`not` at #/$defs/a"),
+        (
+            schema(json!({"$ref": "#/$defs/a", "$defs": {"a": {"not": {"pattern": "a"}}}})),
+            unsupported,
+            "`not` at #/$defs/a",
+        ),
         (schema(json!({"type": "string", "maxlength": 3})), unsupported, "`maxlength`"),
         (schema(json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})), unsupported, "`oneOf`"),
-        (schema(json!({"type": "string", "format": "colour"})), unsupported, "`format` at #"),
+        (schema(json!({"type": "string", "pattern": "(a)\\1"})), unsupported, "`pattern` at #"),
         (schema(json!({"enum": [{"id": 1_187_654_321_098_765_431u64}]})), unsupported, "2^53"),
-        (schema(json!({"prefixItems": [{"const": 1}], "additionalItems": false})), unsupported, "`additionalItems`"),
+        (schema(json!({"name": "reply", "schema": {"type": "object"}})), unsupported, "`schema` at #"),
         (schema(json!({"type": "object", "minProperties": 2})), unsupported, "`minProperties`"),
         (schema(json!({"$ref": "https://example.invalid/a.json"})), invalid, "`$ref`"),
         (schema(json!({"type": "integer", "minimum": 2, "maximum": 1})), invalid, "minimum"),

@@ -153,7 +153,7 @@ fn bad_tools_are_refused() {
         (with(json!([])).tool_choice("required"), invalid, "no `tools`"),
         (taking(json!({"type": "string"})), invalid, "schema of an object"),
         (
-            taking(json!({"properties": {"a": {"if": {}}}})),
+            taking(json!({"properties": {"a": {"if": {"pattern": "a"}, "then": false}}})),
             unsupported,
             "`if` at #/properties/a of the `parameters` of tool \"f\"",
         ),

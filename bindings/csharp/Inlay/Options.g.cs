@@ -1155,7 +1155,7 @@ namespace Inlay
         }
 
         /// <summary>
-        /// A grammar, in Lark's syntax, that the answer must follow.
+        /// A grammar, in GBNF or in Lark's syntax, that the answer must follow.
         /// </summary>
         public string? Grammar
         {

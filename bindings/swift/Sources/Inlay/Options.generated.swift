@@ -1035,7 +1035,7 @@ public struct GenerateOptions: Options {
     /// Subtracted from a token's logit for each time that this generation has made it. A call that picks tokens outside
     /// a generation counts the whole session. Default: 0.
     public var frequencyPenalty: Double?
-    /// A grammar, in Lark's syntax, that the answer must follow.
+    /// A grammar, in GBNF or in Lark's syntax, that the answer must follow.
     public var grammar: String?
     /// Goes on past the model's end-of-sequence tokens. Default: 0.
     public var ignoreEos: Bool?
