@@ -121,6 +121,8 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
     settings.chat_template = chat_template;
+    /* Under a template that it wasn't trained on, a model may say nothing, which the demo couldn't interrupt. */
+    settings.answer_regex = is_demo && chat_template != NULL ? "[A-Z].{20,120}" : NULL;
     village_open(&village, settings);
     has_played = SDL_Init(SDL_INIT_VIDEO) == 0 &&
                  SDL_CreateWindowAndRenderer(VIEW_WIDTH, VIEW_HEIGHT, 0, &window, &renderer) == 0 &&

@@ -263,6 +263,7 @@ static void interrupt(Village *village) {
 }
 
 void village_ask(Village *village) {
+    il_options options = IL_DEFAULTS;
     if (!village_is_ready(village)) {
         return;
     }
@@ -270,12 +271,17 @@ void village_ask(Village *village) {
     interrupt(village);
     village->scene.topic = (village->scene.topic + 1) % TOPICS;
     village->scene.is_asked = true;
+    if (village->settings.answer_regex != NULL) {
+        check(il_options_create(&options, &error));
+        check(il_options_set_text(options, "regex", village->settings.answer_regex, IL_NUL_TERMINATED, &error));
+    }
     for (int i = 0; i < VILLAGERS; i++) {
         Villager *villager = &village->villagers[i];
         const char *question = village_question(village, i);
-        check(il_say(villager->session, "user", question, IL_NUL_TERMINATED, IL_DEFAULTS, &villager->job, &error));
+        check(il_say(villager->session, "user", question, IL_NUL_TERMINATED, options, &villager->job, &error));
         villager->activity = SPEAKING;
     }
+    check(il_options_release(options, &error));
 }
 
 void village_tell_event(Village *village) {

@@ -36,6 +36,8 @@ typedef struct {
     const char *model_path;
     /* Jinja text in place of the model's own template, or NULL. */
     const char *chat_template;
+    /* What each answer must match, or NULL. */
+    const char *answer_regex;
     /* The most tokens that a villager sees. */
     long context;
     const char *save_folder;
