@@ -54,7 +54,7 @@ fn sampling(runtime: &Runtime, model: &Model) -> Result<()> {
         ("temperature 1, top_k 64, top_p 0.95", options().top_k(64).top_p(0.95)),
         ("temperature 0.6, top_p 0.9", options().temperature(0.6).top_p(0.9)),
         ("temperature 1, min_p 0.05", options().min_p(0.05)),
-        ("temperature 1", options()),
+        ("temperature 1", options().temperature(1)),
         ("temperature 1, top_p 0.95", options().top_p(0.95)),
     ] {
         let time = |session: &Session| {

@@ -34,11 +34,13 @@ def make(function: str, *arguments: object) -> Handle:
     return handle
 
 
-def options(**settings: int | str) -> Handle:
+def options(**settings: float | str) -> Handle:
     made = make("il_options_create")
     for key, value in settings.items():
         if isinstance(value, int):
             call("il_options_set_int", made, key.encode(), c.c_int64(value))
+        elif isinstance(value, float):
+            call("il_options_set_float", made, key.encode(), c.c_double(value))
         else:
             call("il_options_set_text", made, key.encode(), value.encode(), c.c_size_t(-1))
     return made

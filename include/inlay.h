@@ -1268,7 +1268,7 @@ il_status il_session_set_system_prompt(il_session session, const char *text, siz
 
 /**
  * Cuts the last reply to the first `bytes` of its text, such as those that a player heard before interrupting. Its
- * calls go with the rest of the text. 0 removes the reply, and succeeds if there is none.
+ * calls go too. 0 removes the reply, and succeeds if there is none.
  *
  * Threading: as il_session_undo.
  * Errors: IL_ERR_INVALID_ARGUMENT if the chat doesn't end with a reply of that many bytes, or the session has tokens
@@ -1513,7 +1513,7 @@ il_status il_job_offsets(il_job job, size_t *out, size_t cap, size_t *len, il_er
  * Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED, and keeps the samples that it has made.
  *
  * Options: `speaker` or `speaker_embedding`, `language`, `instructions`, `whole_text`, `max_frames`, `chunk_frames`,
- * `priority`; those of il_sample but `banned_texts` and `dry_sequence_breakers`; `predictor_temperature`,
+ * `priority`; those of il_sample but `banned_texts` and the `dry_` keys; `predictor_temperature`,
  * `predictor_top_k` and `predictor_top_p`. docs/speech.md describes them.
  *
  * Ownership: release `*out` with il_job_release.

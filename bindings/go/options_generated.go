@@ -480,7 +480,7 @@ func WithStop(values ...string) interface {
 }
 
 // WithStopOnRepetition sets stop_on_repetition. Ends a generation that is stuck in a loop, with the reason repetition.
-// Default: true, unless max_tokens or ignore_eos is set.
+// Default: only if neither max_tokens nor ignore_eos is set, and not in text that a constraint holds.
 func WithStopOnRepetition(value bool) interface {
 	SessionOption
 	GenerateOption
@@ -603,7 +603,8 @@ func WithDraftAdaptive(value bool) interface {
 }
 
 // WithTemperature sets temperature. Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1.
-// If the model doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+// If the model doesn't ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with
+// none of the first three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
 func WithTemperature(value float64) interface {
 	SessionOption
 	SampleOption

@@ -394,8 +394,8 @@ public:
     SessionOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
     SessionOptions stop(const Texts &value) && { return std::move(stop(value)); }
 
-    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-    /// ignore_eos is set.
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens nor
+    /// ignore_eos is set, and not in text that a constraint holds.
     SessionOptions &stop_on_repetition(bool value) & { return set("stop_on_repetition", value); }
     SessionOptions stop_on_repetition(bool value) && { return std::move(stop_on_repetition(value)); }
 
@@ -457,7 +457,8 @@ public:
     SessionOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     SessionOptions &temperature(double value) & { return set("temperature", value); }
     SessionOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -600,7 +601,8 @@ public:
 class SampleOptions : public OptionSet<SampleOptions> {
 public:
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     SampleOptions &temperature(double value) & { return set("temperature", value); }
     SampleOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -674,7 +676,8 @@ public:
     VerifyOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     VerifyOptions &temperature(double value) & { return set("temperature", value); }
     VerifyOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -755,8 +758,8 @@ public:
     GenerateOptions &stop(const Texts &value) & { return set("stop", OptionValue::list(value)); }
     GenerateOptions stop(const Texts &value) && { return std::move(stop(value)); }
 
-    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-    /// ignore_eos is set.
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens nor
+    /// ignore_eos is set, and not in text that a constraint holds.
     GenerateOptions &stop_on_repetition(bool value) & { return set("stop_on_repetition", value); }
     GenerateOptions stop_on_repetition(bool value) && { return std::move(stop_on_repetition(value)); }
 
@@ -846,7 +849,8 @@ public:
     GenerateOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     GenerateOptions &temperature(double value) & { return set("temperature", value); }
     GenerateOptions temperature(double value) && { return std::move(temperature(value)); }
 
@@ -1015,7 +1019,8 @@ public:
     SpeakOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     SpeakOptions &temperature(double value) & { return set("temperature", value); }
     SpeakOptions temperature(double value) && { return std::move(temperature(value)); }
 

@@ -1,19 +1,18 @@
 //! The calls that continue from a session's tokens.
 
+use super::sampling::TextSampler;
 use super::tasks::{Generate, Score};
 use super::{Job, Session, Token};
 use crate::error::{Result, ensure};
 use crate::options::{GenerateOptions, SampleOptions};
-use crate::sample::Sampler;
 
 impl Session {
     /// Picks a token from the last logits. It is not appended.
     pub fn sample(&self, options: &SampleOptions) -> Result<Token> {
         options.check()?;
         let (model, sequence) = (&self.core.model, self.core.read(|state| state.sequence.clone()));
-        let mut sampler =
-            Sampler::new(&options.or(&self.core.settings.generation.sampling), &model.generation, model.outline.vocab)?;
-        match sequence.shortlisted().and_then(|row| sampler.pick_among(row.shortlist(), sequence.tokens())) {
+        let mut sampler = TextSampler::new(model, options.or(&self.core.settings.generation.sampling), &sequence)?;
+        match sequence.shortlisted().map_or(Ok(None), |row| sampler.pick_among(row.shortlist(), sequence.tokens()))? {
             Some(token) => Ok(token),
             None => sampler.pick(sequence.last_logits(model.outline.vocab)?, sequence.tokens(), None),
         }

@@ -17,6 +17,7 @@ mod prompt;
 mod rerank;
 mod resident;
 mod runtime;
+mod sampling;
 mod scheduler;
 mod session;
 mod snapshot;

@@ -12,7 +12,7 @@ use super::types::*;
 /// Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED, and keeps the samples that it has made.
 ///
 /// Options: `speaker` or `speaker_embedding`, `language`, `instructions`, `whole_text`, `max_frames`, `chunk_frames`,
-/// `priority`; those of il_sample but `banned_texts` and `dry_sequence_breakers`; `predictor_temperature`,
+/// `priority`; those of il_sample but `banned_texts` and the `dry_` keys; `predictor_temperature`,
 /// `predictor_top_k` and `predictor_top_p`. docs/speech.md describes them.
 ///
 /// Ownership: release `*out` with il_job_release.

@@ -8,6 +8,11 @@ use crate::options::SampleOptions;
 
 const FILE: &str = "generation_config.json";
 
+/// docs/sampling.md has the measurements behind these. A top-k also lets a GPU send back only a shortlist.
+const UNTUNED_TEMPERATURE: f64 = 0.7;
+const UNTUNED_TOP_K: usize = 40;
+const UNTUNED_MIN_P: f64 = 0.1;
+
 /// Keys that change transformers' results, each with the value that does nothing.
 const NOT_APPLIED: [(&str, f64); 11] = [
     ("num_beams", 1.0),
@@ -28,6 +33,8 @@ pub struct GenerationConfig {
     pub sampling: SampleOptions,
     /// The model asks not to be sampled.
     pub greedy: bool,
+    /// For sampling that neither the model nor the caller has tuned. Speech has none.
+    untuned: Option<SampleOptions>,
     pub max_tokens: Option<usize>,
     /// From both config.json and generation_config.json, which often disagree.
     pub eos: Vec<i32>,
@@ -43,24 +50,37 @@ enum Tokens {
 
 impl GenerationConfig {
     pub fn read(folder: &Folder, model: &Config) -> Result<Self> {
-        Self::of(folder.config_or_empty(FILE)?, folder.has(FILE), model)
+        let mut config = Self::of(folder.config_or_empty(FILE)?, model)?;
+        let own = &mut config.sampling;
+        // GGUF has only this way to say "don't sample", so it must mean the same in a folder.
+        config.greedy |= own.temperature.take_if(|temperature| *temperature == 0.0).is_some();
+        // Files often spell out a temperature of 1 that nobody chose.
+        let chosen = SampleOptions { temperature: own.temperature.filter(|&chosen| chosen != 1.0), ..own.clone() };
+        if !chosen.shapes_distribution() {
+            config.untuned = Some(chosen.temperature(UNTUNED_TEMPERATURE).top_k(UNTUNED_TOP_K).min_p(UNTUNED_MIN_P));
+        }
+        Ok(config)
+    }
+
+    /// What stands in for the keys that `options` leave unset.
+    pub fn defaults_for(&self, options: &SampleOptions) -> &SampleOptions {
+        self.untuned.as_ref().filter(|_| !options.shapes_distribution()).unwrap_or(&self.sampling)
     }
 
     /// Those of a speech model's talker and of its code predictor.
     pub fn read_for_speech(folder: &Folder, model: &Config) -> Result<[Self; 2]> {
         let file = folder.config_or_empty(FILE)?.with_defaults(defaults::qwen3_tts_generation());
         let (sampling, greedy) = (read_sampling(&file, "subtalker_")?, !file.flag("subtalker_dosample")?);
-        let mut talker = Self::of(file, true, model)?;
+        let mut talker = Self::of(file, model)?;
         talker.eos.extend(model.text()?.get::<i32>("codec_eos_token_id")?);
         Ok([talker, Self { sampling, greedy, ..Self::default() }])
     }
 
-    fn of(file: Config, exists: bool, model: &Config) -> Result<Self> {
+    fn of(file: Config, model: &Config) -> Result<Self> {
         let sampling = read_sampling(&file, "")?;
 
         // transformers leaves `do_sample` out when it is false. A file that shapes the distribution implies it.
         let samples = file.get("do_sample")?.unwrap_or(sampling.shapes_distribution());
-        let greedy = !samples && exists;
 
         let mut eos = Vec::new();
         for config in [model, &model.text()?, &file] {
@@ -73,7 +93,8 @@ impl GenerationConfig {
         let is_set = |key: &str, neutral: f64| matches!(file.get::<serde_json::Value>(key), Ok(Some(value)) if value.as_f64() != Some(neutral));
         Ok(Self {
             sampling,
-            greedy,
+            greedy: !samples,
+            untuned: None,
             max_tokens: file.get("max_new_tokens")?,
             eos,
             not_applied: NOT_APPLIED

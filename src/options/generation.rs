@@ -46,8 +46,8 @@ option_set! {
         max_reasoning_tokens: i64 as usize = 0..=MAX_COUNT,
         /// Texts that end the generation and are left out of it.
         stop: Vec<String> as texts,
-        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-        /// ignore_eos is set.
+        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens
+        /// nor ignore_eos is set, and not in text that a constraint holds.
         stop_on_repetition: bool,
         /// Goes on past the model's end-of-sequence tokens. Default: 0.
         ignore_eos: bool,
@@ -165,6 +165,7 @@ mod tests {
             let value = match key.kind {
                 Kind::Handle => unreachable!("a save can't hold an object"),
                 Kind::Int | Kind::Flag => Value::Int(1),
+                Kind::Float if key.name == "dry_base" => Value::Float(1.1 + 2.2),
                 Kind::Float => Value::Float(0.1 + 0.2),
                 Kind::Text => Value::Text("\"é\n".into()),
                 Kind::Choice(names) => Value::Text(names[1].into()),

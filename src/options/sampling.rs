@@ -1,14 +1,15 @@
 //! The options of picking a token.
 
 use super::MAX_COUNT;
-use super::schema::{self, Json, Key, Value, option_set};
+use super::schema::{self, Fields, Json, Key, Value, option_set};
 use crate::error::Result;
 
 option_set! {
     /// Options of [`Session::sample`](crate::Session::sample). Unset keys follow the model's generation_config.json.
     SampleOptions {
         /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't
-        /// ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// ask for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of
+        /// the first three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
         temperature: f64 = 0.0..=1000.0,
         /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
         top_k: i64 as usize = 0..=MAX_COUNT,
@@ -32,7 +33,7 @@ option_set! {
         /// DRY's penalty grows by this factor with each further token of the repeat. Default: 1.75.
         dry_base: f64 = 1.0..=100.0,
         /// The most tokens that may repeat without DRY's penalty. Default: 2.
-        dry_allowed_length: i64 as usize = 1..=MAX_COUNT,
+        dry_allowed_length: i64 as usize = 1..=256,
         /// Texts that a repeat can't reach across, for DRY. Default: a line break, a colon, a double quote and an
         /// asterisk.
         dry_sequence_breakers: Vec<String> as texts,
@@ -46,6 +47,11 @@ option_set! {
 }
 
 impl SampleOptions {
+    /// A key that is set and needs to know what tokens spell.
+    pub(crate) fn text_key(&self) -> Option<&'static str> {
+        self.entries().into_iter().map(|(key, _)| key).find(|&key| key == "banned_texts" || key.starts_with("dry_"))
+    }
+
     pub(crate) fn shapes_distribution(&self) -> bool {
         self.temperature.is_some() || self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
     }

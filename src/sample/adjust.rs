@@ -1,6 +1,7 @@
 //! What changes single logits before a token is drawn: biases and penalties.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::row::Blocks;
 use crate::error::{Result, ensure};
@@ -13,10 +14,22 @@ pub struct Adjuster {
     repeat_penalty: f32,
     frequency_penalty: f32,
     presence_penalty: f32,
-    /// Where in the history the frequency and presence penalties begin to count.
+    window: usize,
+    /// Where in the history any penalty begins to count, and where the frequency and presence penalties do.
+    pub first_counted: usize,
     pub answer_start: usize,
-    /// The history as far as it has been seen, in the order of the tokens' ids, and whether each is of the answer.
-    sorted: Vec<(i32, bool)>,
+    /// Further amounts to subtract from logits.
+    pub lowered: Vec<(i32, f32)>,
+    /// The tokens at the positions `seen`.
+    counts: BTreeMap<i32, Count>,
+    seen: Range<usize>,
+}
+
+/// How often a token is in the window, and how often as a part of the answer.
+#[derive(Default)]
+struct Count {
+    held: i32,
+    said: i32,
 }
 
 impl Adjuster {
@@ -38,8 +51,12 @@ impl Adjuster {
             repeat_penalty: options.repeat_penalty.unwrap_or(1.0) as f32,
             frequency_penalty: options.frequency_penalty.unwrap_or(0.0) as f32,
             presence_penalty: options.presence_penalty.unwrap_or(0.0) as f32,
+            window: options.penalty_window.filter(|&window| window > 0).map_or(usize::MAX, |window| window as usize),
+            first_counted: 0,
             answer_start: 0,
-            sorted: Vec::new(),
+            lowered: Vec::new(),
+            counts: BTreeMap::new(),
+            seen: 0..0,
         })
     }
 
@@ -49,23 +66,43 @@ impl Adjuster {
             || self.frequency_penalty.min(self.presence_penalty) < 0.0
     }
 
+    /// The part of `history` that penalties count.
+    pub fn counted(&self, history: &[i32]) -> Range<usize> {
+        self.first_counted.max(history.len().saturating_sub(self.window)).min(history.len())..history.len()
+    }
+
     /// From call to call, `history` may only grow.
     pub fn apply(&mut self, logits: &mut Blocks, history: &[i32]) {
         for (&token, bias) in &self.biases {
             logits.change(token, |logit| logit + bias);
         }
-        if self.repeat_penalty == 1.0 && self.frequency_penalty == 0.0 && self.presence_penalty == 0.0 {
-            return;
+        if self.repeat_penalty != 1.0 || self.frequency_penalty != 0.0 || self.presence_penalty != 0.0 {
+            self.count(history);
         }
-        self.sorted.extend((self.sorted.len()..history.len()).map(|at| (history[at], at >= self.answer_start)));
-        // This sort merges what is new into what is in order already.
-        self.sorted.sort();
-        for run in self.sorted.chunk_by(|left, right| left.0 == right.0).filter(|run| run[0].0 >= 0) {
-            let said = run.len() - run.partition_point(|&(_, is_of_answer)| !is_of_answer);
-            logits.change(run[0].0 as usize, |logit| {
+        for (&token, &Count { said, .. }) in self.counts.range(0..) {
+            logits.change(token as usize, |logit| {
                 let logit = if logit > 0.0 { logit / self.repeat_penalty } else { logit * self.repeat_penalty };
                 if said == 0 { logit } else { logit - (self.presence_penalty + self.frequency_penalty * said as f32) }
             });
+        }
+        for &(token, penalty) in &self.lowered {
+            logits.change(token as usize, |logit| logit - penalty);
+        }
+    }
+
+    /// Adds the tokens that have come into the window, and takes away those that have left it.
+    fn count(&mut self, history: &[i32]) {
+        let new = self.counted(history);
+        let old = std::mem::replace(&mut self.seen, new.clone());
+        let entered = (old.end.max(new.start)..new.end).map(|position| (position, 1));
+        let left = (old.start..old.end.min(new.start)).map(|position| (position, -1));
+        for (position, change) in entered.chain(left) {
+            let count = self.counts.entry(history[position]).or_default();
+            count.held += change;
+            count.said += if position >= self.answer_start { change } else { 0 };
+            if count.held == 0 {
+                self.counts.remove(&history[position]);
+            }
         }
     }
 }

@@ -4,10 +4,12 @@
 
 mod adjust;
 mod constraint;
+mod dry;
 mod gbnf;
 mod grammar;
 mod kernels;
 mod lark;
+mod loops;
 mod row;
 mod schema;
 
@@ -16,7 +18,10 @@ use std::hash::{BuildHasher, RandomState};
 
 use adjust::Adjuster;
 pub use constraint::{Constraint, Vocabulary};
+pub use dry::Dry;
 pub use grammar::{ANY_TEXT, Grammar, literal};
+use kernels::EXCLUDED;
+pub use loops::LoopDetector;
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use row::Blocks;
@@ -24,7 +29,7 @@ pub use row::Row;
 pub use schema::{MAX_SCHEMA_BYTES, is_annotation};
 
 use crate::backend::Shortlist;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::load::GenerationConfig;
 use crate::options::SampleOptions;
 
@@ -40,6 +45,9 @@ const GREEDY_TEMPERATURE: f32 = 1e-10;
 /// A shortlist seldom has more.
 const SHORTLISTED_TOKENS: usize = 200;
 
+/// After a banned token is drawn, so many of the likeliest are tried at once, and then this many times more.
+const SCREENED_TOKENS: usize = 8;
+
 pub struct Sampler {
     adjuster: Adjuster,
     temperature: f32,
@@ -51,7 +59,7 @@ pub struct Sampler {
 
 /// The options with every default filled in that a model can change.
 fn settled(options: &SampleOptions, model: &GenerationConfig) -> SampleOptions {
-    let defaults = &model.sampling;
+    let defaults = model.defaults_for(options);
     // A seed asks for sampling too: it has no other use.
     let greedy = options.leaves_greedy(model.greedy) && options.seed.is_none();
     SampleOptions {
@@ -92,6 +100,22 @@ impl Sampler {
         self
     }
 
+    /// No penalty counts the tokens before `position`.
+    pub fn counting_from(mut self, position: usize) -> Self {
+        self.adjuster.first_counted = position;
+        self
+    }
+
+    /// The end of `history` that penalties count.
+    pub fn counted<'a>(&self, history: &'a [i32]) -> &'a [i32] {
+        &history[self.adjuster.counted(history)]
+    }
+
+    /// Until the next call, these amounts are subtracted from their tokens' logits. None may be negative.
+    pub fn lower(&mut self, penalties: Vec<(i32, f32)>) {
+        self.adjuster.lowered = penalties;
+    }
+
     /// The seed, if tokens are drawn at all. Given as an option, it makes the same sampler again.
     pub fn seed(&self) -> Option<i64> {
         (self.temperature >= GREEDY_TEMPERATURE).then_some(self.seed)
@@ -99,13 +123,45 @@ impl Sampler {
 
     /// The token to follow `history`, which may only grow from call to call. `allowed` has a bit for each token.
     pub fn pick(&mut self, logits: &[f32], history: &[i32], allowed: Option<&[u32]>) -> Result<i32> {
-        let mut blocks = Blocks::new(logits);
-        self.adjuster.apply(&mut blocks, history);
-        allowed.inspect(|allowed| blocks.restrict(allowed));
-        let row = Row::of(blocks)?;
+        self.pick_unless(logits, history, allowed, |_| Ok(false))
+    }
+
+    /// What [`Self::pick`] gives, unless that token `is_banned`. Then it picks again among the others.
+    pub fn pick_unless(
+        &mut self,
+        logits: &[f32],
+        history: &[i32],
+        allowed: Option<&[u32]>,
+        mut is_banned: impl FnMut(i32) -> Result<bool>,
+    ) -> Result<i32> {
         // A masked pick may follow a rejected free one at the same position, and must not depend on it.
-        let position = history.len() as u64;
-        Ok(self.draw(&row, self.least_counted(&row), if allowed.is_some() { !position } else { position }))
+        let mut index = if allowed.is_some() { !(history.len() as u64) } else { history.len() as u64 };
+        let mut banned = Vec::new();
+        let mut screened = SCREENED_TOKENS;
+        loop {
+            let mut blocks = Blocks::new(logits);
+            self.adjuster.apply(&mut blocks, history);
+            banned.iter().for_each(|&token| blocks.change(token as usize, |_| EXCLUDED));
+            allowed.inspect(|allowed| blocks.restrict(allowed));
+            let row = Row::of(blocks)?;
+            ensure!(
+                banned.is_empty() || row.peak > EXCLUDED,
+                InvalidArgument,
+                "each token that may come next would complete one of `banned_texts`: ban no text that the constraint \
+                 may ask for"
+            );
+            let token = self.draw(&row, self.least_counted(&row), index);
+            if !is_banned(token)? {
+                return Ok(token);
+            }
+            banned.push(token);
+            for (rival, _) in row.top(screened) {
+                banned.extend(is_banned(rival)?.then_some(rival));
+            }
+            screened = screened.saturating_mul(SCREENED_TOKENS);
+            // Positions stay below 2³², so each attempt has numbers of its own.
+            index = if allowed.is_some() { index - (1 << 32) } else { index + (1 << 32) };
+        }
     }
 
     /// Whether [`Self::pick_among`] will mostly give a token.

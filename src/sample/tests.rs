@@ -163,3 +163,77 @@ fn a_shortlist_gives_the_token_of_the_whole_row_or_none() {
         assert!(expected.contains(&settled), "{options:?}: {settled}");
     }
 }
+
+#[test]
+fn penalties_in_a_moving_window_are_those_of_its_tokens_alone() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(5);
+    let history: Vec<i32> = (0..300).map(|_| (random.next_u32() % 13) as i32 - 1).collect();
+    for (window, first_counted, answer_start) in [(0, 20, 50), (1, 0, 0), (7, 30, 40), (40, 10, 100)] {
+        let options = SampleOptions::default().repeat_penalty(1.5).frequency_penalty(0.3).presence_penalty(0.7);
+        let options = options.temperature(0).penalty_window(window);
+        let mut sampler = sampler(options, 12).counting_from(first_counted).answering_from(answer_start);
+        let mut len = first_counted;
+        while len < history.len() {
+            let logits = &some_logits(len as u64)[..12];
+            let start = first_counted.max(if window == 0 { 0 } else { len.saturating_sub(window) });
+            let count = |token, from: usize| history[from.min(len)..len].iter().filter(|&&held| held == token).count();
+            let penalised = |token: i32| {
+                let logit = logits[token as usize];
+                let scaled = if logit > 0.0 { logit / 1.5 } else { logit * 1.5 };
+                match (count(token, start), count(token, start.max(answer_start))) {
+                    (0, _) => logit,
+                    (_, 0) => scaled,
+                    (_, said) => scaled - (0.7 + 0.3 * said as f32),
+                }
+            };
+            let expected = (0..12).max_by(|&left, &right| penalised(left).total_cmp(&penalised(right)));
+            assert_eq!(sampler.pick(logits, &history[..len], None).ok(), expected, "{window} at {len}");
+            len += 1 + (random.next_u32() % 3 * (random.next_u32() % 6)) as usize;
+        }
+    }
+}
+
+#[test]
+fn dry_penalises_each_token_by_the_longest_repeat_that_it_would_extend() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(6);
+    let mut penalised = 0;
+    for _ in 0..2000 {
+        let [kinds, len, allowed, unbroken] = [3, 60, 3, 12].map(|most| 1 + random.next_u32() as usize % most);
+        let history: Vec<i32> = (0..len).map(|_| (random.next_u32() as usize % kinds) as i32).collect();
+        let penalty = |token: i32| {
+            let comes_again = |length: usize| {
+                let repeat = [&history[len - length..], &[token]].concat();
+                history.windows(length + 1).any(|earlier| earlier == repeat)
+            };
+            let longest = (allowed..=unbroken.min(len)).rfind(|&length| comes_again(length))?;
+            Some((token, 0.5 * 2f32.powi((longest - allowed) as i32)))
+        };
+        let expected: Vec<_> = (0..3).filter_map(penalty).collect();
+        let options = SampleOptions::default().dry_multiplier(0.5).dry_base(2).dry_allowed_length(allowed);
+        assert_eq!(Dry::new(&options).unwrap().penalties(&history, unbroken), expected, "{history:?}");
+        penalised += expected.len();
+    }
+    assert!(penalised > 1000);
+    let steep = Dry::new(&SampleOptions::default().dry_multiplier(100).dry_base(100)).unwrap();
+    assert_eq!(steep.penalties(&[7; 9000], 9000), [(7, 1e9)]);
+}
+
+#[test]
+fn draws_that_avoid_banned_tokens_keep_the_odds_of_the_others() {
+    let logits = [3.0, 2.5, 1.0, 0.0, 2.0];
+    let (mut sampler, history) = (sampler(SampleOptions::default().seed(1), 5), vec![-1; 20_000]);
+    for allowed in [None, Some(&[0b11111][..])] {
+        let mut counts = [0.0; 5];
+        for position in 0..history.len() {
+            let is_banned = |token| Ok([0, 1, 4].contains(&token));
+            counts[sampler.pick_unless(&logits, &history[..position], allowed, is_banned).unwrap() as usize] += 1.0;
+        }
+        assert_eq!(counts[2] + counts[3], 20_000.0);
+        // Four standard deviations.
+        assert!((counts[2] / 20_000.0 - 1.0 / (1.0 + (-1f64).exp())).abs() < 0.0126, "{counts:?}");
+    }
+    let logits = some_logits(0);
+    let mut greedy = self::sampler(SampleOptions::default().temperature(0), logits.len());
+    assert_eq!(greedy.pick_unless(&logits, &[], None, |token| Ok(token != 77)).unwrap(), 77);
+    assert!(greedy.pick_unless(&logits, &[], None, |_| Ok(true)).is_err());
+}

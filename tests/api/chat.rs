@@ -188,7 +188,8 @@ fn unset_sampling_keys_follow_the_generation_config() {
         (0..200).map(|_| session.sample(&options).unwrap()).collect::<std::collections::HashSet<_>>().len()
     };
     let unset = SampleOptions::default;
-    assert!(picks(None, unset()) > 3);
+    assert_eq!(picks(None, unset()), 1);
+    assert!(picks(None, unset().temperature(1)) > 3);
     assert_eq!(picks(Some(json!({})), unset()), 1);
     assert_eq!(picks(Some(json!({"do_sample": true, "temperature": 50, "top_k": 3})), unset()), 3);
     assert_eq!(picks(Some(json!({"do_sample": true, "temperature": 50, "top_k": 3})), unset().top_k(2)), 2);

@@ -24,6 +24,9 @@ fn with_many_tokens(runtime: &Runtime) -> Model {
         *tensor = TensorView::new(safetensors::Dtype::F32, vec![VOCAB, hidden], bytemuck::cast_slice(&table)).unwrap();
     }
     let folder = Scratch::of(FIXTURE).write("model.safetensors", safetensors::serialize(tensors, None).unwrap());
+    let words: serde_json::Map<_, _> = (0..VOCAB).map(|token| (format!("w{token}"), token.into())).collect();
+    let tokenizer = json!({"added_tokens": [], "model": {"type": "WordLevel", "vocab": words, "unk_token": "w0"}});
+    let folder = folder.write("tokenizer.json", tokenizer.to_string());
     folder.set("config.json", json!({"vocab_size": VOCAB})).load(runtime).unwrap()
 }
 
@@ -39,6 +42,7 @@ fn picks_logits_and_snapshots_are_those_of_whole_rows() {
     for sampling in [
         options().temperature(0),
         options().top_k(40).top_p(0.9).repeat_penalty(1.3).seed(1),
+        options().seed(4).dry_multiplier(3).dry_allowed_length(1).banned_texts(["1", "2"]),
         options().top_k(200).temperature(5).seed(2),
         options().top_p(0.9).seed(3),
     ] {

@@ -264,6 +264,7 @@ fn what_cannot_be_spoken_is_refused() {
         ("Hi", options().speaker_embedding(embedding.replace("0.5]", "1e99]")), "out of range"),
         ("Hi", options().speaker_embedding(embedding).speaker("ada"), "leave one out"),
         ("Hi", options().max_frames(0), "max_frames"),
+        ("Hi", options().sampling(SampleOptions::default().banned_texts(["a"])), "is for text"),
     ] {
         assert_refused(model.speak(text, &options), Status::InvalidArgument, words);
     }

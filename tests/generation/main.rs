@@ -8,6 +8,7 @@ mod common;
 mod support;
 
 mod added_tokens;
+mod bans;
 mod command;
 mod constraints;
 mod fixtures;
@@ -15,7 +16,9 @@ mod formats;
 mod limits;
 mod parity;
 mod reasoning;
+mod repetition;
 mod replies;
+mod sampling;
 mod scores;
 mod speculation;
 mod spelling;

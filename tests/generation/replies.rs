@@ -116,10 +116,10 @@ fn a_saved_answer_keeps_the_defaults_that_it_began_with() {
 fn the_seed_in_a_result_repeats_it() {
     let runtime = cpu();
     let model = tiny_llama(&runtime);
-    let [first, other] =
-        [(); 2].map(|()| answer(&model, &greedy(20).sampling(SampleOptions::default().temperature(1))));
+    let warm = SampleOptions::default().temperature(1);
+    let [first, other] = [(); 2].map(|()| answer(&model, &greedy(20).sampling(warm.clone())));
     assert_ne!(first["tokens"], other["tokens"]);
-    assert_eq!(answer(&model, &seeded(20, field(&first, "seed")))["tokens"], first["tokens"]);
+    assert_eq!(answer(&model, &greedy(20).sampling(warm.seed(field(&first, "seed"))))["tokens"], first["tokens"]);
     assert!(answer(&model, &greedy(1))["seed"].is_null());
 }
 

@@ -353,8 +353,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-        /// ignore_eos is set.
+        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens
+        /// nor ignore_eos is set, and not in text that a constraint holds.
         /// </summary>
         public bool? StopOnRepetition
         {
@@ -491,7 +491,8 @@ namespace Inlay
 
         /// <summary>
         /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
-        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first
+        /// three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
         /// </summary>
         public double? Temperature
         {
@@ -782,7 +783,8 @@ namespace Inlay
     {
         /// <summary>
         /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
-        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first
+        /// three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
         /// </summary>
         public double? Temperature
         {
@@ -937,7 +939,8 @@ namespace Inlay
 
         /// <summary>
         /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
-        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first
+        /// three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
         /// </summary>
         public double? Temperature
         {
@@ -1109,8 +1112,8 @@ namespace Inlay
         }
 
         /// <summary>
-        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-        /// ignore_eos is set.
+        /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens
+        /// nor ignore_eos is set, and not in text that a constraint holds.
         /// </summary>
         public bool? StopOnRepetition
         {
@@ -1310,7 +1313,8 @@ namespace Inlay
 
         /// <summary>
         /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
-        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first
+        /// three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
         /// </summary>
         public double? Temperature
         {
@@ -1667,7 +1671,8 @@ namespace Inlay
 
         /// <summary>
         /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask
-        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+        /// for sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first
+        /// three, nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
         /// </summary>
         public double? Temperature
         {

@@ -3,7 +3,7 @@
 use super::Speech;
 use crate::engine::Token;
 use crate::engine::model::LoadedModel;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::options::{SampleOptions, SpeakOptions};
 use crate::sample::Sampler;
 
@@ -25,6 +25,9 @@ pub struct Picker {
 impl Picker {
     pub fn new(model: &LoadedModel, speech: &Speech, options: &SpeakOptions) -> Result<Self> {
         let (voice, vocab) = (&speech.voice, model.outline.vocab);
+        if let Some(key) = options.sampling.text_key() {
+            bail!(InvalidArgument, "option `{key}` is for text, and speech is made of codes: leave it out");
+        }
         let mut first = options.sampling.clone();
         let mut later = SampleOptions {
             temperature: options.predictor_temperature.or(options.sampling.temperature.filter(|&given| given == 0.0)),

@@ -5,18 +5,18 @@ use serde_json::{Value, json};
 use super::{Decode, Next, StepBuilder, StepResults, Task};
 use crate::backend::Slice;
 use crate::engine::job::Report;
+use crate::engine::sampling::TextSampler;
 use crate::engine::speculate::{MAX_NODES, MAX_TRUNK, ROOT, Tree, TreeRun};
 use crate::engine::state::Lease;
 use crate::engine::{Token, Verdict};
 use crate::error::{Result, ensure};
 use crate::ir::EMBEDDED;
 use crate::options::{Outputs, VerifyOptions};
-use crate::sample::Sampler;
 
 pub(in crate::engine) struct Verify {
     /// Runs the pending tokens, if they are too many to run with the tree.
     decode: Decode,
-    sampler: Sampler,
+    sampler: TextSampler,
     tree: Tree,
     /// For each node, the caller's first index of it.
     indices: Vec<usize>,
@@ -50,11 +50,8 @@ impl Verify {
             });
             indices.resize(tree.len(), index);
         }
-        let sampler = Sampler::new(
-            &options.sampling.or(&lease.session.settings.generation.sampling),
-            &model.generation,
-            model.outline.vocab,
-        )?;
+        let sampler =
+            TextSampler::new(&model, options.sampling.or(&lease.session.settings.generation.sampling), sequence)?;
         let mut decode = Decode::new(lease, Outputs::Last)?;
         let sequence = &decode.lease.state.sequence;
         let trunk = &sequence.tokens()[sequence.cached.len()..];

@@ -86,7 +86,6 @@ impl Gguf {
         families::file(&self.metadata, &self.shelf, name)
     }
 
-    /// They don't go in generation_config.json, which would ask for greedy sampling just by being there.
     fn with_end_tokens(&self, config: &str) -> Result<String> {
         let mut config: serde_json::Value = serde_json::from_str(config).expect("a family writes JSON");
         config["eos_token_id"] = self.end_tokens.get_or_init(|| tokenizer::end_tokens(&self.metadata)).clone()?.into();

@@ -488,11 +488,12 @@ public struct SessionOptions: Options {
     public var speculate: Speculate?
     /// Texts that end the generation and are left out of it.
     public var stop: [String]?
-    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-    /// ignore_eos is set.
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens nor
+    /// ignore_eos is set, and not in text that a constraint holds.
     public var stopOnRepetition: Bool?
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     public var temperature: Double?
     /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
     public var templateArgs: JSON?
@@ -833,7 +834,8 @@ public struct SampleOptions: Options {
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     public var temperature: Double?
     /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
     public var topK: Int?
@@ -932,7 +934,8 @@ public struct VerifyOptions: Options {
     /// Makes sampling repeatable: a draw depends only on the seed and the position. Default: a random one.
     public var seed: Int?
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     public var temperature: Double?
     /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
     public var topK: Int?
@@ -1074,11 +1077,12 @@ public struct GenerateOptions: Options {
     public var speculate: Speculate?
     /// Texts that end the generation and are left out of it.
     public var stop: [String]?
-    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: 1, unless max_tokens or
-    /// ignore_eos is set.
+    /// Ends a generation that is stuck in a loop, with the reason repetition. Default: only if neither max_tokens nor
+    /// ignore_eos is set, and not in text that a constraint holds.
     public var stopOnRepetition: Bool?
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     public var temperature: Double?
     /// In a chat, a JSON object of further variables for the template, such as {"enable_thinking": false}.
     public var templateArgs: JSON?
@@ -1367,7 +1371,8 @@ public struct SpeakOptions: Options {
     /// In place of a preset, a speaker's embedding: a JSON list of hidden_size numbers.
     public var speakerEmbedding: JSON?
     /// Divides the logits; 0 always picks the likeliest token. Default: the model's, or 1. If the model doesn't ask for
-    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set.
+    /// sampling, it is 0 unless top_k, top_p, min_p or seed is set. Text that is sampled with none of the first three,
+    /// nor a temperature, from you or the model gets temperature 0.7, top_k 40 and min_p 0.1.
     public var temperature: Double?
     /// Keeps the k likeliest tokens; 0 keeps all. Default: the model's, or 0.
     public var topK: Int?

@@ -127,6 +127,8 @@ impl Generate {
             Some(FinishReason::Eos)
         } else if self.reply.has_stopped() {
             Some(FinishReason::Stop)
+        } else if self.picker.is_stuck() {
+            Some(FinishReason::Repetition)
         } else if self.committed.len() >= self.rules.max_tokens {
             Some(FinishReason::Length)
         } else {
@@ -137,21 +139,22 @@ impl Generate {
     /// `None` if it needs logits that are still on their way.
     fn pick(&mut self) -> Result<Option<Token>> {
         let sequence = &self.decode.lease.state.sequence;
+        let is_free = self.rules.is_free(&self.reply);
         let closing = self.rules.closing_token(&self.reply, self.committed.len(), self.room())?;
         if let Some(token) = closing.filter(|_| self.rules.logprobs.is_none()) {
-            return self.picker.accept(token).map(|()| Some(token));
+            return self.picker.accept(token, is_free).map(|()| Some(token));
         }
         if let Some(row) = sequence.shortlisted() {
             let shortlist = self.decode.takes_shortlist.then(|| row.shortlist());
-            let token = shortlist.and_then(|list| self.picker.pick_among(list, sequence.tokens()));
+            let token = shortlist.map_or(Ok(None), |list| self.picker.pick_among(list, sequence.tokens()))?;
             if token.is_some() || !row.has_arrived() {
                 return Ok(token);
             }
         }
         let logits = sequence.last_logits(self.model().outline.vocab)?;
         let token = match closing {
-            Some(token) => self.picker.accept(token).map(|()| token)?,
-            None => self.picker.pick(logits, sequence.tokens(), self.rules.is_free(&self.reply))?,
+            Some(token) => self.picker.accept(token, is_free).map(|()| token)?,
+            None => self.picker.pick(logits, sequence.tokens(), is_free)?,
         };
         self.running_ranking = self.rules.logprobs.map(|count| Ranking::new(logits, token, count)).transpose()?;
         Ok(Some(token))
@@ -178,7 +181,7 @@ impl Generate {
 
     /// Whether the tokens that are being run leave the generation open.
     fn goes_on(&self) -> bool {
-        self.running.last().is_some_and(|&token| !self.rules.is_eos(token))
+        self.running.last().is_some_and(|&token| !self.rules.is_eos(token)) && !self.picker.is_stuck()
     }
 
     /// Adds the tokens that the constraint forces after `last`, up to the one that would end the generation.
@@ -191,7 +194,7 @@ impl Generate {
             if ahead.as_ref().is_some_and(Reply::has_stopped) {
                 break;
             }
-            let Some(forced) = self.picker.take_forced()? else { break };
+            let Some(forced) = self.picker.take_forced(self.decode.lease.state.sequence.tokens())? else { break };
             self.running.push(forced);
             self.decode.lease.state.sequence.append(&[forced]);
             last = forced;

@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Decode, Generate, Picker, Rules};
 use crate::engine::FinishReason;
+use crate::engine::sampling::{TextSampler, Writing, last_text};
 use crate::engine::speculate::Speculation;
 use crate::engine::state::Lease;
 use crate::error::{Result, bail, ensure};
-use crate::ir::EMBEDDED;
 use crate::options::{GenerateOptions, Outputs};
-use crate::sample::Sampler;
 use crate::text::{Pieces, Reply, StopStrings, Thinking};
 
 /// What the generated text is to the transcript.
@@ -121,7 +120,7 @@ impl Generate {
         let mut task = Self::new(bookmark, lease, saved)?;
         task.model().check_tokens(&task.committed)?;
         for (&token, end) in task.committed.iter().zip(task.start + 1..) {
-            task.picker.accept(token)?;
+            task.picker.accept(token, task.rules.is_free(&task.reply))?;
             task.rules.read(&mut task.reply, token)?;
             if flushed_at == Some(end) {
                 task.reply.flush();
@@ -138,26 +137,28 @@ impl Generate {
 
     fn new(bookmark: Bookmark, mut lease: Lease, mut options: GenerateOptions) -> Result<Self> {
         let (model, state) = (&lease.session.model, &mut lease.state);
-        let sampler = Sampler::settling(&mut options.sampling, &model.generation, model.outline.vocab)?
-            .answering_from(bookmark.start);
         let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
         let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);
         let (mut reply, committed) = (Reply::new(bookmark.thinking, rules.markup(), stops), committed.into());
         if let Some(tokenizer) = model.tokenizer.as_ref().ok().filter(|_| bookmark.continues_text) {
-            reply = reply.after(tokenizer, earlier.rsplit(|&token| token == EMBEDDED).next().unwrap_or_default())?;
+            reply = reply.after(tokenizer, last_text(earlier))?;
         }
         if options.regex.is_some() || options.grammar.is_some() {
             reply.keep_first_space();
         }
+        let ends = model.generation.eos.iter().copied().filter(|&token| rules.is_eos(token)).collect();
+        let writing = Writing { start: bookmark.start, reply: &reply, continues_text: bookmark.continues_text, ends };
+        let sampler = TextSampler::answering(model, &mut options.sampling, &state.sequence, writing)?;
+        let picker = Picker::new(model, sampler, constraint, &options);
 
         state.transcript.bookmark = Some(Bookmark { options: Arc::new(options.to_json()), ..bookmark });
         state.sequence.require_outputs();
         let (prompt_tokens, pending) = (state.sequence.len(), state.sequence.pending());
         let mut decode = Decode::new(lease, Outputs::Last)?;
-        decode.takes_shortlist = sampler.suits_shortlists() && constraint.is_none() && rules.logprobs.is_none();
+        decode.takes_shortlist = picker.suits_shortlists() && rules.logprobs.is_none();
         Ok(Self {
-            picker: Picker::new(sampler, constraint),
+            picker,
             speculation: None,
             reply,
             turn: bookmark.turn,

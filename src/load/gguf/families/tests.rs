@@ -159,7 +159,7 @@ fn sampling_keys_make_a_generation_config() {
     assert_eq!(generated(&metadata), None);
     metadata.set("general.sampling.temp", 0.6f32);
     metadata.set("general.sampling.top_k", 20);
-    assert_eq!(generated(&metadata), Some(json!({"do_sample": true, "temperature": 0.6, "top_k": 20})));
+    assert_eq!(generated(&metadata), Some(json!({"temperature": 0.6, "top_k": 20})));
     // Its generation_config.json has no sampling keys.
     let greedy = exported("tiny-llama", json!({})).unwrap().metadata;
     assert_eq!(generated(&greedy), Some(json!({"do_sample": false})));
