@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::jinja::{Template, passed_limit};
 use super::mask::Masker;
 use super::normalize::KnownAbilities;
-use super::prompt_cache::Splitter;
+use super::splitter::Splitter;
 use super::{Ending, Formats, Message, Renderer, Tokenizer, message};
 use crate::error::{Result, ensure, error};
 use crate::load::{Folder, TemplateSources};

@@ -14,6 +14,7 @@ mod python;
 mod renderer;
 mod reply;
 mod spelling;
+mod splitter;
 mod stream;
 mod tags;
 mod tokenizer;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use hashbrown::HashMap;
 
 use super::mask::FIRST_MASK;
+use super::splitter::Splitter;
 use super::{Message, Tokenizer};
-use crate::error::{Result, error};
+use crate::error::Result;
 
 /// Each session has its own, so that the time of a call tells nothing of what other sessions said.
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub struct PromptCache {
     pub(super) mask: char,
     /// Messages as the template gets them, by their address, which holding the message keeps from being reused.
     values: HashMap<usize, Entry<(Arc<Message>, minijinja::Value)>>,
-    /// The tokens of each stretch of text from one control token to the next.
+    /// The tokens of each stretch of text that the [`Splitter`] gives.
     tokens: HashMap<Arc<str>, Entry<Arc<[i32]>>>,
 }
 
@@ -55,9 +55,7 @@ impl PromptCache {
     /// What [`Tokenizer::encode_masked`] gives for the whole text.
     pub(super) fn encode(&mut self, masked: &str, splitter: &Splitter, tokenizer: &Tokenizer) -> Result<Vec<i32>> {
         let mut tokens = Vec::new();
-        let mut start = 0;
-        for end in splitter.cuts(masked).chain([masked.len()]) {
-            let stretch = &masked[std::mem::replace(&mut start, end)..end];
+        for stretch in splitter.split(masked) {
             if let Some(entry) = self.tokens.get_mut(stretch) {
                 entry.is_used = true;
                 tokens.extend_from_slice(&entry.value);
@@ -74,32 +72,5 @@ impl PromptCache {
     pub(super) fn sweep(&mut self) {
         self.values.retain(|_, entry| std::mem::take(&mut entry.is_used));
         self.tokens.retain(|_, entry| std::mem::take(&mut entry.is_used));
-    }
-}
-
-/// Finds the places at which a text can be cut without changing its tokens: where a control token begins.
-pub(super) struct Splitter {
-    /// Finds added tokens as the tokenizer does.
-    finder: AhoCorasick,
-    may_cut_before: Vec<bool>,
-}
-
-impl Splitter {
-    pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
-        let added = tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder();
-        let tokens: Vec<_> = added.values().filter(|token| !token.normalized).collect();
-        // A token that must be a word of its own looks at its neighbours, on both sides of a cut.
-        let looks_around = tokens.iter().any(|token| token.single_word);
-        let finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(tokens.iter().map(|token| &token.content))
-            .map_err(|cause| error!(BadModel, "too many added tokens: {cause}"))?;
-        let may_cut_before = tokens.iter().map(|token| token.special && !token.lstrip && !looks_around).collect();
-        Ok(Self { finder, may_cut_before })
-    }
-
-    fn cuts(&self, text: &str) -> impl Iterator<Item = usize> {
-        let found = self.finder.find_iter(text);
-        found.filter(|found| self.may_cut_before[found.pattern().as_usize()]).map(|found| found.start())
     }
 }

@@ -213,6 +213,21 @@ proptest! {
         }
     }
 
+    /// A template without control tokens makes one long stretch, which is cut between words.
+    #[test]
+    fn a_prompt_without_control_tokens_has_the_tokens_of_its_whole_text(
+        texts in prop::collection::vec(r"( |\n|the|of |and|é|'s|\.|7){0,90}", 12),
+    ) {
+        let runtime = manual();
+        let model = with_template(&runtime, "{% for m in messages %}### {{ m.role }} says:\n{{ m.content }}\n{% endfor %}");
+        let session = model.session(&Default::default()).unwrap();
+        for text in texts {
+            drop(session.say("user", &text, &silent()).unwrap());
+            let whole = model.chat_render(&session.messages(), &silent()).unwrap();
+            prop_assert_eq!(session.tokens(), model.tokenize(&whole, &TokenizeOptions::default().add_special(false)).unwrap());
+        }
+    }
+
     /// A session tokenises only what is new, between control tokens.
     #[test]
     fn a_sessions_tokens_are_those_of_its_whole_prompt(

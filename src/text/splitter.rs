@@ -1,0 +1,71 @@
+//! Cutting a prompt into stretches whose tokens, end to end, are those of the whole.
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use tokenizers::{AddedToken, PreTokenizedString, PreTokenizer};
+
+use super::Tokenizer;
+use crate::error::{Result, error};
+
+/// A longer stretch between control tokens is cut once in each of its lines, if the tokenizer allows.
+const LONG_STRETCH_BYTES: usize = 1024;
+
+pub struct Splitter {
+    /// Finds added tokens as the tokenizer does.
+    finder: AhoCorasick,
+    may_cut_before: Vec<bool>,
+    may_cut_between_words: bool,
+}
+
+impl Splitter {
+    pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
+        let added = tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder();
+        let tokens: Vec<_> = added.values().filter(|token| !token.normalized).collect();
+        // A token that must be a word of its own looks at its neighbours, on both sides of a cut.
+        let looks_around = added.values().any(|token| token.single_word);
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(tokens.iter().map(|token| &token.content))
+            .map_err(|cause| error!(BadModel, "too many added tokens: {cause}"))?;
+        Ok(Self {
+            finder,
+            may_cut_before: tokens.iter().map(|token| token.special && !token.lstrip && !looks_around).collect(),
+            may_cut_between_words: !looks_around && !added.values().any(may_span_words) && parts_words(tokenizer),
+        })
+    }
+
+    pub fn split<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let controls = self.finder.find_iter(text).filter(|found| self.may_cut_before[found.pattern().as_usize()]);
+        cut_at(text, controls.map(|found| found.start())).flat_map(|stretch| {
+            let is_cut = self.may_cut_between_words && stretch.len() > LONG_STRETCH_BYTES;
+            cut_at(stretch, first_spaces(if is_cut { stretch } else { "" }))
+        })
+    }
+}
+
+fn cut_at(text: &str, cuts: impl Iterator<Item = usize>) -> impl Iterator<Item = &str> {
+    cuts.chain([text.len()]).scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end]))
+}
+
+/// The place of each line's first space between two ASCII letters.
+fn first_spaces(text: &str) -> impl Iterator<Item = usize> {
+    let is_between_words = |bytes: &[u8]| matches!(bytes, [before, b' ', after] if [before, after].iter().all(|byte| byte.is_ascii_alphabetic()));
+    let lines = text.split_inclusive('\n').scan(0, |end, line| Some((std::mem::replace(end, *end + line.len()), line)));
+    lines.filter_map(move |(start, line)| Some(start + line.as_bytes().windows(3).position(is_between_words)? + 1))
+}
+
+/// Whether an added token could take in a space that follows a letter.
+fn may_span_words(token: &AddedToken) -> bool {
+    let is_letter = |character: char| character.is_ascii_alphabetic();
+    token.content.contains(' ') && token.content.contains(is_letter)
+        || token.rstrip && token.content.ends_with(is_letter)
+}
+
+/// Whether the tokenizer takes each word by itself, with the space before it.
+fn parts_words(tokenizer: &Tokenizer) -> bool {
+    let mut words = PreTokenizedString::from("of the");
+    let is_parted =
+        tokenizer.inner().get_pre_tokenizer().is_some_and(|splitter| splitter.pre_tokenize(&mut words).is_ok())
+            && words.get_splits(tokenizers::OffsetReferential::Original, tokenizers::OffsetType::None).len() == 2;
+    let [whole, first, second] = ["of the", "of", " the"].map(|text| tokenizer.encode(text, false).ok());
+    is_parted && whole.is_some() && whole == first.zip(second).map(|(first, second)| [first, second].concat())
+}
