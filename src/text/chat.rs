@@ -111,11 +111,7 @@ impl ChatTemplate {
         let after_reply = |messages: &[Arc<Message>]| -> Option<Vec<i32>> {
             let mut renderer = Renderer::new(self, tokenizer, &Default::default(), Default::default()).ok()?;
             let text = renderer.render(messages, Ending::Closed).ok()?.text();
-            let tokens = tokenizer.encode(text.split_once(REPLY)?.1.trim_start(), true).ok()?;
-            let added = tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder();
-            let is_space = |token: &i32| tokenizer.decode(&[*token], false).is_ok_and(|text| text.trim().is_empty());
-            let visible = tokens.into_iter().filter(|token| !is_space(token));
-            Some(visible.filter(|&token| added.contains_key(&(token as u32))).collect())
+            Some(tokenizer.find_added(text.split_once(REPLY)?.1))
         };
         let [at_end, before_user] = [&chat[..2], &chat].map(|messages| after_reply(messages).unwrap_or_default());
         // Some templates end the chat's last turn in a way of its own, and some only open the next turn.

@@ -55,7 +55,7 @@ impl PromptCache {
     /// What [`Tokenizer::encode_masked`] gives for the whole text.
     pub(super) fn encode(&mut self, masked: &str, splitter: &Splitter, tokenizer: &Tokenizer) -> Result<Vec<i32>> {
         let mut tokens = Vec::new();
-        for stretch in splitter.split(masked) {
+        for stretch in splitter.split(masked, tokenizer) {
             if let Some(entry) = self.tokens.get_mut(stretch) {
                 entry.is_used = true;
                 tokens.extend_from_slice(&entry.value);

@@ -1,5 +1,7 @@
 //! Cutting a prompt into stretches whose tokens, end to end, are those of the whole.
 
+use std::sync::OnceLock;
+
 use aho_corasick::{AhoCorasick, MatchKind};
 use tokenizers::{AddedToken, PreTokenizedString, PreTokenizer};
 
@@ -13,7 +15,8 @@ pub struct Splitter {
     /// Finds added tokens as the tokenizer does.
     finder: AhoCorasick,
     may_cut_before: Vec<bool>,
-    may_cut_between_words: bool,
+    /// Found out when a stretch is first long, since it takes compiling the tokenizer's pattern.
+    may_cut_between_words: OnceLock<bool>,
 }
 
 impl Splitter {
@@ -29,14 +32,15 @@ impl Splitter {
         Ok(Self {
             finder,
             may_cut_before: tokens.iter().map(|token| token.special && !token.lstrip && !looks_around).collect(),
-            may_cut_between_words: !looks_around && !added.values().any(may_span_words) && parts_words(tokenizer),
+            may_cut_between_words: OnceLock::new(),
         })
     }
 
-    pub fn split<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn split<'a>(&self, text: &'a str, tokenizer: &Tokenizer) -> impl Iterator<Item = &'a str> {
         let controls = self.finder.find_iter(text).filter(|found| self.may_cut_before[found.pattern().as_usize()]);
         cut_at(text, controls.map(|found| found.start())).flat_map(|stretch| {
-            let is_cut = self.may_cut_between_words && stretch.len() > LONG_STRETCH_BYTES;
+            let is_cut = stretch.len() > LONG_STRETCH_BYTES
+                && *self.may_cut_between_words.get_or_init(|| parts_words(tokenizer));
             cut_at(stretch, first_spaces(if is_cut { stretch } else { "" }))
         })
     }
@@ -53,10 +57,11 @@ fn first_spaces(text: &str) -> impl Iterator<Item = usize> {
     lines.filter_map(move |(start, line)| Some(start + line.as_bytes().windows(3).position(is_between_words)? + 1))
 }
 
-/// Whether an added token could take in a space that follows a letter.
+/// Whether an added token could take in, or look at, a space that follows a letter.
 fn may_span_words(token: &AddedToken) -> bool {
     let is_letter = |character: char| character.is_ascii_alphabetic();
-    token.content.contains(' ') && token.content.contains(is_letter)
+    token.single_word
+        || token.content.contains(' ') && token.content.contains(is_letter)
         || token.rstrip && token.content.ends_with(is_letter)
 }
 
@@ -67,5 +72,9 @@ fn parts_words(tokenizer: &Tokenizer) -> bool {
         tokenizer.inner().get_pre_tokenizer().is_some_and(|splitter| splitter.pre_tokenize(&mut words).is_ok())
             && words.get_splits(tokenizers::OffsetReferential::Original, tokenizers::OffsetType::None).len() == 2;
     let [whole, first, second] = ["of the", "of", " the"].map(|text| tokenizer.encode(text, false).ok());
-    is_parted && whole.is_some() && whole == first.zip(second).map(|(first, second)| [first, second].concat())
+    let mut added = tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder().values();
+    !added.any(may_span_words)
+        && is_parted
+        && whole.is_some()
+        && whole == first.zip(second).map(|(first, second)| [first, second].concat())
 }

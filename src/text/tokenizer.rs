@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use tokenizers::{
-    AddedVocabulary, DecoderWrapper, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper, PreTokenizer,
-    PreTokenizerWrapper, TokenizerImpl,
+    AddedVocabulary, DecoderWrapper, Model, NormalizerWrapper, OffsetReferential, OffsetType, PostProcessorWrapper,
+    PreTokenizer, PreTokenizerWrapper, TokenizerImpl,
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -114,6 +114,14 @@ impl Tokenizer {
     /// Each added token's spelling, and whether it is special.
     pub fn added_tokens(&self) -> impl Iterator<Item = (&str, bool)> {
         self.with_special.get_added_tokens_decoder().values().map(|token| (token.content.as_str(), token.special))
+    }
+
+    /// The added tokens in a text, but for those that are only white space. The rest of the text isn't tokenised.
+    pub(super) fn find_added(&self, text: &str) -> Vec<i32> {
+        let pieces = self.with_special.extract_and_normalize(self.inner.get_normalizer(), text);
+        let splits = pieces.get_splits(OffsetReferential::Original, OffsetType::None).into_iter();
+        let tokens = splits.flat_map(|(_, _, tokens)| tokens.iter().flatten());
+        tokens.filter(|token| !token.value.trim().is_empty()).map(|token| token.id as i32).collect()
     }
 
     /// Without the prefix and the suffix.

@@ -14,11 +14,8 @@
 #include "stories.h"
 #include "system.h"
 
-/*
- * Tables in statics grow now and then, whereas a leak grows with every telling. The longest such run comes from the
- * tokenizer's static regex, which keeps a cache for each of the first nine threads that load a model.
- */
-enum { TELLINGS_THAT_SHOW_A_LEAK = 10 };
+/* Tables in statics grow now and then, whereas a leak grows with every telling. */
+enum { TELLINGS_THAT_SHOW_A_LEAK = 4 };
 
 typedef struct {
     const char *name;
