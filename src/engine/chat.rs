@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::model::LoadedModel;
 use super::overflow::fit;
 use super::state::Lease;
 use super::tasks::{Generate, Score};
@@ -22,18 +23,22 @@ impl Session {
         options.check()?;
         let options = self.core.settings.chat_options(options);
         let mut lease = self.core.lease()?;
-        let mut history = History::of(parse_messages(messages_json)?);
+        let mut history = self.core.model.read_chat(messages_json)?;
         let earlier = lease.state.transcript.history();
 
         // A host that passes its whole chat each time gets the same date and the same dropped turns each time.
         let has_in_place = |index: usize| {
             let pair = earlier.messages.get(index).zip(history.messages.get(index));
-            pair.is_some_and(|(old, new)| Role::of(old) == Role::of(new) && text_of(old) == text_of(new))
+            pair.is_some_and(|(old, new)| Role::of(old) == Role::of(new) && text_of(old).trim() == text_of(new).trim())
         };
-        let system = count_leading_system(&earlier.messages);
+        let system = earlier.count_system();
+        let drops_the_same = || {
+            count_leading_system(&history.messages) == count_leading_system(&earlier.messages)
+                && (system..=earlier.dropped.end).all(has_in_place)
+        };
         if !has_in_place(system.min(earlier.messages.len().saturating_sub(1))) {
             lease.state.transcript.clear();
-        } else if options.overflow == Some(Overflow::DropTurns) && has_in_place(earlier.dropped.end) {
+        } else if options.overflow == Some(Overflow::DropTurns) && drops_the_same() {
             history.dropped = earlier.dropped;
         }
         // The session's own messages are ready for the template.
@@ -53,7 +58,9 @@ impl Session {
         let lease = self.core.lease()?;
         let mut history = lease.history()?;
         let already_dropped = history.count_dropped();
-        history.messages.push(Arc::new(message(role, text)));
+        let said = message(role, text);
+        self.core.model.template()?.check_role(&said)?;
+        history.messages.push(Arc::new(said));
         self.answer(lease, history, &self.core.settings.chat_options(options), already_dropped)
     }
 
@@ -83,9 +90,10 @@ impl Session {
     pub fn set_system_prompt(&self, text: &str) -> Result<()> {
         check_length("the text", text.len())?;
         self.edit(Ending::Closed, |history| {
-            let system = if history.dropped.is_empty() { usize::MAX } else { history.dropped.start };
-            let old = count_leading_system(&history.messages).min(system).min(1);
-            let new = (!text.is_empty()).then(|| Arc::new(message("system", text)));
+            let old = history.count_system().min(1);
+            // An empty one stays if an event follows, which would otherwise become the system prompt.
+            let is_followed = history.messages.get(old).is_some_and(|next| Role::of(next) == Role::System);
+            let new = (!text.is_empty() || is_followed).then(|| Arc::new(message("system", text)));
             if !history.dropped.is_empty() {
                 let moved = |index: usize| index - old + usize::from(new.is_some());
                 history.dropped = moved(history.dropped.start)..moved(history.dropped.end);
@@ -149,6 +157,15 @@ impl Session {
     }
 }
 
+impl LoadedModel {
+    fn read_chat(&self, messages_json: &str) -> Result<History> {
+        let messages = parse_messages(messages_json)?;
+        let template = self.template()?;
+        messages.iter().try_for_each(|message| template.check_role(message))?;
+        Ok(History::of(messages))
+    }
+}
+
 impl Model {
     /// The tokens that [`Session::chat`] would run for the same messages and options, given the model's own context.
     pub fn chat_tokenize(&self, messages_json: &str, options: &GenerateOptions) -> Result<Vec<Token>> {
@@ -164,7 +181,7 @@ impl Model {
 
     /// A prompt that is too long isn't refused, since the caller may be counting by how much.
     fn chat_prompt(&self, renderer: &mut Renderer, messages_json: &str, options: &GenerateOptions) -> Result<Prompt> {
-        let (mut history, ending) = (History::of(parse_messages(messages_json)?), Ending::of(options));
+        let (mut history, ending) = (self.loaded.read_chat(messages_json)?, Ending::of(options));
         if options.overflow == Some(Overflow::DropTurns) {
             match fit(renderer, &mut history, ending, options, self.info().context) {
                 Err(error) if error.status() != crate::Status::ContextFull => return Err(error),

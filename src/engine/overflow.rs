@@ -4,7 +4,7 @@ use super::Token;
 use super::transcript::{History, begins_turn};
 use crate::error::{Result, error};
 use crate::options::{GenerateOptions, Overflow};
-use crate::text::{Ending, MAX_MESSAGES, Message, Renderer, Role, calls_of, count_leading_system, text_of};
+use crate::text::{Ending, MAX_MESSAGES, Message, Renderer, Role, calls_of, text_of};
 
 /// After a drop every kept turn is run again. Keeping a third of the room makes that half a token for each token of
 /// the chat, where keeping all that fits would run the whole context for each turn.
@@ -50,13 +50,13 @@ pub(super) fn fit(
 /// Drops at least one message of a chat that now takes `tokens`, unless none can go. Sizes are estimated from bytes.
 fn drop_turns(renderer: &mut Renderer, history: &mut History, tokens: Option<usize>, room: usize) -> Result<bool> {
     let messages = &history.messages;
-    let mut system = if history.dropped.is_empty() { count_leading_system(messages) } else { history.dropped.start };
+    let mut system = history.count_system();
     let mut preamble = |system: usize| -> Result<usize> {
         let prompt = renderer.preamble(&messages[..system])?;
         Ok(if renderer.far_exceeds(&prompt, room)? { room } else { renderer.tokens(&prompt)?.len() })
     };
-    // Events that come before anyone has spoken look like more of the system prompt, until they fill the context.
-    if system > 1 && (system >= MAX_MESSAGES || system == messages.len() || preamble(system)? >= room) {
+    // Events that come before anyone has spoken look like more of the system prompt, until they crowd the chat out.
+    if system > 1 && (system >= MAX_MESSAGES || preamble(system)? > room / 2) {
         system = 1;
     }
     let fixed = preamble(system)?;

@@ -9,7 +9,7 @@ use super::transcript::{History, Transcript};
 use crate::cache::common_prefix;
 use crate::error::{Error, Result, bail, ensure};
 use crate::options::{GenerateOptions, Overflow};
-use crate::text::{ChatTemplate, Ending, PromptCache, Renderer, calls_of, count_leading_system};
+use crate::text::{ChatTemplate, Ending, PromptCache, Renderer, calls_of};
 
 impl LoadedModel {
     pub fn template(&self) -> Result<&ChatTemplate> {
@@ -57,10 +57,8 @@ impl Lease {
         // The preamble can have changed only if the tokens part within it or at its end.
         let mut public_len = state.sequence.public_len();
         if public_len == 0 || common_prefix(state.sequence.tokens(), &tokens) <= public_len {
-            let system = match history.dropped.is_empty() {
-                true => count_leading_system(&history.messages),
-                false => history.dropped.start,
-            };
+            // Further system messages may be events, which may quote a player.
+            let system = history.count_system().min(1);
             // A template that takes this chat but no other has nothing to share.
             let preamble = renderer.preamble(&history.messages[..system]).and_then(|prompt| renderer.tokens(&prompt));
             public_len = common_prefix(&preamble.unwrap_or_default(), &tokens);
@@ -81,6 +79,8 @@ impl Lease {
         if self.state.transcript.history().count_dropped() > 0 {
             options.overflow = Some(Overflow::DropTurns);
         }
+        // An edit leaves no room for a reply. The next call that wants one drops turns for it, and says so.
+        options.max_tokens = Some(0);
         self.set_history(history, ending, &options.or(&self.session.settings.generation.rendering_keys()))
     }
 
@@ -138,6 +138,6 @@ impl Lease {
         // Noted lengths go stale when earlier tokens change, so they count only where rendering can't tell: for a
         // system prompt that the template has moved on, and for tokens that aren't this template's.
         let is_rendered = renderer.tokens(&whole)?.starts_with(tokens);
-        Ok(found.max(if is_rendered { noted.min(count_leading_system(&history.messages)) } else { noted }))
+        Ok(found.max(if is_rendered { noted.min(history.count_system()) } else { noted }))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::tasks::Bookmark;
 use crate::error::Result;
 use crate::options::GenerateOptions;
-use crate::text::{Message, Pieces, PromptCache, Role, append_text, message, write_event};
+use crate::text::{Message, Pieces, PromptCache, Role, append_text, count_leading_system, message, write_event};
 
 /// A message, and a length of the session at which it was whole. It may have been whole sooner.
 type Turn = (Arc<Message>, usize);
@@ -71,6 +71,11 @@ pub(super) struct History {
 impl History {
     pub fn of(messages: Vec<Arc<Message>>) -> Self {
         Self { messages, dropped: 0..0 }
+    }
+
+    /// How many system messages come first, and stay in sight.
+    pub fn count_system(&self) -> usize {
+        if self.dropped.is_empty() { count_leading_system(&self.messages) } else { self.dropped.start }
     }
 
     /// The indices of the messages that the model sees. A turn that is partly dropped keeps the message that began it.
@@ -145,7 +150,7 @@ impl Transcript {
     /// Becomes `history`, which takes `len` tokens when it is rendered with `options`.
     pub fn replace(&mut self, history: History, options: &GenerateOptions, len: usize) {
         let options = Arc::new(options.rendering_keys().to_json());
-        // Rendering a reply again may move the later tokens a little. The lengths that a host has noted still serve then.
+        // Tokenising a reply again may move the later tokens a little, and a host may have noted the old lengths.
         let unmoved = if history.dropped == self.dropped { usize::MAX } else { history.dropped.start };
         let common = self.turns.iter().zip(&history.messages).take(unmoved);
         let common = common.take_while(|((old, _), new)| Arc::ptr_eq(old, new) || old == *new);

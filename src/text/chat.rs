@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::jinja::{Template, passed_limit};
 use super::mask::Masker;
-use super::normalize::KnownAbilities;
+use super::messages::role_name;
+use super::normalize::{Abilities, KnownAbilities};
 use super::splitter::Splitter;
-use super::{Ending, Formats, Message, Renderer, Tokenizer, message};
+use super::{Ending, Formats, Message, Renderer, Role, Tokenizer, message};
 use crate::error::{Result, ensure, error};
 use crate::load::{Folder, TemplateSources};
 
@@ -101,6 +102,18 @@ impl ChatTemplate {
             formats,
             shows_date: mentions("strftime_now"),
         })
+    }
+
+    /// Refuses a role that the template doesn't know, which is more likely a mistake than not.
+    pub fn check_role(&self, message: &Message) -> Result<()> {
+        let abilities = Abilities::new(&self.default.template, &self.default.abilities, &self.variables, false);
+        let role = role_name(message);
+        ensure!(
+            Role::of(message) != Role::Other || abilities.knows_role(role),
+            InvalidArgument,
+            "the chat template has no role \"{role:.100}\": use system, user, assistant or tool"
+        );
+        Ok(())
     }
 
     /// The added tokens with which the template closes the assistant's turn, in order.

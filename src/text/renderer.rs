@@ -168,7 +168,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn render_whole(&mut self, messages: &[Arc<Message>], ending: Ending) -> Result<Prompt> {
-        let mut messages = normalize(messages, self.abilities, self.described.as_ref())?;
+        let mut messages = normalize(messages, self.abilities, self.described.as_ref());
         let mut prompt = self.apply_template(&messages, ending)?;
         // Mistral Nemo shows the system prompt only if the chat ends with the user. A closed chat can wait for that.
         let system = count_leading_system(&messages);
@@ -200,6 +200,10 @@ impl<'a> Renderer<'a> {
     fn shows(&mut self, messages: &[Arc<Message>], ending: Ending, prompt: &Prompt, index: usize) -> Result<bool> {
         let text = text_of(&messages[index]);
         let is_plainly_shown = match calls_of(&messages[index]) {
+            // A player may have said the system prompt's words too.
+            [] if index == 0 && messages[1..].iter().any(|other| text_of(other).contains(text.trim())) => {
+                text.trim().is_empty()
+            }
             [] => prompt.masked.contains(text.trim()),
             // The probes had calls in every place but the last.
             _ => index + 1 < messages.len() || ending == Ending::Closed,

@@ -80,6 +80,15 @@ fn after_an_edit_the_chat_goes_on_as_if_it_had_always_been_so() {
 }
 
 #[test]
+fn an_event_never_takes_the_place_of_a_system_prompt_that_was_removed() {
+    let runtime = cpu();
+    let session = character(&tempered(&runtime, "questioning"), &Default::default());
+    drop(session.say("system", "The bridge fell.", &silent()).unwrap());
+    ["", "Smith."].iter().for_each(|persona| session.set_system_prompt(persona).unwrap());
+    assert_eq!(transcript(&session), [turn("system", "Smith."), turn("system", "The bridge fell.")]);
+}
+
+#[test]
 fn an_edit_keeps_the_tools_in_the_prompt_and_a_cut_reply_can_go_on() {
     let runtime = cpu();
     let model = tempered(&runtime, "echoing");

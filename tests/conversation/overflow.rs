@@ -83,6 +83,34 @@ fn events_that_nobody_answers_make_way_too() {
 }
 
 #[test]
+fn early_events_do_not_crowd_out_the_chat() {
+    let runtime = cpu();
+    let model = tempered(&runtime, "alternating");
+    let session = character(&model, &dropping(1024));
+    while session.tokens().len() < 700 {
+        drop(session.say("system", "A guest has come in.", &silent()).unwrap());
+    }
+    (0..6).for_each(|index| drop(say(&session, "user", &format!("Line {index}."), &saying("Yes").max_tokens(256))));
+    assert!((0..6).all(|index| seen(&model, &session).contains(&format!("Line {index}."))));
+}
+
+#[test]
+fn neither_an_edit_nor_a_shortened_chat_drops_what_fits() {
+    let runtime = cpu();
+    let model = tempered(&runtime, "echoing");
+    let session = model.session(&dropping(512)).unwrap();
+    let chat = |reply: &str| {
+        let turns = (0..6).flat_map(|_| [turn("user", "Go on."), turn("assistant", reply)]);
+        let messages: Vec<_> = turns.chain([turn("user", "Go on.")]).collect();
+        finish(&session.chat(&json!(messages).to_string(), &saying("Yes")).unwrap())["dropped_messages"].clone()
+    };
+    assert_eq!([chat(&PERSONA.repeat(9)), chat(PERSONA)], [12, 0]);
+    let held = session.tokens().len();
+    session.cut_reply(1).unwrap();
+    assert!(held > 512 * 3 / 4 && session.tokens().len() > held - 4, "{held}");
+}
+
+#[test]
 fn undoing_brings_dropped_turns_back_and_rewinding_to_the_persona_forgets_them() {
     let runtime = cpu();
     let model = tempered(&runtime, "echoing");

@@ -102,6 +102,37 @@ fn calls_get_ids_that_the_template_takes_and_each_result_that_of_its_call() {
 }
 
 #[test]
+fn a_persona_stays_though_the_player_has_said_its_words() {
+    let runtime = cpu();
+    let calls = calling(json!(""), json!([call(json!({}))]));
+    let chat = json!([turn("system", "Marta"), turn("user", "Are you Marta?"), calls, turn("tool", "Yes")]);
+    assert!(render(&tempered(&runtime, "forgetful"), chat).contains("Marta\n\nAre you Marta?"));
+}
+
+#[test]
+fn text_and_reasoning_beside_calls_are_parted_for_a_template_that_takes_only_one() {
+    let runtime = cpu();
+    let template = "{% for m in messages %}{{ raise_exception('not both') if m.tool_calls and m.content and m.thinking }}\
+                    [{{ m.role }}]{{ m.thinking }}{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}{% endfor %}";
+    let mut caller = calling(json!("Wait."), json!([call(json!({}))]));
+    caller["reasoning_content"] = "Hm.".into();
+    let prompt = render(&with_template(&runtime, template), json!([turn("user", "Buy"), caller]));
+    assert!(prompt.starts_with("[user]Buy[assistant]Wait.[assistant]Hm.[{"), "{prompt}");
+}
+
+#[test]
+fn a_role_that_a_save_brings_from_another_template_is_told_in_a_users_turn() {
+    let runtime = cpu();
+    let saved = character(&tempered(&runtime, "echoing"), &Default::default());
+    say(&saved, "narrator", "Meanwhile", &saying("Yes"));
+    let model = tempered(&runtime, "alternating");
+    let session = model.session(&Default::default()).unwrap();
+    session.restore(&saved.snapshot(&Default::default()).unwrap(), &Default::default()).unwrap();
+    say(&session, "user", "Hello", &greedy(1));
+    assert!(seen(&model, &session).contains("[narrator: Meanwhile]<|im_end|>"));
+}
+
+#[test]
 fn a_message_that_would_not_reach_the_model_is_refused_and_changes_nothing() {
     let runtime = cpu();
     for name in TEMPERS {

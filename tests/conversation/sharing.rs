@@ -62,6 +62,20 @@ fn a_player_cannot_guess_a_system_prompt_that_a_template_puts_in_the_users_turn(
 }
 
 #[test]
+fn an_event_is_private_even_if_it_follows_the_system_prompt() {
+    let runtime = cpu();
+    for name in ["echoing", "questioning", "alternating"] {
+        let model = tempered(&runtime, name);
+        let [_, miss, hit] = [SECRET, &SECRET.replace("The word", "A thing"), SECRET].map(|event| {
+            let chat = json!([turn("system", PERSONA), turn("system", event), turn("user", "Hello")]).to_string();
+            let session = model.session(&Default::default()).unwrap();
+            field::<usize>(&finish(&session.chat(&chat, &greedy(1)).unwrap()), "reused_tokens")
+        });
+        assert!(miss > 30 && hit == miss, "{name}: {miss}, {hit}");
+    }
+}
+
+#[test]
 fn decoded_tokens_are_private_by_default() {
     let runtime = cpu();
     let (model, tokens) = (tiny_llama(&runtime), some_tokens(100, 0));

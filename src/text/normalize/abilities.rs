@@ -35,6 +35,7 @@ pub enum Ability {
     EmptyBesideCalls,
     NullBesideCalls,
     TextBesideCalls,
+    TextAndReasoningBesideCalls,
     Calls,
     SeveralCalls,
     NoIds,
@@ -56,7 +57,7 @@ impl Ability {
     /// The order of probing.
     fn rank(self) -> usize {
         use Ability::*;
-        const ORDER: [Ability; 37] = [
+        const ORDER: [Ability; 38] = [
             Text(Role::User),
             Parts(Role::User),
             NoReasoning,
@@ -79,6 +80,7 @@ impl Ability {
             EmptyBesideCalls,
             NullBesideCalls,
             TextBesideCalls,
+            TextAndReasoningBesideCalls,
             Calls,
             SeveralCalls,
             NoIds,
@@ -152,7 +154,7 @@ impl<'a> Abilities<'a> {
     }
 
     /// Whether the template shows this role as itself. Otherwise it would pass it over, or take it for another.
-    pub(super) fn knows_role(self, name: &str) -> bool {
+    pub fn knows_role(self, name: &str) -> bool {
         self.template.quotes(name) || self.has(Ability::AnyRole)
     }
 
@@ -221,6 +223,11 @@ impl<'a> Abilities<'a> {
                 nones(json!(null)).iter().zip(nones(json!(""))).all(|(&with_null, with_text)| with_null <= with_text)
             }
             Ability::TextBesideCalls => shows_calls(calling(json!("Wait."), &[Some(ID)])),
+            Ability::TextAndReasoningBesideCalls => {
+                let mut caller = calling(json!("Wait."), &[Some(ID)]);
+                (caller["reasoning_content"], caller["thinking"]) = ("Hm.".into(), "Hm.".into());
+                shows_calls(caller)
+            }
             Ability::SeveralCalls => shows_calls(calling(json!(""), &[Some(ID), Some("jklmnopqr")])),
             Ability::NoIds | Ability::AnyIds => {
                 let id = (ability == Ability::AnyIds).then_some("call_of_any_length");
@@ -263,7 +270,7 @@ impl<'a> Abilities<'a> {
         let messages: Vec<_> = chat.iter().filter_map(Value::as_object).cloned().map(Arc::new).collect();
         let mut variables = self.variables.clone();
         variables.insert("tools".into(), tools);
-        variables.insert("messages".into(), json!(normalize(&messages, self, None).ok()?));
+        variables.insert("messages".into(), json!(normalize(&messages, self, None)));
         variables.insert("add_generation_prompt".into(), true.into());
         self.template.render(&variables, char::MAX, None).ok()
     }

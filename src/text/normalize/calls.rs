@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Abilities, Ability};
-use crate::text::messages::{calls_of, text_of};
+use crate::text::messages::{calls_of, reasoning_of, text_of};
 use crate::text::python::dumps;
 use crate::text::{Message, Role, message};
 
@@ -83,7 +83,9 @@ impl Exchange {
             || if prefers_null || !abilities.has(Ability::EmptyBesideCalls) { json!(null) } else { json!("") };
         if text.is_empty() {
             self.caller.insert("content".into(), no_text());
-        } else if !abilities.has(Ability::TextBesideCalls) {
+        } else if !abilities.has(Ability::TextBesideCalls)
+            || reasoning_of(&self.caller).is_some() && !abilities.has(Ability::TextAndReasoningBesideCalls)
+        {
             arranged.push(message("assistant", &text));
             self.caller.insert("content".into(), no_text());
         }

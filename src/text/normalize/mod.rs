@@ -15,7 +15,6 @@ pub use turns::write_event;
 
 use super::messages::{calls_of, count_leading_system, has_parts, reasoning_of, role_name, set_text, text_of};
 use super::{Message, Role, Tools, append_text, message};
-use crate::error::{Result, ensure};
 
 /// Between two texts that come to share a turn.
 const SEPARATOR: &str = "\n\n";
@@ -24,14 +23,10 @@ const SEPARATOR: &str = "\n\n";
 const SILENCE: &str = "...";
 
 /// With `described` tools, the system prompt describes them, and calls and results are plain text.
-pub fn normalize(
-    messages: &[Arc<Message>],
-    abilities: Abilities,
-    described: Option<&Tools>,
-) -> Result<Vec<Arc<Message>>> {
+pub fn normalize(messages: &[Arc<Message>], abilities: Abilities, described: Option<&Tools>) -> Vec<Arc<Message>> {
     let mut messages = messages.to_vec();
     for message in &mut messages {
-        name_role(message, abilities)?;
+        name_role(message, abilities);
         shape_content(message, abilities);
     }
     if let Some(tools) = described {
@@ -43,7 +38,7 @@ pub fn normalize(
     let abilities = if described.is_some() { abilities.without_tools() } else { abilities };
     let mut messages = turns::arrange(calls::arrange(messages, abilities), abilities);
     messages.iter_mut().for_each(|message| complete(message, abilities));
-    Ok(messages)
+    messages
 }
 
 /// For a template that shows the system prompt in some chats but not in this one: moves it into the last user message.
@@ -58,18 +53,12 @@ pub fn move_system_prompt(messages: &[Arc<Message>]) -> Vec<Arc<Message>> {
     messages.to_vec()
 }
 
-fn name_role(message: &mut Arc<Message>, abilities: Abilities) -> Result<()> {
+fn name_role(message: &mut Arc<Message>, abilities: Abilities) {
     let given = role_name(message);
-    match Role::of(message).name() {
-        Some(name) if name == given || given == "developer" && abilities.has(Ability::Developer) => {}
-        Some(name) => Arc::make_mut(message)["role"] = name.into(),
-        None => ensure!(
-            abilities.knows_role(given),
-            InvalidArgument,
-            "the chat template has no role \"{given:.100}\": use system, user, assistant or tool"
-        ),
+    let is_taken = |name| name == given || given == "developer" && abilities.has(Ability::Developer);
+    if let Some(name) = Role::of(message).name().filter(|&name| !is_taken(name)) {
+        Arc::make_mut(message)["role"] = name.into();
     }
-    Ok(())
 }
 
 /// Gives a message what the template can't do without.

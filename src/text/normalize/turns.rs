@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Abilities, Ability, SEPARATOR};
-use crate::text::messages::{calls_of, count_leading_system, set_text, text_of};
+use crate::text::messages::{calls_of, count_leading_system, role_name, text_of};
 use crate::text::tools::write_results;
-use crate::text::{Message, Role, message};
+use crate::text::{Message, Role, append_text, message};
 
 struct Turns<'a> {
     arranged: Vec<Arc<Message>>,
@@ -23,6 +23,10 @@ pub fn arrange(messages: Vec<Arc<Message>>, abilities: Abilities) -> Vec<Arc<Mes
         match Role::of(&run[0]) {
             Role::Tool => turns.push_results(run),
             Role::System if !abilities.has(Ability::LaterSystem) => turns.push_note(&write_event(&run[0])),
+            // A transcript may have come from a model with other roles.
+            Role::Other if !abilities.knows_role(role_name(&run[0])) => {
+                turns.push_note(&format!("[{}: {}]", role_name(&run[0]), text_of(&run[0])));
+            }
             Role::User if turns.ends_with_note => {
                 turns.push_note(&text_of(&run[0]));
                 turns.ends_with_note = false;
@@ -68,10 +72,7 @@ impl Turns<'_> {
     /// Adds text to the user's turn that the chat ends with, or to a new one.
     fn push_note(&mut self, text: &str) {
         match self.arranged.last_mut().filter(|last| Role::of(last) == Role::User) {
-            Some(last) => {
-                let joined = [&text_of(last), text].join(SEPARATOR);
-                set_text(Arc::make_mut(last), joined);
-            }
+            Some(last) => append_text(Arc::make_mut(last), &format!("{SEPARATOR}{text}")),
             None => self.push(Arc::new(message("user", text))),
         }
         self.ends_with_note = true;
