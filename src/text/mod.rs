@@ -29,7 +29,7 @@ pub use messages::{
 pub use normalize::write_event;
 pub use prompt_cache::PromptCache;
 pub use renderer::{Ending, Prompt, Renderer};
-pub use reply::{Answer, Markup, Pieces, Reply, Thinking};
+pub use reply::{Answer, CutMarkup, Markup, Pieces, Reply, Thinking};
 pub use stream::{Detokenizer, StopStrings};
 pub use tokenizer::Tokenizer;
 pub use tools::{CallFormat, Tools};

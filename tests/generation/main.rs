@@ -9,6 +9,7 @@ mod support;
 
 mod added_tokens;
 mod bans;
+mod calls;
 mod command;
 mod constraints;
 mod fixtures;

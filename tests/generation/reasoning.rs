@@ -147,3 +147,28 @@ fn harmonys_end_closes_the_analysis_and_ends_only_the_answer() {
     assert_eq!(whole_text(&model, &result), "<|end|><|start|>assistant<|channel|>final<|message|><|end|>");
     assert!(result["finish_reason"] == "eos" && result["text"] == "", "{result}");
 }
+
+#[test]
+fn a_loop_in_the_reasoning_closes_it_and_the_answer_follows() {
+    let runtime = cpu();
+    let model = reasoning_model(&runtime, "glm", "<think>", Markup::Special);
+    let options = preferring(&model, &["B"]).template_args(r#"{"opened": true}"#).max_tokens(2000);
+    let options = options.stop_on_repetition(true).regex("yes");
+    let whole = answer(&model, &options);
+    assert!(whole["text"] == "yes" && field::<String>(&whole, "reasoning").len() < 300, "{whole}");
+
+    let cut = session(&model, &[]);
+    let count = field::<Vec<i32>>(&whole, "tokens").len();
+    finish(&cut.say("user", "hello", &options.max_reasoning_tokens(2000).max_tokens(count - 2)).unwrap());
+    finish(&cut.generate(&GenerateOptions::default().resume(true).max_tokens(2000)).unwrap());
+    assert_eq!(transcript(&cut)[1]["content"], "yes");
+}
+
+#[test]
+fn choices_are_scored_after_the_header_of_the_answer() {
+    let runtime = cpu();
+    let model = Family::named("harmony").load(&runtime, Markup::Special);
+    let scored = session(&model, &[]);
+    finish(&scored.say("user", "hello", &GenerateOptions::default().choices(["yes", "no"])).unwrap());
+    assert!(model.detokenize(&scored.tokens(), &Default::default()).unwrap().ends_with("<|channel|>final<|message|>"));
+}

@@ -57,16 +57,20 @@ impl Score {
     }
 
     /// Scores each choice as the whole reply to the chat prompt that the lease holds.
-    pub fn replies(lease: Lease, options: &GenerateOptions, dropped_messages: usize) -> Result<Self> {
+    pub fn replies(mut lease: Lease, options: &GenerateOptions, dropped_messages: usize) -> Result<Self> {
         let model = &lease.session.model;
         ensure!(options.reply != Some(false), InvalidArgument, "`choices` are scored as the reply: leave `reply` on");
+        let thinking = model.thinking_after(lease.state.sequence.tokens())?;
         ensure!(
-            model.thinking_after(lease.state.sequence.tokens())? != Thinking::Begun,
+            thinking != Thinking::Begun,
             InvalidArgument,
             r#"the model would reason before any of the `choices`: set `template_args` to {{"enable_thinking": false}}"#
         );
-        let is_eos = |token: &Token| model.generation.eos.contains(token);
-        let endings = (0..model.outline.vocab as Token).filter(is_eos).collect();
+        if thinking == Thinking::Maybe && options.continue_reply != Some(true) {
+            lease.state.sequence.append(&model.answer_header()?);
+        }
+        let ends = model.end_tokens();
+        let endings = (0..model.outline.vocab as Token).filter(|token| ends.contains(token)).collect();
         let task = Self { dropped_messages, ..Self::new(lease, options, endings)? };
         task.prompt.lease.commit();
         Ok(task)

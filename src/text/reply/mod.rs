@@ -15,6 +15,8 @@ use crate::error::Result;
 /// Markup that is text in any model, even where its tokens are special.
 pub(super) const MARKERS: [&str; 4] = [THINK.opening, THINK.closing, CALL, CALL_END];
 
+const SHORT_MARKUP_BYTES: usize = 2;
+
 /// What a reply is sorted by.
 #[derive(Clone)]
 pub struct Markup {
@@ -24,6 +26,18 @@ pub struct Markup {
     pub markers: Arc<[String]>,
     /// A constraint holds the answer, and counts the markers in it as text.
     pub holds_answer: bool,
+    pub cut_markup: CutMarkup,
+}
+
+/// What becomes of the start of a marker when a reply is cut short there. It might have turned out to be text.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum CutMarkup {
+    #[default]
+    Shown,
+    /// A `<` may well be text, but `<tool` is not likely to be.
+    ShownIfShort,
+    /// The reply can have no text.
+    Hidden,
 }
 
 /// The texts that begin tool calls. Without any, none are looked for.
@@ -35,7 +49,13 @@ pub struct Openings {
 
 impl Default for Markup {
     fn default() -> Self {
-        Self { reasoning: &THINK, openings: Openings::default(), markers: Arc::default(), holds_answer: false }
+        Self {
+            reasoning: &THINK,
+            openings: Openings::default(),
+            markers: Arc::default(),
+            holds_answer: false,
+            cut_markup: CutMarkup::default(),
+        }
     }
 }
 
@@ -146,6 +166,7 @@ impl Reply {
 
     /// The model has ended it, so an unfinished character will stay so.
     pub fn end(&mut self) -> Pieces {
+        self.markup.cut_markup = CutMarkup::Shown;
         let rest = self.detokenizer.give_up();
         self.push_text(&rest)
     }
@@ -154,7 +175,7 @@ impl Reply {
     pub fn flush(&mut self) -> Pieces {
         let mut pieces = Pieces::default();
         match self.section {
-            _ if self.holds_marker() => {}
+            _ if self.holds_marker() || self.hides_cut_markup() => {}
             Section::Reasoning => pieces.reasoning = self.held.flush(),
             Section::Undecided | Section::Answer => pieces.text = self.stops.push(&self.held.flush()),
             Section::Calls => {}
@@ -207,7 +228,7 @@ impl Reply {
 
     /// Whether a special token is markup at this point. Anywhere else it stays out of the text.
     fn expects(&self, token: &str) -> bool {
-        let Markup { reasoning, openings, markers, holds_answer } = &self.markup;
+        let Markup { reasoning, openings, markers, holds_answer, .. } = &self.markup;
         let opens_calls = || openings.texts.iter().any(|opening| opening.contains(token));
         markers.iter().any(|marker| marker == token)
             && match self.section {
@@ -217,6 +238,15 @@ impl Reply {
                 Section::Undecided => reasoning.channel.is_some() || reasoning.opening.contains(token) || opens_calls(),
                 Section::Answer => (openings.may_follow_text || !self.has_begun) && opens_calls(),
             }
+    }
+
+    fn hides_cut_markup(&self) -> bool {
+        let is_short = self.held.text.trim_start().len() <= SHORT_MARKUP_BYTES;
+        match self.markup.cut_markup {
+            CutMarkup::Shown => false,
+            CutMarkup::Hidden if self.section != Section::Reasoning => true,
+            CutMarkup::ShownIfShort | CutMarkup::Hidden => !is_short,
+        }
     }
 
     fn holds_marker(&self) -> bool {

@@ -119,7 +119,7 @@ impl ReasoningFormat {
     }
 
     /// What stands before the answer.
-    pub(super) fn header(&self) -> String {
+    pub fn header(&self) -> String {
         self.channel.as_ref().map(|channel| [channel.start, channel.name, channel.message].concat()).unwrap_or_default()
     }
 

@@ -74,6 +74,10 @@ impl CallFormat {
         self.entry.opening == "{"
     }
 
+    pub fn may_follow_text(self) -> bool {
+        self.entry.may_follow_text
+    }
+
     /// This format, and any other form that the model writes.
     pub(super) fn forms(self) -> impl Iterator<Item = Self> {
         [self].into_iter().chain(self.entry.other_form.map(Self::of))

@@ -39,6 +39,8 @@ struct Tool {
     name: String,
     /// The schema of an object.
     parameters: Value,
+    /// Of arguments that are written one by one, only a plain string's is bare, and not a `const`'s.
+    is_strict_about_bare: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +87,11 @@ impl Tools {
             }
         };
         Ok((count > 0).then(|| Self { definitions: definitions.into(), callable, choice }))
+    }
+
+    /// For a saved call that was begun so.
+    pub fn quote_all_but_plain_strings(&mut self) {
+        self.callable.iter_mut().for_each(|tool| tool.is_strict_about_bare = true);
     }
 
     pub fn may_be_called(&self) -> bool {
@@ -176,7 +183,7 @@ impl Tool {
         if lists_elsewhere.iter().all(|keyword| parameters.get(keyword).is_none()) {
             parameters["additionalProperties"] = false.into();
         }
-        Ok(Self { name: name.into(), parameters })
+        Ok(Self { name: name.into(), parameters, is_strict_about_bare: false })
     }
 
     /// For messages.

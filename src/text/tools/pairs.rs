@@ -99,7 +99,8 @@ impl PairFormat {
     }
 
     fn bare<'a>(&self, schema: &'a Value, tool: &'a Tool) -> Option<BareString<'a>> {
-        BareString::of(schema, &tool.parameters).filter(|_| self.strings != Strings::Quoted)
+        let bare = BareString::of(schema, &tool.parameters).filter(|_| self.strings != Strings::Quoted);
+        bare.filter(|string| !tool.is_strict_about_bare || string.is_plain())
     }
 
     /// A bare string with its closing tag.

@@ -140,8 +140,8 @@ impl<'a> Values<'a> {
 
     fn list(&mut self, schema: &Value, syntax: Syntax, depth: usize) -> Result<Option<String>> {
         let items = schema.get("items").unwrap_or(&Value::Bool(true));
-        let least = schema["minItems"].as_u64().unwrap_or(0);
-        let most = schema["maxItems"].as_u64();
+        let least = least(schema, "minItems");
+        let most = most(schema, "maxItems");
         let is_usual = !items.is_array() && *items != false && most.is_none_or(|most| most >= least.max(1));
         if syntax == Syntax::Json || !is_usual {
             return Ok(None);
@@ -213,6 +213,16 @@ impl<'a> BareString<'a> {
             && schema.get("enum").is_none_or(lists_texts);
         (is_text && is_plain)
             .then_some(Self { schema, is_nullable: is_nullable && (is_optional || schema.get("enum").is_none()) })
+    }
+
+    /// Whether its schema has only a string's own keywords, in their usual forms.
+    pub fn is_plain(&self) -> bool {
+        members_of(self.schema).all(|(keyword, value)| match keyword.as_str() {
+            "type" => value == "string" || value.as_array().is_some_and(|kinds| kinds.len() == 2),
+            "enum" => value.as_array().is_some_and(|texts| texts.iter().all(Value::is_string)),
+            "minLength" | "maxLength" => value.is_u64(),
+            other => other == "pattern" || is_annotation(other),
+        })
     }
 
     /// For use in terminals.
@@ -325,9 +335,19 @@ fn unescaped_text(schema: &Value) -> String {
 }
 
 /// As a regular expression's repeat.
-fn count(schema: &Value, least: &str, most: &str) -> String {
-    let bound = |keyword: &str| schema[keyword].as_f64().map(|bound| (bound as u64).to_string());
-    format!("{{{},{}}}", bound(least).unwrap_or("0".into()), bound(most).unwrap_or_default())
+fn count(schema: &Value, least_keyword: &str, most_keyword: &str) -> String {
+    let most = most(schema, most_keyword).map(|most| most.to_string()).unwrap_or_default();
+    format!("{{{},{most}}}", least(schema, least_keyword))
+}
+
+/// A count may be written as a float.
+fn least(schema: &Value, keyword: &str) -> u64 {
+    schema[keyword].as_f64().unwrap_or(0.0) as u64
+}
+
+/// zod writes "no bound" as 2⁵³ − 1, which a repeat can't hold and no reply can reach.
+fn most(schema: &Value, keyword: &str) -> Option<u64> {
+    schema[keyword].as_f64().filter(|&most| most < f64::from(i32::MAX)).map(|most| most as u64)
 }
 
 /// An argument's schema, with the definitions that it may refer to.

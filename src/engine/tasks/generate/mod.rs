@@ -10,7 +10,7 @@ mod start;
 use std::time::{Duration, Instant};
 
 use picker::{Picker, Ranking};
-use rules::Rules;
+use rules::{Revision, Rules};
 use serde_json::{Value, json};
 pub(in crate::engine) use start::Bookmark;
 use start::Turn;
@@ -78,7 +78,7 @@ impl Generate {
         let (tokens, ranking) = (std::mem::take(&mut self.running), self.running_ranking.take());
         let mut pieces = Pieces::default();
         for &token in &tokens {
-            pieces.append(&self.rules.read(&mut self.reply, token)?);
+            pieces.append(&self.read(token)?);
         }
         self.committed.extend(&tokens);
         self.record(&pieces);
@@ -96,6 +96,16 @@ impl Generate {
         }
         self.rankings.iter_mut().zip(ranking).for_each(|(rankings, ranking)| rankings.push(ranking));
         Ok(())
+    }
+
+    /// Adds a token to the reply. A loop in the reasoning ends only that, so the answer is watched afresh.
+    fn read(&mut self, token: Token) -> Result<Pieces> {
+        let was_reasoning = self.reply.is_reasoning();
+        let pieces = self.rules.read(&mut self.reply, token)?;
+        if was_reasoning && !self.reply.is_reasoning() {
+            self.picker.forget_loops();
+        }
+        Ok(pieces)
     }
 
     /// Brings the lease's transcript up to the committed tokens.
@@ -127,7 +137,7 @@ impl Generate {
             Some(FinishReason::Eos)
         } else if self.reply.has_stopped() {
             Some(FinishReason::Stop)
-        } else if self.picker.is_stuck() {
+        } else if self.picker.is_stuck() && !self.reply.is_reasoning() {
             Some(FinishReason::Repetition)
         } else if self.committed.len() >= self.rules.max_tokens {
             Some(FinishReason::Length)
@@ -140,7 +150,9 @@ impl Generate {
     fn pick(&mut self) -> Result<Option<Token>> {
         let sequence = &self.decode.lease.state.sequence;
         let is_free = self.rules.is_free(&self.reply);
-        let closing = self.rules.closing_token(&self.reply, self.committed.len(), self.room())?;
+        let made = self.committed.len();
+        let bound = if self.picker.is_stuck() { Some(0) } else { self.rules.reasoning_bound(made + self.room()) };
+        let closing = self.rules.closing_token(&self.reply, made, bound)?;
         if let Some(token) = closing.filter(|_| self.rules.logprobs.is_none()) {
             return self.picker.accept(token, is_free).map(|()| Some(token));
         }

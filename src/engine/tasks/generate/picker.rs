@@ -56,6 +56,10 @@ impl Picker {
         self.loops.as_ref().is_some_and(LoopDetector::is_stuck)
     }
 
+    pub fn forget_loops(&mut self) {
+        self.loops.iter_mut().for_each(|loops| *loops = LoopDetector::default());
+    }
+
     /// Where the text `is_free`, a mask is at its dearest and is seldom needed, so a token is tried without one first.
     pub fn pick(&mut self, logits: &[f32], history: &[Token], is_free: bool) -> Result<Token> {
         let token = match &mut self.constraint {

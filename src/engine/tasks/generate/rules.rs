@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::engine::Token;
@@ -9,7 +10,7 @@ use crate::engine::model::LoadedModel;
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::options::GenerateOptions;
 use crate::sample::{Constraint, Grammar, MAX_SCHEMA_BYTES, Vocabulary};
-use crate::text::{Answer, CallFormat, Formats, Markup, Pieces, Reply, Thinking, Tools};
+use crate::text::{Answer, CallFormat, CutMarkup, Formats, Markup, Pieces, Reply, Thinking, Tools};
 
 /// With less room than this there is no default bound on reasoning: it is too little to share.
 const MIN_SHARED_ROOM: usize = 16;
@@ -20,7 +21,18 @@ const ANSWER_TOKENS: usize = 256;
 /// How many tokens past the bound an unfinished character may take.
 const MAX_CHARACTER_TOKENS: usize = 3;
 
+/// The rules that a generation began under. A saved one goes on under those, or its tokens would mean something else.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Revision {
+    /// Reasoning has no default bound, a cut shows unfinished markup, and fewer arguments are bare strings.
+    #[default]
+    First,
+    Second,
+}
+
 pub struct Rules {
+    revision: Revision,
     model: Arc<LoadedModel>,
     pub max_tokens: usize,
     pub logprobs: Option<usize>,
@@ -42,12 +54,26 @@ impl Rules {
         model: &Arc<LoadedModel>,
         options: &GenerateOptions,
         thinking: Thinking,
+        revision: Revision,
     ) -> Result<(Self, Option<Constraint>)> {
         if options.stop.is_some() {
             model.tokenizer()?;
         }
         let replies = options.reply != Some(false);
         let tools = Tools::from_options(options)?.filter(|tools| replies && tools.may_be_called());
+        let mut tools = tools.map(|tools| Ok::<_, Error>((tools, model.call_format()?))).transpose()?;
+        // Calls that must be the whole reply can't follow the host's words.
+        let is_continued = options.continue_reply == Some(true);
+        if let Some((tools, _)) = tools.take_if(|(_, format)| is_continued && !format.may_follow_text()) {
+            ensure!(
+                !tools.must_be_called(),
+                InvalidArgument,
+                "this model's calls can't follow text: leave `continue_reply` out, or set `tool_choice` to auto"
+            );
+        }
+        if let Some((tools, _)) = tools.as_mut().filter(|_| revision == Revision::First) {
+            tools.quote_all_but_plain_strings();
+        }
         let closing_tokens = match model.formats().and_then(|formats| formats.reasoning) {
             Some(format) if thinking != Thinking::No => model.tokenizer()?.encode(&format.bridge(), true)?.len(),
             _ => 0,
@@ -65,7 +91,8 @@ impl Rules {
             ignore_eos: options.ignore_eos.unwrap_or(false),
             ends: model.end_tokens(),
             holds_answer: options.json_schema.is_some() || options.regex.is_some() || options.grammar.is_some(),
-            tools: tools.map(|tools| Ok((tools, model.call_format()?))).transpose()?,
+            tools,
+            revision,
         };
         let constraint = if replies { rules.constraint(options, thinking)? } else { None };
         Ok((rules, constraint))
@@ -111,6 +138,11 @@ impl Rules {
 
     pub fn markup(&self) -> Markup {
         let mut markup = Markup { holds_answer: self.holds_answer, ..Markup::default() };
+        markup.cut_markup = match &self.tools {
+            _ if self.revision == Revision::First => CutMarkup::Shown,
+            Some((tools, _)) if tools.must_be_called() => CutMarkup::Hidden,
+            _ => CutMarkup::ShownIfShort,
+        };
         if let Some(formats) = self.model.formats() {
             markup.reasoning = formats.reasoning.unwrap_or(markup.reasoning);
             markup.markers = formats.markers.clone();
@@ -137,10 +169,8 @@ impl Rules {
         reply.is_reasoning() || (may_answer && reply.calls().is_none())
     }
 
-    /// The next token of the text that closes the reasoning, once a reply of `made` tokens has reached its bound.
-    /// The reply has `room` for more.
-    pub fn closing_token(&self, reply: &Reply, made: usize, room: usize) -> Result<Option<Token>> {
-        let bound = self.max_reasoning_tokens.or_else(|| self.default_reasoning_bound(made + room));
+    /// The next token of the text that closes the reasoning, once a reply of `made` tokens has reached its `bound`.
+    pub fn closing_token(&self, reply: &Reply, made: usize, bound: Option<usize>) -> Result<Option<Token>> {
         let Some(overdue) = bound.and_then(|bound| made.checked_sub(bound)) else { return Ok(None) };
         let is_constrained = self.holds_answer || self.tools.is_some();
         // A constraint allows no broken character.
@@ -152,9 +182,10 @@ impl Rules {
     }
 
     /// For a reply that has `room` for this many tokens in all.
-    fn default_reasoning_bound(&self, room: usize) -> Option<usize> {
+    pub fn reasoning_bound(&self, room: usize) -> Option<usize> {
         let shared = room.saturating_sub(self.closing_tokens);
-        (room >= MIN_SHARED_ROOM).then(|| shared - (shared / 4).max(ANSWER_TOKENS.min(shared / 2)))
+        let has_default = room >= MIN_SHARED_ROOM && self.revision != Revision::First;
+        self.max_reasoning_tokens.or(has_default.then(|| shared - (shared / 4).max(ANSWER_TOKENS.min(shared / 2))))
     }
 
     /// A model without a tokenizer makes tokens but no text.
@@ -200,11 +231,17 @@ impl LoadedModel {
         }
     }
 
+    /// What the model writes before an answer that it doesn't reason about, which is nothing for most.
+    pub fn answer_header(&self) -> Result<Vec<Token>> {
+        let format = self.formats().and_then(|formats| formats.reasoning);
+        self.tokenizer()?.encode(&format.map(|format| format.header()).unwrap_or_default(), true)
+    }
+
     fn formats(&self) -> Option<&Formats> {
         self.template.as_ref().ok().map(|template| &template.formats)
     }
 
-    fn end_tokens(&self) -> Vec<Token> {
+    pub fn end_tokens(&self) -> Vec<Token> {
         let named = &self.generation.eos;
         self.formats().map_or_else(|| named.clone(), |formats| formats.end_tokens(named))
     }

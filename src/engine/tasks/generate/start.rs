@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Decode, Generate, Picker, Rules};
+use super::{Decode, Generate, Picker, Revision, Rules};
 use crate::engine::FinishReason;
 use crate::engine::sampling::{TextSampler, Writing, last_text};
 use crate::engine::speculate::Speculation;
 use crate::engine::state::Lease;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, bail, ensure, error};
 use crate::options::{GenerateOptions, Outputs};
 use crate::text::{Pieces, Reply, StopStrings, Thinking};
 
@@ -39,12 +39,15 @@ pub(in crate::engine) struct Bookmark {
     turn: Turn,
     /// The session's length when a job of it last ended, and so gave out the text that it held back.
     flushed_at: Option<usize>,
+    #[serde(default)]
+    revision: Revision,
 }
 
 impl Bookmark {
     fn new(lease: &Lease, turn: Turn, thinking: Thinking) -> Self {
         let (start, continues_text) = (lease.state.sequence.len(), turn != Turn::New);
-        Self { options: Arc::default(), start, end: start, continues_text, thinking, turn, flushed_at: None }
+        let revision = Revision::Second;
+        Self { options: Arc::default(), start, end: start, continues_text, thinking, turn, flushed_at: None, revision }
     }
 
     pub fn options(&self) -> &serde_json::Value {
@@ -119,9 +122,14 @@ impl Generate {
 
         let mut task = Self::new(bookmark, lease, saved)?;
         task.model().check_tokens(&task.committed)?;
-        for (&token, end) in task.committed.iter().zip(task.start + 1..) {
-            task.picker.accept(token, task.rules.is_free(&task.reply))?;
-            task.rules.read(&mut task.reply, token)?;
+        for (token, end) in task.committed.clone().into_iter().zip(task.start + 1..) {
+            task.picker.accept(token, task.rules.is_free(&task.reply)).map_err(|_| {
+                error!(
+                    Unsupported,
+                    "the saved answer has text that its constraint now rules out: undo it, and answer anew"
+                )
+            })?;
+            task.read(token)?;
             if flushed_at == Some(end) {
                 task.reply.flush();
             }
@@ -137,7 +145,7 @@ impl Generate {
 
     fn new(bookmark: Bookmark, mut lease: Lease, mut options: GenerateOptions) -> Result<Self> {
         let (model, state) = (&lease.session.model, &mut lease.state);
-        let (rules, constraint) = Rules::new(model, &options, bookmark.thinking)?;
+        let (rules, constraint) = Rules::new(model, &options, bookmark.thinking, bookmark.revision)?;
         let stops = StopStrings::new(options.stop.as_deref().unwrap_or_default())?;
         let (earlier, committed) = state.sequence.tokens().split_at(bookmark.start);
         let (mut reply, committed) = (Reply::new(bookmark.thinking, rules.markup(), stops), committed.into());
@@ -147,7 +155,7 @@ impl Generate {
         if options.regex.is_some() || options.grammar.is_some() {
             reply.keep_first_space();
         }
-        let ends = model.generation.eos.iter().copied().filter(|&token| rules.is_eos(token)).collect();
+        let ends = model.end_tokens().into_iter().filter(|&token| rules.is_eos(token)).collect();
         let writing = Writing { start: bookmark.start, reply: &reply, continues_text: bookmark.continues_text, ends };
         let sampler = TextSampler::answering(model, &mut options.sampling, &state.sequence, writing)?;
         let picker = Picker::new(model, sampler, constraint, &options);
