@@ -18,18 +18,18 @@ const EXAMPLE: &str = r#"[{"role": "user", "content": "Hello"}]"#;
 pub type Message = Map<String, Value>;
 
 /// Who a message is from, whatever the host's API calls them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    System,
     User,
     Assistant,
+    System,
     Tool,
     /// A role that only some templates know.
     Other,
 }
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::System, Self::User, Self::Assistant, Self::Tool, Self::Other];
+    pub const ALL: [Self; 5] = [Self::User, Self::Assistant, Self::System, Self::Tool, Self::Other];
 
     /// Each role's usual name comes before its aliases.
     const NAMES: [(&str, Self); 7] = [

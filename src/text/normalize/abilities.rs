@@ -10,15 +10,15 @@ use crate::text::jinja::Template;
 use crate::text::{CallFormat, Message, Role};
 
 /// A shape of chat that a template shows whole. A probe may lean on the abilities before its own, and assumes the rest.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ability {
+    /// A reply with no key for its reasoning.
+    NoReasoning,
     /// Content as one text, or as a list of text parts.
     Text(Role),
     Parts(Role),
     /// A message with no text.
     Empty(Role),
-    /// A reply with no key for its reasoning.
-    NoReasoning,
     System,
     SeveralSystems,
     /// A system message after other roles have spoken, shown in its place.
@@ -40,9 +40,12 @@ pub enum Ability {
     SeveralCalls,
     NoIds,
     AnyIds,
+    /// `Text` and `Parts` of the role `tool`, which can be probed only after calls.
+    TextResults,
     Results,
     /// Results that follow no call.
     LoneResults,
+    PartsResults,
     ObjectResults,
     ListResults,
     NumberResults,
@@ -51,54 +54,6 @@ pub enum Ability {
     /// Definitions without the `function` around them, and definitions with any keys.
     BareTools,
     AnyTools,
-}
-
-impl Ability {
-    /// The order of probing.
-    fn rank(self) -> usize {
-        use Ability::*;
-        const ORDER: [Ability; 38] = [
-            Text(Role::User),
-            Parts(Role::User),
-            NoReasoning,
-            Text(Role::Assistant),
-            Parts(Role::Assistant),
-            Empty(Role::User),
-            Empty(Role::Assistant),
-            Text(Role::System),
-            Parts(Role::System),
-            System,
-            SeveralSystems,
-            LaterSystem,
-            Developer,
-            AssistantFirst,
-            NoUser,
-            UserAfterUser,
-            AssistantAfterAssistant,
-            AnyRole,
-            ObjectArguments,
-            EmptyBesideCalls,
-            NullBesideCalls,
-            TextBesideCalls,
-            TextAndReasoningBesideCalls,
-            Calls,
-            SeveralCalls,
-            NoIds,
-            AnyIds,
-            Text(Role::Tool),
-            Results,
-            LoneResults,
-            Parts(Role::Tool),
-            ObjectResults,
-            ListResults,
-            NumberResults,
-            UserAfterCalls,
-            UserAfterResult,
-            BareTools,
-            AnyTools,
-        ];
-        ORDER.iter().position(|&ability| ability == self).unwrap_or(ORDER.len())
-    }
 }
 
 /// The results of a template's probes so far, without tools and with them. Most chats need only a few.
@@ -139,9 +94,11 @@ impl<'a> Abilities<'a> {
     pub fn has(self, ability: Ability) -> bool {
         match ability {
             Ability::Calls | Ability::Results | Ability::LoneResults if self.is_without_tools => return false,
+            Ability::Text(Role::Tool) => return self.has(Ability::TextResults),
+            Ability::Parts(Role::Tool) => return self.has(Ability::PartsResults),
             Ability::Text(Role::Other) => return self.has(Ability::Text(Role::User)),
             Ability::Parts(Role::Other) => return false,
-            _ if self.probing.is_some_and(|probing| ability.rank() >= probing.rank()) => return true,
+            _ if self.probing.is_some_and(|probing| ability >= probing) => return true,
             _ => {}
         }
         let known = || parking_lot::MutexGuard::map(self.known.0.lock(), |known| &mut known[self.has_tools as usize]);
@@ -178,10 +135,12 @@ impl<'a> Abilities<'a> {
         };
         match ability {
             Ability::Text(role) => shows(&in_its_place(role, text(2))),
+            Ability::TextResults => self.probe(Ability::Text(Role::Tool)),
             Ability::Parts(role) => {
                 let part = |mark| json!({"type": "text", "text": text(mark), "unasked": 1});
                 shows_without(&in_its_place(role, json!([part(2), part(3)])), &["unasked"])
             }
+            Ability::PartsResults => self.probe(Ability::Parts(Role::Tool)),
             Ability::Empty(role) => shows(&in_its_place(role, json!(""))),
             Ability::NoReasoning => shows(&in_its_place(Role::Assistant, text(2))),
             Ability::System => shows(&[system(0), user(1)]),
