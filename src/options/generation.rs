@@ -166,6 +166,7 @@ mod tests {
                 Kind::Handle => unreachable!("a save can't hold an object"),
                 Kind::Int | Kind::Flag => Value::Int(1),
                 Kind::Float if key.name == "dry_base" => Value::Float(1.1 + 2.2),
+                Kind::Float if key.name == "dry_base" => Value::Float(1.1 + 2.2),
                 Kind::Float => Value::Float(0.1 + 0.2),
                 Kind::Text => Value::Text("\"é\n".into()),
                 Kind::Choice(names) => Value::Text(names[1].into()),

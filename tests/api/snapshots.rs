@@ -331,10 +331,15 @@ fn a_process_that_is_killed_while_saving_leaves_a_whole_file() {
     assert!(interrupted > 0, "no kill came in the middle of a save");
 }
 
+/// The options that `v1-mid-answer.bin` holds.
+fn unfiltered() -> GenerateOptions {
+    greedy(42).sampling(SampleOptions::default().seed(7).temperature(1))
+}
+
 /// The 32 tokens after the tenth of a seeded answer.
 fn assert_resumes(model: &Model, snapshot: &Snapshot) {
     let (session, whole) = (restored(model, snapshot, &Default::default()).0, session(model, &[]));
-    let expected = finish(&whole.say("user", "Where is the ferry?", &seeded(42, 7)).unwrap());
+    let expected = finish(&whole.say("user", "Where is the ferry?", &unfiltered()).unwrap());
     let rest = finish(&session.generate(&GenerateOptions::default().resume(true)).unwrap());
     assert_eq!(rest["tokens"].as_array().unwrap()[..], expected["tokens"].as_array().unwrap()[10..]);
     assert_eq!(session.messages(), whole.messages());
@@ -346,7 +351,7 @@ fn a_save_in_the_middle_of_an_answer_goes_on_in_another_process() {
     let model = tiny_llama(&runtime);
     if let Some(path) = child_path() {
         let talker = session(&model, &[]);
-        let (job, mut tokens) = (talker.say("user", "Where is the ferry?", &seeded(42, 7)).unwrap(), 0);
+        let (job, mut tokens) = (talker.say("user", "Where is the ferry?", &unfiltered()).unwrap(), 0);
         while tokens < 10 {
             runtime.step(Duration::from_micros(1));
             tokens += job.read_tokens().len();

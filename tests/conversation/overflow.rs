@@ -104,7 +104,7 @@ fn neither_an_edit_nor_a_shortened_chat_drops_what_fits() {
         let messages: Vec<_> = turns.chain([turn("user", "Go on.")]).collect();
         finish(&session.chat(&json!(messages).to_string(), &saying("Yes")).unwrap())["dropped_messages"].clone()
     };
-    assert_eq!([chat(&PERSONA.repeat(9)), chat(PERSONA)], [12, 0]);
+    assert_eq!([chat(&PERSONA.repeat(9)), chat(&format!("{PERSONA} So it is."))], [12, 0]);
     let held = session.tokens().len();
     session.cut_reply(1).unwrap();
     assert!(held > 512 * 3 / 4 && session.tokens().len() > held - 4, "{held}");
