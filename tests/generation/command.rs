@@ -132,6 +132,8 @@ fn run_continues_raw_text_and_prints_calls_and_scores() {
         il.stdout(r#"run --tools [{"name":"f"}] --tool-choice f Hi"#, ""),
         "{\"name\":\"f\",\"arguments\":{}}\n"
     );
+    il.write("go.gbnf", "\u{feff}root ::= \"go \" place\r\nplace ::= \"north\"\r\n");
+    assert_eq!(il.stdout("run --grammar @go.gbnf Hi", ""), "go north\n");
     let scores = il.stdout("run --choices yes --choices no Hi", "");
     assert_eq!(scores.lines().map(|line| line.split_once('\t').unwrap().1).collect::<Vec<_>>(), ["yes", "no"]);
 }

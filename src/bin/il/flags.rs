@@ -80,7 +80,9 @@ fn flag(key: Key) -> Arg {
         Kind::Choice(names) => flag.value_name("NAME").value_parser(PossibleValuesParser::new(names)),
         Kind::Json => flag.value_name("JSON|@FILE").value_parser(json_or_file),
         Kind::List => flag.value_name("TEXT").action(ArgAction::Append),
-        _ if key.name == "chat_template" => flag.value_name("JINJA|@FILE").value_parser(text_or_file),
+        _ if ["chat_template", "grammar"].contains(&key.name) => {
+            flag.value_name("TEXT|@FILE").value_parser(text_or_file)
+        }
         _ => flag.value_name("TEXT"),
     }
 }
