@@ -1,8 +1,10 @@
 //! Fitting a chat to the context, by taking its oldest turns out of the model's sight.
 
+use std::sync::Arc;
+
 use super::Token;
 use super::transcript::{History, begins_turn};
-use crate::error::{Result, error};
+use crate::error::{Result, Status, ensure};
 use crate::options::{GenerateOptions, Overflow};
 use crate::text::{Ending, MAX_MESSAGES, Message, Renderer, Role, calls_of, text_of};
 
@@ -28,23 +30,27 @@ pub(super) fn fit(
     let room = context - options.max_tokens.map_or(context / 4, |most| (most as usize).min(context / 2));
     loop {
         let visible = history.visible_messages();
-        let mut tokens = None;
-        if !may_drop || visible.len() <= MAX_MESSAGES {
-            let prompt = renderer.render(&visible, ending)?;
-            if !renderer.far_exceeds(&prompt, context)? {
-                tokens = Some(renderer.tokens(&prompt)?);
+        let tokens = tokenize(renderer, &visible, ending, context);
+        let is_too_long = match &tokens {
+            Ok(tokens) => tokens.len() > room,
+            Err(error) => {
+                error.status() == Status::ContextFull || visible.len() > MAX_MESSAGES || renderer.is_exhausted
             }
-        }
-        let count = tokens.as_ref().map(Vec::len);
-        if !may_drop || count.is_some_and(|count| count <= room) || !drop_turns(renderer, history, count, room)? {
-            return tokens.ok_or_else(|| {
-                error!(
-                    ContextFull,
-                    "the chat has far more tokens than a context of {context}: shorten it, or its last message"
-                )
-            });
+        };
+        if !may_drop || !is_too_long || !drop_turns(renderer, history, tokens.as_ref().ok().map(Vec::len), room)? {
+            return tokens;
         }
     }
+}
+
+fn tokenize(renderer: &mut Renderer, messages: &[Arc<Message>], ending: Ending, context: usize) -> Result<Vec<Token>> {
+    let prompt = renderer.render(messages, ending)?;
+    ensure!(
+        !renderer.far_exceeds(&prompt, context)?,
+        ContextFull,
+        "the chat has far more tokens than a context of {context}: shorten it, or its last message"
+    );
+    renderer.tokens(&prompt)
 }
 
 /// Drops at least one message of a chat that now takes `tokens`, unless none can go. Sizes are estimated from bytes.
@@ -63,7 +69,8 @@ fn drop_turns(renderer: &mut Renderer, history: &mut History, tokens: Option<usi
 
     let visible_bytes: usize = history.visible().skip(system).map(|index| bytes(&messages[index])).sum();
     let per_byte = tokens.map_or(TOKENS_PER_BYTE, |tokens| tokens.saturating_sub(fixed) as f64 / visible_bytes as f64);
-    let free_bytes = room.saturating_sub(fixed) as f64 / per_byte;
+    // A chat that is too long for the template may be far from filling the room.
+    let free_bytes = (room.saturating_sub(fixed) as f64 / per_byte).min(visible_bytes as f64);
 
     // Each message at which the rest could begin, newest first, with the size of the rest. A result stays with its call.
     let mut rest = 0;

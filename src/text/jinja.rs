@@ -63,17 +63,21 @@ impl Template {
     /// `mask` must come through unescaped. `now` stands in for the clock.
     pub fn render(&self, variables: &Message, mask: char, now: Option<DateTime>) -> Result<String, Error> {
         self.render_values(variables.iter().map(|(name, value)| (name.as_str(), Serde(value).into())), mask, now)
+            .map(|(text, _)| text)
     }
 
     /// [`Self::render`] for variables that have been converted. Of two with one name, the later counts.
+    /// Gives the fuel that it took too.
     pub fn render_values<'a>(
         &self,
         given: impl Iterator<Item = (&'a str, Value)>,
         mask: char,
         now: Option<DateTime>,
-    ) -> Result<String, Error> {
+    ) -> Result<(String, u64), Error> {
         let ours = [(MASK, mask.into()), (NOW, Value::from_object(Now(now)))];
-        self.environment.get_template(NAME)?.render(Value::from_pairs(given.chain(ours)))
+        let rendered = self.environment.get_template(NAME)?.render_captured(Value::from_pairs(given.chain(ours)))?;
+        let fuel = rendered.state().fuel_levels().map_or(0, |(consumed, _)| consumed);
+        Ok((rendered.into_output(), fuel))
     }
 
     /// Whether the source has this word as a string of its own, as it has the roles that it tests for.

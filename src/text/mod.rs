@@ -14,6 +14,7 @@ mod python;
 mod renderer;
 mod reply;
 mod spelling;
+mod splice;
 mod splitter;
 mod stream;
 mod tags;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::mask::FIRST_MASK;
+use super::splice::Base;
 use super::splitter::Splitter;
 use super::{Message, Tokenizer};
 use crate::error::Result;
@@ -18,6 +19,7 @@ pub struct PromptCache {
     values: HashMap<usize, Entry<(Arc<Message>, minijinja::Value)>>,
     /// The tokens of each stretch of text that the [`Splitter`] gives.
     tokens: HashMap<Arc<str>, Entry<Arc<[i32]>>>,
+    pub(super) base: Option<Arc<Base>>,
 }
 
 #[derive(Clone)]
@@ -34,7 +36,7 @@ impl Default for PromptCache {
 
 impl PromptCache {
     pub(super) fn masked_with(mask: char) -> Self {
-        Self { mask, values: HashMap::new(), tokens: HashMap::new() }
+        Self { mask, values: HashMap::new(), tokens: HashMap::new(), base: None }
     }
 
     pub(super) fn has(&self, message: &Arc<Message>) -> bool {

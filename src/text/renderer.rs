@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::civil::DateTime;
+use minijinja::ErrorKind;
 use minijinja::value::Serde;
 use serde_json::Value;
 
@@ -11,11 +12,12 @@ use super::jinja::passed_limit;
 use super::mask::{holds, unused_character};
 use super::messages::{alias_reasoning, calls_of, check_count, has_parts, role_name, text_of};
 use super::normalize::{Abilities, Ability, move_system_prompt, normalize, normalize_tools};
+use super::splice::Base;
 use super::{
     ChatTemplate, MAX_TEXT_BYTES, Message, PromptCache, Role, Tokenizer, Tools, append_text, check_length,
     count_leading_system, far_exceeds, message,
 };
-use crate::error::{Result, bail, ensure, error};
+use crate::error::{Error, Result, bail, ensure, error};
 use crate::options::GenerateOptions;
 
 /// Where a prompt stops.
@@ -33,6 +35,8 @@ pub enum Ending {
 pub struct Prompt {
     masked: String,
     mask: char,
+    /// See [`Base::fuel`].
+    fuel: u64,
 }
 
 /// Renders chats under one call's options.
@@ -48,6 +52,8 @@ pub struct Renderer<'a> {
     variables: Option<Vec<(String, minijinja::Value)>>,
     date: Option<DateTime>,
     cache: PromptCache,
+    /// The template has run out of fuel, which a shorter chat might not make it.
+    pub is_exhausted: bool,
 }
 
 impl Ending {
@@ -68,7 +74,7 @@ impl Prompt {
     /// The start that it has in common with another.
     fn shared_with(&self, other: &Self) -> Self {
         let common = self.masked.bytes().zip(other.masked.bytes()).take_while(|(own, other)| own == other).count();
-        Self { masked: self.masked[..self.masked.floor_char_boundary(common)].into(), mask: self.mask }
+        Self { masked: self.masked[..self.masked.floor_char_boundary(common)].into(), ..*self }
     }
 }
 
@@ -93,7 +99,18 @@ impl<'a> Renderer<'a> {
         abilities.call_format = template.formats.calls.unwrap_or(abilities.call_format);
         arguments.extend(tools.map(|tools| ("tools".into(), normalize_tools(tools.definitions, abilities))));
         let date = date(options)?;
-        Ok(Self { template, tokenizer, variant, abilities, described, arguments, variables: None, date, cache })
+        Ok(Self {
+            template,
+            tokenizer,
+            variant,
+            abilities,
+            described,
+            arguments,
+            variables: None,
+            date,
+            cache,
+            is_exhausted: false,
+        })
     }
 
     /// What the next rendering of this chat can use.
@@ -111,7 +128,14 @@ impl<'a> Renderer<'a> {
             Ending::Closed if count_leading_system(messages) == messages.len() && !self.takes_system_alone() => {
                 self.preamble(messages)
             }
-            _ => self.render_whole(messages, ending),
+            Ending::Closed => self.render_whole(messages, ending),
+            Ending::Reply => {
+                let (prompt, messages) = self.render_normalized(messages, ending)?;
+                let (arguments, masked) = (self.arguments.clone(), prompt.masked.clone());
+                self.cache.base =
+                    Some(Arc::new(Base { messages, arguments, date: self.date, masked, fuel: prompt.fuel }));
+                Ok(prompt)
+            }
         }
     }
 
@@ -168,6 +192,11 @@ impl<'a> Renderer<'a> {
     }
 
     fn render_whole(&mut self, messages: &[Arc<Message>], ending: Ending) -> Result<Prompt> {
+        Ok(self.render_normalized(messages, ending)?.0)
+    }
+
+    /// The prompt, and the messages as the template got them.
+    fn render_normalized(&mut self, messages: &[Arc<Message>], ending: Ending) -> Result<(Prompt, Vec<Arc<Message>>)> {
         let mut messages = normalize(messages, self.abilities, self.described.as_ref());
         let mut prompt = self.apply_template(&messages, ending)?;
         // Mistral Nemo shows the system prompt only if the chat ends with the user. A closed chat can wait for that.
@@ -193,7 +222,7 @@ impl<'a> Renderer<'a> {
                 );
             }
         }
-        Ok(prompt)
+        Ok((prompt, messages))
     }
 
     /// Whether one message's text has come into the prompt. A template may leave out the text beside calls.
@@ -217,13 +246,33 @@ impl<'a> Renderer<'a> {
 
     fn apply_template(&mut self, messages: &[Arc<Message>], ending: Ending) -> Result<Prompt> {
         let mask = self.choose_mask(messages)?;
-        let template = self.template;
-        let variables = self.variables.get_or_insert_with(|| {
-            let mut arguments = self.arguments.clone();
-            template.special_and_markup.mask_object(&mut arguments, mask);
-            let all = template.variables.iter().chain(&arguments);
-            all.map(|(name, value)| (name.clone(), Serde(value).into())).collect()
-        });
+        let values = self.values(messages);
+        let prompt = match self.splice(messages, &values, ending) {
+            Some(prompt) => prompt,
+            None => {
+                let rendered = self.run_template(values, ending);
+                self.is_exhausted = rendered.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::OutOfFuel);
+                let (masked, fuel) = rendered.map_err(refusal)?;
+                Prompt { masked, mask, fuel }
+            }
+        };
+        check_length("the rendered chat", prompt.masked.len())?;
+        Ok(prompt)
+    }
+
+    /// `None` if the whole chat must be rendered.
+    fn splice(&mut self, messages: &[Arc<Message>], values: &[minijinja::Value], ending: Ending) -> Option<Prompt> {
+        let base = self.cache.base.clone().filter(|base| base.date == self.date && base.arguments == self.arguments)?;
+        let middle = base.middle(messages)?;
+        let old = [&values[..middle.start], &self.values(&base.messages[middle.end..])].concat();
+        let (old, _) = self.run_template(old, Ending::Reply).ok()?;
+        let (new, _) = self.run_template([&values[..middle.start], &values[middle.end..]].concat(), ending).ok()?;
+        Some(Prompt { masked: base.splice(&old, &new)?, mask: self.cache.mask, fuel: base.fuel })
+    }
+
+    /// The messages as the template gets them.
+    fn values(&mut self, messages: &[Arc<Message>]) -> Vec<minijinja::Value> {
+        let (template, mask) = (self.template, self.cache.mask);
         let masked = |message: &Message| {
             let is_assistant = Role::of(message) == Role::Assistant;
             let masker = if is_assistant { &template.special } else { &template.special_and_markup };
@@ -232,19 +281,24 @@ impl<'a> Renderer<'a> {
             self.abilities.call_format.mask_message(&mut message, masker, mask);
             Serde(message).into()
         };
-        let values: Vec<_> = messages.iter().map(|message| self.cache.value(message, || masked(message))).collect();
-        let chat = [("messages", values.into()), ("add_generation_prompt", (ending == Ending::Reply).into())];
-        let variables = variables.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(chat);
+        messages.iter().map(|message| self.cache.value(message, || masked(message))).collect()
+    }
 
-        let rendered = self.variant.template.render_values(variables, mask, self.date);
-        let masked = rendered.map_err(|cause| match passed_limit(&cause) {
-            Some(limit) => {
-                error!(InvalidArgument, "the chat template passed its limit of {limit}: shorten the chat, or mend it")
-            }
-            None => error!(InvalidArgument, "the chat template refused these messages: {cause}"),
-        })?;
-        check_length("the rendered chat", masked.len())?;
-        Ok(Prompt { masked, mask })
+    fn run_template(
+        &mut self,
+        messages: Vec<minijinja::Value>,
+        ending: Ending,
+    ) -> std::result::Result<(String, u64), minijinja::Error> {
+        let (template, mask) = (self.template, self.cache.mask);
+        let variables = self.variables.get_or_insert_with(|| {
+            let mut arguments = self.arguments.clone();
+            template.special_and_markup.mask_object(&mut arguments, mask);
+            let all = template.variables.iter().chain(&arguments);
+            all.map(|(name, value)| (name.clone(), Serde(value).into())).collect()
+        });
+        let chat = [("messages", messages.into()), ("add_generation_prompt", (ending == Ending::Reply).into())];
+        let variables = variables.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(chat);
+        self.variant.template.render_values(variables, mask, self.date)
     }
 
     /// A character that neither the messages nor the template's arguments hold.
@@ -257,6 +311,15 @@ impl<'a> Renderer<'a> {
             self.variables = None;
         }
         Ok(self.cache.mask)
+    }
+}
+
+fn refusal(cause: minijinja::Error) -> Error {
+    match passed_limit(&cause) {
+        Some(limit) => {
+            error!(InvalidArgument, "the chat template passed its limit of {limit}: shorten the chat, or mend it")
+        }
+        None => error!(InvalidArgument, "the chat template refused these messages: {cause}"),
     }
 }
 

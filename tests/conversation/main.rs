@@ -14,3 +14,4 @@ mod play;
 mod saves;
 mod shapes;
 mod sharing;
+mod splicing;

@@ -16,7 +16,7 @@ const PROGRAMS: [(&str, &str); 6] = [
 ];
 
 /// Languages whose other blocks all have a test in this module.
-const TESTED: [&str; 8] = ["c", "cmake", "cpp", "csharp", "go", "ini", "json", "rust"];
+const TESTED: [&str; 10] = ["c", "cmake", "cpp", "csharp", "gbnf", "go", "ini", "json", "lark", "rust"];
 
 /// How the blocks begin that are run whole, to build a README's program.
 pub const BUILDS_CPP: &str = "c++ ";

@@ -147,6 +147,16 @@ fn json_parses() {
 }
 
 #[test]
+fn grammars_hold_an_answer() {
+    for block in snippets_in("gbnf").into_iter().chain(snippets_in("lark")) {
+        let mut il = crate::support::launch::il();
+        il.args(["run", "--backend=cpu", "--max-tokens=9", "--grammar", &block.code, "Hi", "-m"]);
+        let output = il.arg(crate::support::data("tiny-llama")).output().unwrap();
+        assert!(output.status.success() && output.stdout.len() > 1, "{}: {output:?}", block.place());
+    }
+}
+
+#[test]
 fn rust_is_quoted_from_a_family() {
     let files = fs::read_dir(source("src/models")).unwrap().map(|file| file.unwrap().path());
     let families: String = files.filter(|path| path.is_file()).map(|path| fs::read_to_string(path).unwrap()).collect();
