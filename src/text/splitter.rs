@@ -8,8 +8,9 @@ use tokenizers::{AddedToken, PreTokenizedString, PreTokenizer};
 use super::Tokenizer;
 use crate::error::{Result, error};
 
-/// A longer stretch between control tokens is cut once in each of its lines, if the tokenizer allows.
+/// A longer stretch between control tokens is cut between some of its words, if the tokenizer allows.
 const LONG_STRETCH_BYTES: usize = 1024;
+const SPACES_TO_A_CUT: u8 = 7;
 
 pub struct Splitter {
     /// Finds added tokens as the tokenizer does.
@@ -41,7 +42,7 @@ impl Splitter {
         cut_at(text, controls.map(|found| found.start())).flat_map(|stretch| {
             let is_cut = stretch.len() > LONG_STRETCH_BYTES
                 && *self.may_cut_between_words.get_or_init(|| parts_words(tokenizer));
-            cut_at(stretch, first_spaces(if is_cut { stretch } else { "" }))
+            cut_at(stretch, some_spaces(if is_cut { stretch } else { "" }))
         })
     }
 }
@@ -50,11 +51,13 @@ fn cut_at(text: &str, cuts: impl Iterator<Item = usize>) -> impl Iterator<Item =
     cuts.chain([text.len()]).scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end]))
 }
 
-/// The place of each line's first space between two ASCII letters.
-fn first_spaces(text: &str) -> impl Iterator<Item = usize> {
-    let is_between_words = |bytes: &[u8]| matches!(bytes, [before, b' ', after] if [before, after].iter().all(|byte| byte.is_ascii_alphabetic()));
-    let lines = text.split_inclusive('\n').scan(0, |end, line| Some((std::mem::replace(end, *end + line.len()), line)));
-    lines.filter_map(move |(start, line)| Some(start + line.as_bytes().windows(3).position(is_between_words)? + 1))
+/// Some of the spaces between two ASCII letters. The letters decide which, so a text is cut alike wherever it stands.
+fn some_spaces(text: &str) -> impl Iterator<Item = usize> {
+    let is_chosen = |before: u8, after: u8| {
+        before.is_ascii_alphabetic() && after.is_ascii_alphabetic() && (before + after).is_multiple_of(SPACES_TO_A_CUT)
+    };
+    let places = text.as_bytes().windows(3).zip(1..);
+    places.filter(move |(bytes, _)| bytes[1] == b' ' && is_chosen(bytes[0], bytes[2])).map(|(_, place)| place)
 }
 
 /// Whether an added token could take in, or look at, a space that follows a letter.

@@ -247,7 +247,7 @@ proptest! {
     /// A template without control tokens makes one long stretch, which is cut between words.
     #[test]
     fn a_prompt_without_control_tokens_has_the_tokens_of_its_whole_text(
-        texts in prop::collection::vec(r"( |\n|the|of |and|é|'s|\.|7){0,90}", 12),
+        texts in prop::collection::vec(r"( |\n|the|of |and|[a-z] [a-zA-Z]|é|'s|\.|7){0,90}", 12),
     ) {
         let runtime = manual();
         let model = with_template(&runtime, "{% for m in messages %}### {{ m.role }} says:\n{{ m.content }}\n{% endfor %}");
