@@ -331,7 +331,7 @@ fn a_process_that_is_killed_while_saving_leaves_a_whole_file() {
     assert!(interrupted > 0, "no kill came in the middle of a save");
 }
 
-/// The options that `v1-mid-answer.bin` holds.
+/// The options that `v1-mid-answer.bin` was drawn with.
 fn unfiltered() -> GenerateOptions {
     greedy(42).sampling(SampleOptions::default().seed(7).temperature(1))
 }

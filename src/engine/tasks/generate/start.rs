@@ -118,6 +118,10 @@ impl Generate {
         ensure!(bookmark.start <= len, BadSnapshot, "the saved generation starts after the session's last token");
         let mut saved = GenerateOptions::from_json(&bookmark.options)?;
         saved.max_tokens = options.max_tokens.or(saved.max_tokens);
+        // A save with a seed and no temperature was drawn without the filter that a seed alone now gets.
+        if saved.sampling.seed.is_some() && saved.sampling.temperature.is_none() {
+            saved.sampling.temperature = lease.session.model.generation.sampling.temperature.or(Some(1.0));
+        }
         let flushed_at = bookmark.flushed_at;
 
         let mut task = Self::new(bookmark, lease, saved)?;
