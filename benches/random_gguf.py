@@ -29,6 +29,8 @@ class Shape(NamedTuple):
     head_dim: int
     vocab: int
     is_tied: bool = True
+    experts: int = 0
+    chosen_experts: int = 0
 
 
 SHAPES = {
@@ -40,9 +42,11 @@ SHAPES = {
     "llama-3.1-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128, 128256, is_tied=False),
     "qwen3.5-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320),
     # 0.7 billion weights, of which a token uses 0.2.
-    "small-moe": Shape("qwen3moe", 12, 1024, 512, 16, 4, 64, 49152),
+    "small-moe": Shape("qwen3moe", 12, 1024, 512, 16, 4, 64, 49152, experts=32, chosen_experts=4),
+    "qwen3-30b-a3b": Shape(
+        "qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, is_tied=False, experts=128, chosen_experts=8
+    ),
 }
-EXPERTS, CHOSEN_EXPERTS = 32, 4
 DELTA_HEADS, DELTA_DIM, ATTENTION_PERIOD = 16, 128, 4
 # Of Gemma 4.
 SLIDING_HEAD_DIM, SLIDING_PERIOD, WINDOW, SHARED_LAYERS, LAYER_INPUT = 256, 5, 512, 20, 256
@@ -92,9 +96,9 @@ def layer(shape: Shape, index: int) -> Tensors:
     yield "attn_norm.weight", (shape.hidden,)
     yield from (delta_net if is_hybrid and (index + 1) % ATTENTION_PERIOD else attention)(shape)
     yield "post_attention_norm.weight" if is_hybrid else "ffn_norm.weight", (shape.hidden,)
-    suffix, stack = ("_exps", (EXPERTS,)) if has_experts else ("", ())
+    suffix, stack = ("_exps", (shape.experts,)) if has_experts else ("", ())
     if has_experts:
-        yield "ffn_gate_inp.weight", (EXPERTS, shape.hidden)
+        yield "ffn_gate_inp.weight", (shape.experts, shape.hidden)
     yield f"ffn_gate{suffix}.weight", (*stack, shape.feed_forward, shape.hidden)
     yield f"ffn_up{suffix}.weight", (*stack, shape.feed_forward, shape.hidden)
     yield f"ffn_down{suffix}.weight", (*stack, shape.hidden, shape.feed_forward)
@@ -207,7 +211,7 @@ def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
         "attention.value_length": shape.head_dim,
     }
     if shape.architecture == "qwen3moe":
-        sizes |= {"expert_count": EXPERTS, "expert_used_count": CHOSEN_EXPERTS}
+        sizes |= {"expert_count": shape.experts, "expert_used_count": shape.chosen_experts}
         sizes["expert_feed_forward_length"] = shape.feed_forward
     if shape.architecture == "qwen35":
         sizes |= {"ssm.conv_kernel": 4, "ssm.state_size": DELTA_DIM, "ssm.group_count": DELTA_HEADS}
