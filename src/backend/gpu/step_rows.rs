@@ -2,11 +2,12 @@
 //! a large model or a long sequence must take few enough that a slow GPU's watchdog stays quiet.
 
 use super::AdapterKind;
+use super::lower::MAX_GRID;
 use super::pacer::{MIN_ROWS, slow_speed};
 use super::programs::Lowered;
 use super::step::StepShape;
 use crate::backend::StepLimit;
-use crate::ir::{Graph, Op, ProgramId};
+use crate::ir::{Graph, Op, ProgramId, Rows};
 
 /// How long a slow GPU may take over one dispatch.
 const DISPATCH_SECONDS: f64 = 0.25;
@@ -20,10 +21,14 @@ const DEEP: usize = 1 << 22;
 /// The products of a step that an encoder's rows may add up to, which even a phone does in a moment.
 const STEP_PRODUCTS: usize = 100 << 30;
 
-/// Of one activation: half of what every adapter can bind.
-const MOST_FLOATS: usize = 16 << 20;
+/// Of one activation: what every adapter can bind.
+const MOST_FLOATS: usize = 32 << 20;
 
-const ROWS: std::ops::RangeInclusive<usize> = 512..=8192;
+const USUAL_ROWS: usize = 512;
+const ENCODER_ROWS: std::ops::RangeInclusive<usize> = USUAL_ROWS..=8192;
+
+/// With fewer, a long prompt's attention and narrow products leave a large GPU's cores idle.
+const DECODER_ROWS: usize = 2048;
 
 /// The limit depends on no timing, so results don't either.
 pub fn step_limit(graph: &Graph, programs: &[Lowered], tile_rows: Option<usize>, kind: AdapterKind) -> StepLimit {
@@ -62,14 +67,22 @@ fn is_encoder(graph: &Graph) -> bool {
 /// The rows that a step aims for.
 fn step_rows(graph: &Graph) -> usize {
     let mut products = 1;
+    let mut choices = 1;
     for op in graph.programs.iter().take(1).flat_map(|program| &program.ops) {
         if let Op::Linear { linear, .. } = op {
             products += graph[linear.projection.matrix].rows * graph[linear.projection.matrix].cols;
+            choices = choices.max(linear.choices());
         }
     }
-    let widest = graph.values.iter().map(|shape| shape.width).max().unwrap_or(1);
-    let rows = (STEP_PRODUCTS / products).min(MOST_FLOATS / widest).clamp(*ROWS.start(), *ROWS.end());
-    if is_encoder(graph) { 1 << rows.ilog2() } else { graph.max_rows }
+    let widths = graph.values.iter().filter(|shape| shape.rows != Rows::Outputs).map(|shape| shape.width);
+    let fitting = (MOST_FLOATS / widths.max().unwrap_or(1)).min(MAX_GRID / choices);
+    let wanted = match is_encoder(graph) {
+        true => (STEP_PRODUCTS / products).clamp(*ENCODER_ROWS.start(), *ENCODER_ROWS.end()),
+        // A model with fewer rows has a reason: a token is many samples, or has very many heads.
+        false if graph.max_rows < USUAL_ROWS => return graph.max_rows,
+        false => DECODER_ROWS,
+    };
+    (1 << wanted.min(fitting).max(1).ilog2()).max(USUAL_ROWS)
 }
 
 /// The graph with room for the rows that a step aims for.

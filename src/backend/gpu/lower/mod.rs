@@ -24,7 +24,7 @@ const MAX_EXPERTS: usize = 1024;
 const MAX_CHOICES: usize = 64;
 
 /// The workgroups along one side.
-const MAX_GRID: usize = 65_535;
+pub const MAX_GRID: usize = 65_535;
 
 /// The words of [`Resource::Scratch`] that any op of the graph needs.
 pub fn scratch_words(graph: &Graph) -> usize {
