@@ -43,8 +43,9 @@ def load_decoder(source: str | Path, **options: Any) -> Any:
         **options,
     )
     # transformers would go on with random values in their place.
-    if report["missing_keys"]:
-        raise ValueError(f"{source} lacks {sorted(report['missing_keys'])}")
+    # Text never reaches the towers for sight and hearing.
+    if missing := sorted(key for key in report["missing_keys"] if "_tower." not in key):
+        raise ValueError(f"{source} lacks {missing}")
     return model.eval()
 
 
