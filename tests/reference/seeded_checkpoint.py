@@ -11,6 +11,13 @@ from safetensors.torch import save_file
 from seeded_weights import Scales, seeded_tensors
 
 
+def _scales(model: torch.nn.Module) -> Scales:
+    """Attention that doesn't scale its scores would see one token, and rounding would pick it."""
+    unscaled = (module for module in model.modules() if getattr(module, "scaling", None) == 1.0)
+    head_dim = max((getattr(module, "head_dim", 1) for module in unscaled), default=1)
+    return Scales(query_key=1.25 * head_dim**-0.25)
+
+
 def write_checkpoint(config_json: Path, folder: Path, seed: int) -> Path:
     config = transformers.AutoConfig.from_pretrained(config_json)
     with torch.device("meta"):
@@ -19,7 +26,7 @@ def write_checkpoint(config_json: Path, folder: Path, seed: int) -> Path:
     (folder / "config.json").write_bytes(config_json.read_bytes())
     weights = folder / "model.safetensors"
     # Not save_pretrained, whose renaming of tensors changes between releases.
-    save_file(dict(seeded_tensors(model, seed, Scales(query_key=1.25))), weights, {"format": "pt"})
+    save_file(dict(seeded_tensors(model, seed, _scales(model))), weights, {"format": "pt"})
     return weights
 
 
