@@ -16,7 +16,6 @@ const KEY_PARTS = THREADS / SPAN;
 const KEY_QUADS = (HEAD_QUADS + KEY_PARTS - 1u) / KEY_PARTS;
 const PARTS = min(THREADS / HEAD_QUADS, SPAN);
 const VALUE_ROUNDS = (SPAN + PARTS - 1u) / PARTS;
-const GROUP = HEADS / KV_HEADS;
 const OWN_HEADS = TILE_HEADS + select(0u, 2u, READS_KEYS);
 // Places in `own`. Without READS_KEYS they hold a query, and what is read there is dropped.
 const KEY = min(TILE_HEADS, OWN_HEADS - 1u);
@@ -155,7 +154,7 @@ fn finish(part: Softmax, row: u32, head: u32, split: u32, thread: u32) {
         all.sum = unmixed_quad(thread);
     }
     if SPLIT {
-        let partial = ((row * HEADS + head) * batch.splits + split) * (DIM + 2u);
+        let partial = partial_start(row, head, split);
         write_quad(partial, thread, all.sum);
         if thread == 0u {
             output[partial + DIM] = all.peak;

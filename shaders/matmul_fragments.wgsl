@@ -5,7 +5,7 @@
 //
 // Constants: those of lib/linear.wgsl and lib/narrowed.wgsl; FRAGMENT and LARGEST_SUBGROUP; TILE_ROWS and
 // TILE_FEATURES, multiples of PATCH_ROWS and PATCH_FEATURES, which are multiples of FRAGMENT; SLAB_BLOCKS; SPLITS;
-// IS_PLAIN, if the rows of results lie evenly and aligned, and have no activation.
+// SLABS_AHEAD, those that are on their way from memory; IS_PLAIN, if the rows of results lie evenly and aligned, and have no activation.
 // Grid: (rows / TILE_ROWS, PIECE_FEATURES / TILE_FEATURES), rounded up. With experts, the first is group.wgsl's tiles.
 
 const PATCHES_DOWN = TILE_ROWS / PATCH_ROWS;
@@ -15,13 +15,13 @@ const THREADS = SUBGROUPS * LARGEST_SUBGROUP;
 const FRAGMENTS_DOWN = PATCH_ROWS / FRAGMENT;
 const FRAGMENTS_ACROSS = PATCH_FEATURES / FRAGMENT;
 const FRAGMENTS = FRAGMENTS_DOWN * FRAGMENTS_ACROSS;
-const MAY_STORE_WHOLE = IS_PLAIN && SPLITS == 1u;
+const MAY_STORE_WHOLE = IS_PLAIN && SPLITS == 1u && HAS_FRAGMENT_ARITHMETIC;
 const FRAGMENT_PAIRS = FRAGMENT * FRAGMENT / 2u;
 
 // In quads. The padding spreads rows over the banks of memory.
 const SLAB_STRIDE = 8u * SLAB_BLOCKS + 2u;
 const SLAB_CHUNKS = 4u * SLAB_BLOCKS;
-const LAST_SLAB = (BLOCKS - 1u) / SLAB_BLOCKS * SLAB_BLOCKS;
+const RUN_BLOCKS = SLABS_AHEAD * SLAB_BLOCKS;
 const INPUT_LOADS = (TILE_ROWS * SLAB_CHUNKS + THREADS - 1u) / THREADS;
 const WEIGHT_LOADS = (TILE_FEATURES * SLAB_BLOCKS + THREADS - 1u) / THREADS;
 const FINISHED_PAIRS = (PATCHES * FRAGMENT_PAIRS + THREADS - 1u) / THREADS;
@@ -30,15 +30,15 @@ const FINISHED_PAIRS = (PATCHES * FRAGMENT_PAIRS + THREADS - 1u) / THREADS;
 // For lib/rows_experts.wgsl.
 @group(0) @binding(5) var<storage, read> gain: array<vec4<f32>>;
 
-var<workgroup> slab_inputs: array<vec4<f16>, TILE_ROWS * SLAB_STRIDE>;
-var<workgroup> slab_weights: array<vec4<f16>, TILE_FEATURES * SLAB_STRIDE>;
+var<workgroup> slab_inputs: array<HalfPiece, PIECES * TILE_ROWS * SLAB_STRIDE>;
+var<workgroup> slab_weights: array<HalfPiece, PIECES * TILE_FEATURES * SLAB_STRIDE>;
 var<workgroup> row_factors: array<f32, TILE_ROWS>;
 // One fragment of each subgroup, on its way to the output. Or the tile's biases, if whole fragments are stored.
 var<workgroup> results: array<f32, SUBGROUPS * FRAGMENT * FRAGMENT>;
 // Some row has a factor, the tile passes an edge, or there are spare subgroups. It is as wide as the others' alignment.
 var<workgroup> is_irregular: array<u32, 4>;
 
-// One thread's share of a slab, held in registers while the slab before it is multiplied.
+// One thread's share of a slab, held in registers while the slabs before it are multiplied.
 struct Staged {
     inputs: array<vec4<u32>, INPUT_LOADS>,
     blocks: array<Block, WEIGHT_LOADS>,
@@ -66,7 +66,7 @@ fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Sta
     for (var load = 0u; load < INPUT_LOADS; load++) {
         let place = input_place(load, thread);
         let chunk = 4u * first_block + place.y;
-        if BLOCKS % SLAB_BLOCKS == 0u || chunk < VALUE_CHUNKS {
+        if BLOCKS % RUN_BLOCKS == 0u || chunk < VALUE_CHUNKS {
             staged.inputs[load] = narrowed[first_chunk(share, place.x) + chunk];
         }
     }
@@ -78,17 +78,29 @@ fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Sta
     return staged;
 }
 
-fn stage(staged: Staged, thread: u32) {
-    for (var load = 0u; load < INPUT_LOADS; load++) {
-        let place = input_place(load, thread);
-        slab_inputs[place.x * SLAB_STRIDE + 2u * place.y] = bitcast<vec4<f16>>(staged.inputs[load].xy);
-        slab_inputs[place.x * SLAB_STRIDE + 2u * place.y + 1u] = bitcast<vec4<f16>>(staged.inputs[load].zw);
+fn stage_input(at: u32, quad: vec2<u32>) {
+    for (var i = 0u; i < PIECES; i++) {
+        slab_inputs[PIECES * at + i] = half_piece(bitcast<vec4<f16>>(quad), i);
     }
-    for (var load = 0u; load < WEIGHT_LOADS; load++) {
+}
+
+fn stage_weights(at: u32, quad: vec4<f16>) {
+    for (var i = 0u; i < PIECES; i++) {
+        slab_weights[PIECES * at + i] = half_piece(quad, i);
+    }
+}
+
+fn stage(staged: Staged, thread: u32) {
+    for (var load = 0u; load < INPUT_LOADS; load++) { // unrolled
+        let place = input_place(load, thread);
+        stage_input(place.x * SLAB_STRIDE + 2u * place.y, staged.inputs[load].xy);
+        stage_input(place.x * SLAB_STRIDE + 2u * place.y + 1u, staged.inputs[load].zw);
+    }
+    for (var load = 0u; load < WEIGHT_LOADS; load++) { // unrolled
         let place = weight_place(load, thread);
         if load * THREADS + thread < TILE_FEATURES * SLAB_BLOCKS {
             for (var quad = 0u; quad < 8u; quad++) {
-                slab_weights[place.x * SLAB_STRIDE + 8u * place.y + quad] = block_halves(staged.blocks[load], quad);
+                stage_weights(place.x * SLAB_STRIDE + 8u * place.y + quad, block_halves(staged.blocks[load], quad));
             }
         }
     }
@@ -150,9 +162,11 @@ fn main(
     let corner = corner_of(subgroup % PATCHES);
     let first_quad = subgroup / PATCHES * (FRAGMENT / 4u);
 
-    var staged: Staged;
+    var staged: array<Staged, SLABS_AHEAD>;
     if has_rows {
-        staged = fetch(share, first_feature, 0u, thread);
+        for (var slab = 0u; slab < SLABS_AHEAD; slab++) { // unrolled
+            staged[slab] = fetch(share, first_feature, slab * SLAB_BLOCKS, thread);
+        }
     }
     if MAY_STORE_WHOLE {
         let is_whole = is_result(share, TILE_ROWS - 1u, first_feature + TILE_FEATURES - 1u);
@@ -172,28 +186,33 @@ fn main(
         }
     }
     var sums: array<SumFragment, FRAGMENTS>;
-    for (var block = 0u; has_rows && block < BLOCKS; block += SLAB_BLOCKS) {
-        stage(staged, thread);
-        workgroupBarrier();
-        staged = fetch(share, first_feature, min(block + SLAB_BLOCKS, LAST_SLAB), thread);
-
-        for (var done = 0u; done < 8u * SLAB_BLOCKS; done += SPLITS * FRAGMENT / 4u) {
-            // coopLoadT is row-major, and coopLoad column-major.
-            var inputs: array<LeftFragment, FRAGMENTS_DOWN>;
-            for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
-                let start = (corner.x + down * FRAGMENT) * SLAB_STRIDE + first_quad + done;
-                inputs[down] = coopLoadT<LeftFragment>(&slab_inputs[start], SLAB_STRIDE);
+    for (var block = 0u; has_rows && block < BLOCKS; block += RUN_BLOCKS) {
+        for (var slab = 0u; slab < SLABS_AHEAD; slab++) { // unrolled
+            stage(staged[slab], thread);
+            // Without the branch, the compiler would move these loads down to their use.
+            if block + RUN_BLOCKS < BLOCKS {
+                staged[slab] = fetch(share, first_feature, block + RUN_BLOCKS + slab * SLAB_BLOCKS, thread);
             }
-            for (var across = 0u; across < FRAGMENTS_ACROSS; across++) {
-                let start = (corner.y + across * FRAGMENT) * SLAB_STRIDE + first_quad + done;
-                let columns = coopLoad<RightFragment>(&slab_weights[start], SLAB_STRIDE);
-                for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
-                    let index = down * FRAGMENTS_ACROSS + across;
-                    sums[index] = coopMultiplyAdd(inputs[down], columns, sums[index]);
+            workgroupBarrier();
+
+            for (var done = 0u; done < 8u * SLAB_BLOCKS; done += SPLITS * FRAGMENT / 4u) {
+                // coopLoadT is row-major, and coopLoad column-major.
+                var inputs: array<LeftFragment, FRAGMENTS_DOWN>;
+                for (var down = 0u; down < FRAGMENTS_DOWN; down++) { // unrolled
+                    let start = (corner.x + down * FRAGMENT) * SLAB_STRIDE + first_quad + done;
+                    inputs[down] = coopLoadT<LeftFragment>(&slab_inputs[PIECES * start], PIECES * SLAB_STRIDE);
+                }
+                for (var across = 0u; across < FRAGMENTS_ACROSS; across++) { // unrolled
+                    let start = (corner.y + across * FRAGMENT) * SLAB_STRIDE + first_quad + done;
+                    let columns = coopLoad<RightFragment>(&slab_weights[PIECES * start], PIECES * SLAB_STRIDE);
+                    for (var down = 0u; down < FRAGMENTS_DOWN; down++) { // unrolled
+                        let index = down * FRAGMENTS_ACROSS + across;
+                        sums[index] = coopMultiplyAdd(inputs[down], columns, sums[index]);
+                    }
                 }
             }
+            workgroupBarrier();
         }
-        workgroupBarrier();
     }
 
     let is_regular = workgroupUniformLoad(&is_irregular[0]) == 0u;
@@ -204,7 +223,7 @@ fn main(
             let added = coopLoadT<SumFragment>(&results[corner.y + across * FRAGMENT], 0u);
             for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
                 let index = down * FRAGMENTS_ACROSS + across;
-                sums[index] = sums[index] * (FACTOR / HALVES_BOOST) + added;
+                sums[index] = scaled_sum(sums[index], FACTOR / HALVES_BOOST, added);
             }
         }
         if ACCUMULATE {
@@ -212,7 +231,7 @@ fn main(
                 for (var down = 0u; down < FRAGMENTS_DOWN; down++) {
                     let index = down * FRAGMENTS_ACROSS + across;
                     let at = start + FRAGMENT * (down * OUTPUT_STRIDE + across);
-                    sums[index] = sums[index] + coopLoadT<SumFragment>(&output[at], OUTPUT_STRIDE);
+                    sums[index] = scaled_sum(sums[index], 1.0, coopLoadT<SumFragment>(&output[at], OUTPUT_STRIDE));
                 }
             }
         }

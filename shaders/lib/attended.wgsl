@@ -12,12 +12,5 @@ fn write_quad(start: u32, quad: u32, values: vec4<f32>) {
 }
 
 fn write_attended(row: u32, head: u32, quad: u32, values: vec4<f32>) {
-    let at = min(4u * quad + vec4(0u, 1u, 2u, 3u), vec4(DIM - 1u));
-    let gates = vec4(
-        output_gate(row, head, at.x),
-        output_gate(row, head, at.y),
-        output_gate(row, head, at.z),
-        output_gate(row, head, at.w),
-    );
-    write_quad((row * HEADS + head) * DIM, quad, values * gates);
+    write_quad((row * HEADS + head) * DIM, quad, values * output_gates(row, head, quad));
 }

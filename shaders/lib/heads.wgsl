@@ -4,6 +4,8 @@
 // of the RoPE (0 for none), and PAIR_DISTANCE; FREQUENCIES_BEFORE, those of the model's earlier RoPEs; HEAD_NORM, VALUE_NORM
 // and EPSILON; FIRST_GATE, and HEAD_GATES, a head's number of them: 0, 1 or DIM.
 
+const GROUP = HEADS / KV_HEADS;
+
 @group(0) @binding(2) var<storage, read> qkv: array<f32>;
 @group(0) @binding(3) var<storage, read> head_gain: array<f32>;
 
@@ -85,4 +87,19 @@ fn output_gate(row: u32, head: u32, index: u32) -> f32 {
         return sigmoid(qkv[row * INPUT_COLS + FIRST_GATE + head * HEAD_GATES + select(index, 0u, HEAD_GATES == 1u)]);
     }
     return 1.0;
+}
+
+fn output_gates(row: u32, head: u32, quad: u32) -> vec4<f32> {
+    let at = min(4u * quad + vec4(0u, 1u, 2u, 3u), vec4(DIM - 1u));
+    return vec4(
+        output_gate(row, head, at.x),
+        output_gate(row, head, at.y),
+        output_gate(row, head, at.z),
+        output_gate(row, head, at.w),
+    );
+}
+
+// Where split attention leaves a partial for attention_merge.wgsl.
+fn partial_start(row: u32, head: u32, split: u32) -> u32 {
+    return ((row * HEADS + head) * batch.splits + split) * (DIM + 2u);
 }

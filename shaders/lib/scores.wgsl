@@ -40,3 +40,12 @@ fn distance_bias(head: u32, query: u32, key: u32) -> f32 {
     }
     return 0.0;
 }
+
+fn distance_biases(head: u32, query: u32, keys: vec4<u32>) -> vec4<f32> {
+    return vec4(
+        distance_bias(head, query, keys.x),
+        distance_bias(head, query, keys.y),
+        distance_bias(head, query, keys.z),
+        distance_bias(head, query, keys.w),
+    );
+}

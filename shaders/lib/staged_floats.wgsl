@@ -2,8 +2,10 @@
 
 var<workgroup> staged: array<array<vec4<f32>, STAGED_QUADS>, BATCH>;
 
-fn stage(row: u32, quad: u32, values: vec4<f32>) {
-    staged[row][quad] = values;
+fn stage(row: u32, first_quad: u32, unit: Unit) {
+    for (var i = 0u; i < UNIT_QUADS; i++) {
+        staged[row][first_quad + i] = unit[i];
+    }
 }
 
 fn half_product(block: Block, half: u32, row: u32, first_quad: u32) -> f32 {
@@ -13,6 +15,9 @@ fn half_product(block: Block, half: u32, row: u32, first_quad: u32) -> f32 {
         products = fma(block_levels(block, quad), staged[row][first_quad + quad], products);
         sums += staged[row][first_quad + quad];
     }
-    let grid = block_grid(block, half);
-    return grid.x * dot(products, vec4(1.0)) + select(0.0, grid.y * dot(sums, vec4(1.0)), HAS_OFFSET);
+    return on_grid(vec2(dot(products, vec4(1.0)), dot(sums, vec4(1.0))), block_grid(block, half));
+}
+
+fn block_product(block: Block, row: u32, first_quad: u32) -> f32 {
+    return half_product(block, 0u, row, first_quad) + half_product(block, 1u, row, first_quad);
 }

@@ -43,3 +43,8 @@ fn block_weights(block: Block, quad: u32) -> vec4<f32> {
     }
     return block_levels(block, quad) * grid.x;
 }
+
+// From the product of some inputs with levels, and the inputs' sum, to their product with the weights.
+fn on_grid(sums: vec2<f32>, grid: vec2<f32>) -> f32 {
+    return sums.x * grid.x + select(0.0, sums.y * grid.y, HAS_OFFSET);
+}

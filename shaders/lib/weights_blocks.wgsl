@@ -23,18 +23,23 @@ struct Block {
     high: array<u32, HIGH_WORDS>,
     factors: u32,
     steps: u32,
+    row: u32,
 }
 
-// A row's share of the field at `start`, in the low bytes.
+// The word that has a row's share of the field at `start`.
 fn load_field(row: u32, start: u32, bytes: u32) -> u32 {
-    let place = row % GROUP_ROWS * bytes;
-    return records[start * (GROUP_ROWS / 4u) + place / 4u] >> (8u * (place % 4u));
+    return records[start * (GROUP_ROWS / 4u) + row % GROUP_ROWS * bytes / 4u];
+}
+
+// That share, in the low bytes. Doing this with the load would wait for it.
+fn own_field(block: Block, word: u32, bytes: u32) -> u32 {
+    return word >> (8u * (block.row * bytes % 4u));
 }
 
 fn load_block(row: u32, block: u32) -> Block {
     let record = (row / GROUP_ROWS * (BLOCKS / UNIT_BLOCKS) + block / UNIT_BLOCKS) * RECORD_BYTES;
     let own = record + 2u * KINDS + block % UNIT_BLOCKS * BLOCK_BYTES;
-    var loaded = Block(load_chunks(row, block), array<u32, HIGH_WORDS>(), load_field(row, record, 2u * KINDS), 0u);
+    var loaded = Block(load_chunks(row, block), array<u32, HIGH_WORDS>(), load_field(row, record, 2u * KINDS), 0u, row);
     if BLOCK_STEPS > 0u {
         loaded.steps = load_field(row, own, STEP_BYTES);
     }
@@ -76,6 +81,14 @@ fn block_bytes(block: Block, quad: u32) -> u32 {
     return (low | (high << LOW_BITS)) ^ select(0u, EACH_BYTE << 7u, LOW_BITS == 8u);
 }
 
+// What 1 in `signed_bytes` stands for.
+const SIGNED_UNIT = 1.0 / f32(1u << (8u - LEVEL_BITS));
+
+// Four levels at the top of their bytes, where they are signed as they stand.
+fn signed_bytes(block: Block, quad: u32) -> u32 {
+    return (block_bytes(block, quad) << (8u - LEVEL_BITS)) ^ (EACH_BYTE << 7u);
+}
+
 fn block_levels(block: Block, quad: u32) -> vec4<f32> {
     let bytes = (vec4(block_bytes(block, quad)) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u);
     // The bits of 2^23 + byte spare a slow conversion.
@@ -83,16 +96,17 @@ fn block_levels(block: Block, quad: u32) -> vec4<f32> {
 }
 
 fn block_grid(block: Block, half: u32) -> vec2<f32> {
+    let factors = own_field(block, block.factors, 2u * KINDS);
     if HAS_FP4 {
-        return vec2(bitcast<f32>(block.factors << 16u), 0.0);
+        return vec2(bitcast<f32>(factors << 16u), 0.0);
     }
-    var grid = unpack2x16float(block.factors);
+    var grid = unpack2x16float(factors);
     if MULTIPLIER != 1.0 {
         grid *= MULTIPLIER;
     }
     if BLOCK_STEPS > 0u {
         let step = half * BLOCK_STEPS / 2u;
-        let steps = vec2(block.steps) << (24u - 8u * vec2(step, step + STEP_BYTES - BLOCK_STEPS));
+        let steps = vec2(own_field(block, block.steps, STEP_BYTES)) << (24u - 8u * vec2(step, step + STEP_BYTES - BLOCK_STEPS));
         grid *= vec2<f32>(bitcast<vec2<i32>>(steps) >> vec2(24u));
     }
     // A layout with offsets counts its levels from 0, and not from the middle.

@@ -45,8 +45,7 @@ pub fn footprint(graph: &Graph) -> Footprint {
     let floats = slots + scratch_words(graph) + Readback::floats(graph);
     Footprint {
         weights: matrices + graph.vectors.iter().map(|vector| vector_bytes(vector) as u64).sum::<u64>(),
-        activations: 4 * floats as u64
-            + (STEP_BYTES + interim_bytes(graph, true) + stores::spare_page_bytes(graph)) as u64,
+        activations: 4 * floats as u64 + (STEP_BYTES + interim_bytes(graph) + stores::spare_page_bytes(graph)) as u64,
         page: PerStore::new(|store| graph.parts(store).map(|part| stores::page_bytes(graph, part) as u64).sum()),
     }
 }
@@ -76,7 +75,7 @@ impl Buffers {
             slots: plan.slots.iter().map(|slot| context.storage("activation", 4 * slot.len)).collect::<Result<_>>()?,
             vectors: graph.vectors.iter().map(vector).collect::<Result<_>>()?,
             scratch: context.storage("scratch", 4 * scratch_words(graph))?,
-            interim: context.storage("activation", interim_bytes(graph, context.features.fragments.is_some()))?,
+            interim: context.storage("activation", interim_bytes(graph))?,
             unused: context.storage("unused", 0)?,
             plan,
         };

@@ -9,9 +9,6 @@ use super::shader::Shader;
 use super::step::{AttentionMode, StepShape};
 use crate::ir::{MatrixId, Part, Routing, Rows, ValueId, VectorId};
 
-/// The rows of one expert that a workgroup of the grouped product takes.
-pub const EXPERT_TILE_ROWS: usize = 32;
-
 #[derive(Clone, Copy)]
 pub enum Resource {
     Value(ValueId),
@@ -21,9 +18,9 @@ pub enum Resource {
     Records(MatrixId, usize),
     /// All pages of a cache or a state.
     Store(Part),
-    /// What one dispatch of an op leaves for the next.
+    /// What one dispatch of an op leaves for the next: a plan of experts, or the partials of split attention.
     Scratch,
-    /// Another, for a product's input as f16, or for the partials of split attention.
+    /// Another, for a product's narrowed input, or for attention's queries.
     Interim,
     /// One of [`Dispatch::own`].
     Own(usize),
@@ -38,19 +35,26 @@ pub enum Extent {
     Rows(Rows, usize),
     Segments,
     AttentionTiles,
+    /// For each KV head, a workgroup for each so many `queries` of the tallest tile.
+    TileParts {
+        kv_heads: usize,
+        group: usize,
+        queries: usize,
+    },
     Splits,
     /// A workgroup for each choice of each token.
     Choices(Routing),
-    ExpertTiles(Routing),
+    /// Of so many rows.
+    ExpertTiles(Routing, usize),
 }
 
 #[derive(Clone)]
 pub enum When {
     Always,
     Rows(Rows, RangeInclusive<usize>),
-    Attention(AttentionMode),
-    /// Some sequence has several.
-    RowsAreNotLone,
+    Attention(&'static [AttentionMode]),
+    /// Some sequence has several rows, and attention has one of these modes.
+    RowsAreNotLone(&'static [AttentionMode]),
     Shortlisted,
 }
 
@@ -95,9 +99,9 @@ impl Kernel {
 }
 
 /// The most tiles that the choices of `rows` tokens can fall into.
-pub fn expert_tiles(routing: Routing, rows: usize) -> usize {
+pub fn expert_tiles(routing: Routing, rows: usize, tile_rows: usize) -> usize {
     let choices = rows * routing.choices;
-    choices / EXPERT_TILE_ROWS + routing.experts.min(choices)
+    choices / tile_rows + routing.experts.min(choices)
 }
 
 impl Dispatch {
@@ -131,7 +135,7 @@ impl Dispatch {
 
     /// Whether loading compiles it: with these, a step of any size can run if the driver refuses all others.
     pub fn is_essential(&self) -> bool {
-        matches!(self.when, When::RowsAreNotLone) || self.grid(&StepShape::ONE_ROW).is_some()
+        matches!(self.when, When::RowsAreNotLone(_)) || self.grid(&StepShape::ONE_ROW).is_some()
     }
 
     /// `None` if this step doesn't run it.
@@ -139,8 +143,8 @@ impl Dispatch {
         let runs = match &self.when {
             When::Always => true,
             When::Rows(rows, counts) => counts.contains(&step.count(*rows)),
-            When::Attention(mode) => *mode == step.attention,
-            When::RowsAreNotLone => step.count(Rows::Tokens) > step.segments,
+            When::Attention(modes) => modes.contains(&step.attention),
+            When::RowsAreNotLone(modes) => modes.contains(&step.attention) && step.count(Rows::Tokens) > step.segments,
             When::Shortlisted => step.is_shortlisted,
         };
         if !runs {
@@ -153,9 +157,12 @@ impl Dispatch {
                 Extent::Rows(rows, each) => step.count(rows).div_ceil(each),
                 Extent::Segments => step.segments,
                 Extent::AttentionTiles => step.tiles,
+                Extent::TileParts { kv_heads, group, queries } => {
+                    kv_heads * (step.tallest_tile * group).div_ceil(queries)
+                }
                 Extent::Splits => step.splits,
                 Extent::Choices(routing) => step.count(Rows::Tokens) * routing.choices,
-                Extent::ExpertTiles(routing) => expert_tiles(routing, step.count(Rows::Tokens)),
+                Extent::ExpertTiles(routing, rows) => expert_tiles(routing, step.count(Rows::Tokens), rows),
             } as u32;
         }
         (!grid.contains(&0)).then_some(grid)

@@ -7,7 +7,9 @@ use crate::options::GpuKernels;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Features {
-    /// Subgroups, and dot products of bytes that are one instruction.
+    /// The threads of the smallest subgroup that a driver may choose, or 1 without subgroups.
+    pub neighbours: usize,
+    /// Dot products of bytes are one instruction. Their kernels need subgroups too.
     pub int8: bool,
     pub fragments: Option<Fragments>,
     /// Kernels that take several rows at a time, or share one. Without them, those for one row take each in turn.
@@ -28,7 +30,14 @@ pub struct Fragments {
     pub side: usize,
     /// A driver may choose any size up to this for a pipeline.
     pub largest_subgroup: usize,
+    pub is_metal: bool,
 }
+
+/// Of Apple's own GPUs. wgpu reports a range that covers those of all Macs.
+const APPLE_SUBGROUP: usize = 32;
+
+/// More would outnumber the threads of some workgroups.
+const MOST_NEIGHBOURS: usize = 32;
 
 const FOR_FRAGMENTS: wgpu::Features =
     wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(wgpu::Features::SHADER_F16).union(wgpu::Features::SUBGROUP);
@@ -60,15 +69,22 @@ impl Features {
                 |shape: &&wgpu::CooperativeMatrixProperties| [shape.m_size, shape.n_size, shape.k_size] == [side; 3];
             shapes.iter().filter(is_square).any(|shape| (shape.ab_type, shape.cr_type) == (F16, F32))
         };
-        // Metal has them only with sums of the operands' type, and can't load them from vectors.
-        let has_fragments = asked.contains(FOR_FRAGMENTS) && info.backend == wgpu::Backend::Vulkan;
-        let side = [16, 8].into_iter().find(has_side).filter(|_| has_fragments);
+        let is_metal = info.backend == wgpu::Backend::Metal;
+        let is_apple = is_metal && info.name.starts_with("Apple");
+        let [smallest_subgroup, largest_subgroup] = match is_apple {
+            true => [APPLE_SUBGROUP; 2],
+            false => [info.subgroup_min_size, info.subgroup_max_size].map(|size| size as usize),
+        };
+        let has_subgroups = asked.contains(wgpu::Features::SUBGROUP) && smallest_subgroup >= 4;
+        // Other Macs' GPUs claim matrices that they have no units for.
+        let has_fragments = asked.contains(FOR_FRAGMENTS) && (is_apple || info.backend == wgpu::Backend::Vulkan);
+        let side = [16, 8].into_iter().find(has_side).filter(|_| has_fragments && has_subgroups);
         let kind = describe(&info).kind;
         let features = Self {
+            neighbours: if has_subgroups { smallest_subgroup.min(MOST_NEIGHBOURS) } else { 1 },
             // Apple's GPUs multiply bytes one by one.
-            int8: asked.contains(wgpu::Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
-            fragments: side
-                .map(|side| Fragments { side: side as usize, largest_subgroup: info.subgroup_max_size as usize }),
+            int8: has_subgroups && !is_metal,
+            fragments: side.map(|side| Fragments { side: side as usize, largest_subgroup, is_metal }),
             tiled: true,
             hides_loop_counts: info.backend == wgpu::Backend::Dx12,
             threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
@@ -82,7 +98,7 @@ impl Features {
     /// The paths that an op may take, fastest first. The last two have only kernels that loading compiles.
     pub fn descending(self) -> [Self; 5] {
         let plain = Self { fragments: None, ..self };
-        let floats = Self { int8: false, ..plain };
+        let floats = Self { int8: false, neighbours: 1, ..plain };
         [self, plain, floats, Self { tiled: false, ..plain }, Self { tiled: false, ..floats }]
     }
 }

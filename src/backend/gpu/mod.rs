@@ -31,6 +31,7 @@ mod stores;
 mod tests;
 mod tiles;
 mod timer;
+mod unroll;
 mod waiter;
 
 use std::sync::Arc;

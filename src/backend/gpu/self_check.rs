@@ -64,11 +64,14 @@ pub fn passing(gpu: &Gpu, claimed: Features) -> Result<Features> {
         gpu.context.warn(format!("{} runs without {name}: {cause}", gpu.name()));
         Ok(false)
     };
-    let base = Features { int8: false, fragments: None, ..claimed };
+    let base = Features { neighbours: 1, int8: false, fragments: None, ..claimed };
     ensure!(is_right(base)?, NoDevice, "{} gives wrong results: update its driver, or use the CPU", gpu.name());
-    let int8 = claimed.int8 && passes("int8 dot products", Features { int8: true, ..base })?;
-    let has_fragments = claimed.fragments.is_some() && passes("cooperative matrices", Features { int8, ..claimed })?;
-    Ok(Features { int8, fragments: claimed.fragments.filter(|_| has_fragments), ..claimed })
+    let with_subgroups = Features { fragments: None, ..claimed };
+    let name = if claimed.int8 { "int8 dot products" } else { "subgroups" };
+    let plain = if with_subgroups != base && passes(name, with_subgroups)? { with_subgroups } else { base };
+    let with_fragments = Features { neighbours: claimed.neighbours, fragments: claimed.fragments, ..plain };
+    let has_fragments = claimed.fragments.is_some() && passes("cooperative matrices", with_fragments)?;
+    Ok(if has_fragments { with_fragments } else { plain })
 }
 
 fn is_close((expected, actual): (&Vec<f32>, &Vec<f32>)) -> bool {

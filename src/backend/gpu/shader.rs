@@ -3,8 +3,9 @@
 use std::fmt::Write;
 use std::hash::{Hash, Hasher};
 
-use super::features::Fragments;
+use super::features::{Features, Fragments};
 use super::tiles::low_bits;
+use super::unroll::unrolled;
 use crate::ir::Matrix;
 use crate::quant::{BLOCK, Format, Levels};
 
@@ -93,12 +94,21 @@ impl Shader {
         self.with(wgsl!("lib/reduce")).size("THREADS", wanted.next_power_of_two().clamp(64, 256))
     }
 
-    pub fn fragments(mut self, Fragments { side, largest_subgroup }: Fragments) -> Self {
+    /// For threads that pass values to their neighbours, where the device lets them.
+    pub fn neighbours(self, device: &Features) -> Self {
+        match device.neighbours {
+            1 => self.with(wgsl!("lib/neighbours_none")),
+            count => self.with(wgsl!("lib/neighbours")).size("NEIGHBOURS", count),
+        }
+    }
+
+    pub fn fragments(mut self, Fragments { side, largest_subgroup, is_metal }: Fragments) -> Self {
         self.header.insert_str(0, "enable f16;\nenable wgpu_cooperative_matrix;\n");
         for (name, kind) in [("Left", "f16, A"), ("Right", "f16, B"), ("Sum", "f32, C")] {
             self.header += &format!("alias {name}Fragment = coop_mat{side}x{side}<{kind}>;\n");
         }
-        self.size("FRAGMENT", side).size("LARGEST_SUBGROUP", largest_subgroup)
+        let api = if is_metal { wgsl!("lib/fragments_metal") } else { wgsl!("lib/fragments_vulkan") };
+        self.with(api).size("FRAGMENT", side).size("LARGEST_SUBGROUP", largest_subgroup)
     }
 
     pub fn weights(self, Matrix { format, cols, .. }: Matrix) -> Self {
@@ -123,6 +133,6 @@ impl Shader {
     }
 
     pub fn source(&self) -> String {
-        self.files.iter().fold(self.header.clone(), |source, file| source + "\n" + file.text)
+        unrolled(self.files.iter().fold(self.header.clone(), |source, file| source + "\n" + file.text))
     }
 }

@@ -5,11 +5,12 @@ use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows, Store};
 /// Up to this many rows, a product's time goes into reading the weights.
 pub const FEW_ROWS: usize = 32;
 
-/// The most pairs of a row and a split in one step.
-pub const MAX_PARTIALS: usize = 256;
+/// The rows of a tile of attention without cooperative matrices. Taller tiles are on those, and can be split.
+pub const PLAIN_TILE_ROWS: usize = 8;
 
-/// The positions that a workgroup of attention takes at a time.
+/// The fewest positions that are worth a split of their own: for any step, and for each of a step's rows.
 const SPAN: usize = 128;
+const SPAN_PER_ROW: usize = 8;
 
 pub const MAX_SPLITS: usize = 32;
 const HEADER_WORDS: usize = 10;
@@ -22,8 +23,15 @@ pub enum AttentionMode {
     Tiled,
     /// A workgroup for each row.
     Single,
-    /// Several workgroups for each row, when few rows have long sequences.
+    /// Several workgroups for each row, when each long sequence has one.
     Split,
+    /// Several workgroups for each tile, when long sequences have few rows.
+    SplitTiles,
+}
+
+/// The most pairs of a row and a split in one step.
+pub fn most_partials(graph: &Graph) -> usize {
+    (graph.max_rows / 2).clamp(256, 1024)
 }
 
 /// All that a step's commands depend on. The rest reaches the shaders as data.
@@ -33,6 +41,7 @@ pub struct StepShape {
     pub attention: AttentionMode,
     pub segments: usize,
     pub tiles: usize,
+    pub tallest_tile: usize,
     pub splits: usize,
     /// The step's results have only the largest logits.
     pub is_shortlisted: bool,
@@ -46,6 +55,7 @@ impl StepShape {
         attention: AttentionMode::Single,
         segments: 1,
         tiles: 1,
+        tallest_tile: 1,
         splits: 1,
         is_shortlisted: true,
         token_rows: 1,
@@ -55,8 +65,9 @@ impl StepShape {
     /// A step of one sequence's rows.
     pub fn prompt(program: ProgramId, rows: usize, tile_rows: Option<usize>) -> Self {
         let attention = if tile_rows.is_some() { AttentionMode::Tiled } else { AttentionMode::Single };
-        let tiles = rows.div_ceil(tile_rows.unwrap_or(1));
-        Self { program, attention, tiles, is_shortlisted: false, token_rows: rows, ..Self::ONE_ROW }
+        let tallest_tile = tile_rows.unwrap_or(1).min(rows);
+        let tiles = rows.div_ceil(tallest_tile);
+        Self { program, attention, tiles, tallest_tile, is_shortlisted: false, token_rows: rows, ..Self::ONE_ROW }
     }
 
     pub fn count(&self, rows: Rows) -> usize {
@@ -76,14 +87,7 @@ impl Step {
     pub fn write(&mut self, graph: &Graph, batch: &Batch, tile_rows: Option<usize>, is_shortlisted: bool) -> StepShape {
         let token_rows = batch.tokens.len();
         let output_rows = batch.outputs.len();
-        let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(SPAN)).max().unwrap_or(1);
-        let (attention, splits) = match spans.min(MAX_SPLITS).min(MAX_PARTIALS / token_rows) {
-            _ if tile_rows.is_none() => (AttentionMode::Single, 1),
-            _ if token_rows > 4 * batch.segments.len() => (AttentionMode::Tiled, 1),
-            // A second span takes less time than merging would.
-            0..=2 => (AttentionMode::Single, 1),
-            splits => (AttentionMode::Split, splits),
-        };
+        let (attention, splits) = attention_mode(graph, batch, tile_rows);
 
         self.words.clear();
         self.words.resize(HEADER_WORDS, 0);
@@ -123,11 +127,13 @@ impl Step {
         self.words[..HEADER_WORDS].copy_from_slice(&header.map(word));
         let segments = batch.segments.len();
         let tiles = (pages - tiles) / 2;
+        let longest = batch.segments.iter().map(|segment| segment.rows.len()).max().unwrap_or(1);
         StepShape {
             program: batch.program,
             attention,
             segments,
             tiles,
+            tallest_tile: longest.min(tile_rows),
             splits,
             is_shortlisted,
             token_rows,
@@ -140,6 +146,24 @@ impl Step {
         let start = self.words.len() - HEADER_WORDS;
         self.words.extend(words);
         start
+    }
+}
+
+/// With the number of splits.
+fn attention_mode(graph: &Graph, batch: &Batch, tile_rows: Option<usize>) -> (AttentionMode, usize) {
+    let Some(tile_rows) = tile_rows else { return (AttentionMode::Single, 1) };
+    let rows = batch.tokens.len();
+    let segments = batch.segments.len();
+    let span = SPAN.max(SPAN_PER_ROW * rows / segments);
+    let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(span)).max().unwrap_or(1);
+    let splits = spans.min(MAX_SPLITS).min(most_partials(graph) / rows);
+    let has_few_each = rows <= 4 * segments;
+    match splits {
+        // A second span takes less time than merging would.
+        3.. if rows == segments => (AttentionMode::Split, splits),
+        3.. if has_few_each || rows <= FEW_ROWS || tile_rows > PLAIN_TILE_ROWS => (AttentionMode::SplitTiles, splits),
+        _ if has_few_each => (AttentionMode::Single, 1),
+        _ => (AttentionMode::Tiled, 1),
     }
 }
 

@@ -45,6 +45,15 @@ fn attention_of_many_heads() {
     });
 }
 
+/// At depth a GPU splits a sequence's positions between workgroups, also for a tile of several rows.
+#[test]
+fn rounded_attention_at_depth() {
+    let heads = (1..3usize, select(&[1, 3, 8][..]), select(&[16, 48][..]), 0..3usize);
+    for_attention_shapes(4, (heads, Just(vec![290, 40])), &[Kv::F16], false, |model, batches, _| {
+        model.assert_matches_reference(&small_gpus(BOTH_KERNELS), batches, F16_TOLERANCE);
+    });
+}
+
 /// Each page's keys score far more than those before, so the weights of those must shrink again and again.
 #[test]
 fn attention_follows_a_growing_peak() {

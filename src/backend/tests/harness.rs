@@ -58,6 +58,8 @@ pub fn open_gpu(options: &RuntimeOptions) -> Result<Gpu> {
 
 /// The least that a GPU may have, and all that this one has.
 pub const BOTH_KERNELS: &[GpuKernels] = &[GpuKernels::Portable, GpuKernels::Auto];
+/// And what lies between, for products.
+pub const ALL_KERNELS: &[GpuKernels] = &[GpuKernels::Portable, GpuKernels::NoMatrices, GpuKernels::Auto];
 /// For what no feature changes.
 pub const PORTABLE: &[GpuKernels] = &[GpuKernels::Portable];
 

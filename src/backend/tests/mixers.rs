@@ -26,7 +26,8 @@ pub fn lengths() -> impl Strategy<Value = Vec<usize>> {
     prop::collection::vec(prop_oneof![awkward(140), 250..300usize], 1..3)
 }
 
-/// Each sequence is prefilled in two chunks, then decodes twice. `attach` gives a segment its pages.
+/// Each sequence is prefilled in two chunks, then decodes twice: a long one first with guesses. `attach` gives a
+/// segment its pages.
 pub fn four_steps(
     model: &mut RandomModel,
     program: ProgramId,
@@ -37,7 +38,8 @@ pub fn four_steps(
     let mut batches = vec![Batch::new(program); 4];
     for (sequence, &length) in (0..).zip(lengths) {
         let mut position = 0;
-        for (step, rows) in (0..).zip([length.div_ceil(3), length - length.div_ceil(3) + 1, 1, 1]) {
+        let guesses = if length > 256 { 8 } else { 0 };
+        for (step, rows) in (0..).zip([length.div_ceil(3), length - length.div_ceil(3) + 1, 1 + guesses, 1]) {
             let batch = &mut batches[step as usize];
             push_rows(batch, model.floats(rows * width, 2.0), rows, position).is_long = sequence == 1;
             attach(batch, sequence, step);

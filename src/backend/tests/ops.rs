@@ -17,12 +17,12 @@ use crate::quant::{BLOCK, Format, Layout};
 on_each_device! {
     lookups_and_pooling: 100, 10, PORTABLE;
     norms: 100, 8, PORTABLE;
-    linear: 400, 16, BOTH_KERNELS;
-    layouts: 8, 1, BOTH_KERNELS;
+    linear: 400, 16, ALL_KERNELS;
+    layouts: 8, 1, ALL_KERNELS;
     routing: 200, 8, PORTABLE;
     grouped_routing: 100, 6, PORTABLE;
-    experts: 100, 5, BOTH_KERNELS;
-    a_matrix_for_each_part: 50, 3, BOTH_KERNELS;
+    experts: 100, 5, ALL_KERNELS;
+    a_matrix_for_each_part: 50, 3, ALL_KERNELS;
 }
 
 fn lookups_and_pooling(devices: &[Arc<dyn Device>], cases: u32) {
@@ -123,7 +123,7 @@ fn linear_on_activations_of_any_size() {
             }
             batch
         });
-        model.assert_matches_reference(&[cpus(1), small_gpus(BOTH_KERNELS)].concat(), &batches, tolerance);
+        model.assert_matches_reference(&[cpus(1), small_gpus(ALL_KERNELS)].concat(), &batches, tolerance);
     }
 }
 

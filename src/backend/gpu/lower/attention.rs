@@ -1,26 +1,29 @@
 //! The attention op: write the cache, then attend in the way that suits the step.
 
+use super::tiling::AttentionTile;
 use super::vector;
 use crate::backend::gpu::dispatch::{Dispatch, Extent, Resource, When, Work};
-use crate::backend::gpu::features::{Features, Fragments};
+use crate::backend::gpu::features::Features;
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
-use crate::backend::gpu::step::{AttentionMode, MAX_SPLITS};
+use crate::backend::gpu::step::AttentionMode::{self, Single, Split, SplitTiles, Tiled};
+use crate::backend::gpu::step::{MAX_SPLITS, PLAIN_TILE_ROWS};
 use crate::error::{Result, ensure};
-use crate::ir::{Attention, Cache, Graph, Op, OutputGate, PAGE_TOKENS, Part, RopeId, Rows, ScoreBias, Store, ValueId};
+use crate::ir::{Attention, Cache, Graph, Op, OutputGate, Part, RopeId, Rows, ScoreBias, Store, ValueId};
 use crate::options::Kv;
 
 /// Larger heads leave a workgroup of `attention.wgsl` too few threads.
 const MAX_HEAD_DIM: usize = 512;
 
-/// The rows that a workgroup of `attention.wgsl` takes, and the most elements of their queries that it has room for.
-const TILE_ROWS: usize = 8;
+/// The most elements of queries that a workgroup of `attention.wgsl` has room for.
 const TILE_ELEMENTS: usize = 2048;
 
-/// The subgroups in a workgroup of `attention_fragments.wgsl`.
-const SUBGROUPS: usize = 4;
+/// The rows of a tile on cooperative matrices, and the most queries that a workgroup takes of it.
+const FRAGMENT_TILE_ROWS: usize = 64;
 
-/// The elements of a value that such a workgroup can sum in registers.
-const MOST_VALUES: usize = 128;
+/// The threads in a workgroup of `heads_write.wgsl`.
+const WRITING_THREADS: usize = 128;
+
+pub const SPLIT_MODES: &[AttentionMode] = &[Split, SplitTiles];
 
 /// At depth, heads that share a KV head read it together, as long as that leaves enough workgroups.
 const MOST_SHARING_HEADS: usize = 4;
@@ -54,25 +57,21 @@ impl Shader {
     }
 }
 
-/// The cooperative matrices, if prefill attention over heads of this size can run on them.
-fn fragments(graph: &Graph, device: &Features, head_dim: usize) -> Option<Fragments> {
-    device.fragments.filter(|&Fragments { side, largest_subgroup }| {
-        let queries = SUBGROUPS * side;
-        let sharers = largest_subgroup / side;
-        let bytes = 2 * queries.max(2 * PAGE_TOKENS) * (head_dim + 8) + queries * (6 * PAGE_TOKENS + 36) + 16;
-        let fits = head_dim.is_multiple_of(side) && head_dim <= 2 * MOST_VALUES && bytes <= device.workgroup_bytes;
-        let has_threads = (1..=4).contains(&sharers) && SUBGROUPS * largest_subgroup <= device.threads;
-        !graph.exact && graph.kv == Kv::F16 && has_threads && fits
-    })
+/// `None` unless the op's tiles can run on cooperative matrices.
+fn fragment_tile(graph: &Graph, device: &Features, attention: Attention) -> Option<AttentionTile> {
+    AttentionTile::choose(device, graph[attention.cache].head_dim).filter(|_| !graph.exact && graph.kv == Kv::F16)
 }
 
-/// The rows of one sequence in a tile of a step: as many as a workgroup of any prefill attention takes.
+/// The bytes of [`Resource::Interim`] for the op's queries. The last workgroup may read past them.
+pub fn query_bytes(graph: &Graph, attention: Attention) -> usize {
+    2 * (graph.max_rows * attention.heads + FRAGMENT_TILE_ROWS) * graph[attention.cache].head_dim
+}
+
+/// The rows of one sequence in a tile of a step.
 pub fn tile_rows(graph: &Graph, device: &Features) -> usize {
-    let of_op = |op: &Op| match op {
-        Op::Attention { attention, .. } => fragments(graph, device, graph[attention.cache].head_dim),
-        _ => None,
-    };
-    graph.ops().find_map(of_op).map_or(TILE_ROWS, |fragments| SUBGROUPS * fragments.side)
+    let has_fragments =
+        |op: &Op| matches!(*op, Op::Attention { attention, .. } if fragment_tile(graph, device, attention).is_some());
+    if graph.ops().any(has_fragments) { FRAGMENT_TILE_ROWS } else { PLAIN_TILE_ROWS }
 }
 
 pub fn lower(
@@ -145,18 +144,6 @@ pub fn lower(
             .with(wgsl!("lib/cache_mix"))
             .define("MIXED", graph.kv.is_quantized())
     };
-    let (tiled, tile_parts, tile_work) = match fragments(graph, device, dim) {
-        Some(fragments) => {
-            let parts = if dim > MOST_VALUES && dim.is_multiple_of(2 * fragments.side) { 2 } else { 1 };
-            let shader = scoring(shader!("attention_fragments")).fragments(fragments).size("SUBGROUPS", SUBGROUPS);
-            (shader.size("VALUE_PARTS", parts), parts, 16)
-        }
-        None => {
-            let rows = if TILE_ROWS * 4 * quads <= TILE_ELEMENTS { TILE_ROWS } else { TILE_ROWS / 2 };
-            let parts = tile_rows(graph, device) / rows;
-            (plain(shader!("attention")).size("TILE_ROWS", rows).size("TILE_PARTS", parts), parts, 4 + rows)
-        }
-    };
     // The kernel for one row stores its key and value too, if it has the threads for them.
     let reads_keys = !attention.is_shared && 3 * quads <= ROW_THREADS;
     let can_share = |&count: &usize| {
@@ -165,37 +152,63 @@ pub fn lower(
             && (count + if reads_keys { 2 } else { 0 }) * quads <= ROW_THREADS
     };
     let sharing = (2..=MOST_SHARING_HEADS).rfind(can_share).unwrap_or(1);
-    let by_row = |mode: AttentionMode, tile_heads: usize, target: Resource| {
+    let by_row = |modes: &'static [AttentionMode], tile_heads: usize| {
+        let is_split = modes.contains(&Split);
+        let target = if is_split { Resource::Scratch } else { output };
         let shader = plain(shader!("attention_row"))
-            .define("SPLIT", mode == AttentionMode::Split)
+            .define("SPLIT", is_split)
             .define("READS_KEYS", reads_keys)
             .size("TILE_HEADS", tile_heads);
         Dispatch::new(shader, &resources(target), &[Extent::Fixed(heads / tile_heads), each_row, Extent::Splits])
-            .when(When::Attention(mode))
+            .when(When::Attention(modes))
             .costing(Work::PerPosition((4 + tile_heads) * dim, attention.window))
     };
+    let in_plain_tiles = || {
+        let rows = if PLAIN_TILE_ROWS * 4 * quads <= TILE_ELEMENTS { PLAIN_TILE_ROWS } else { PLAIN_TILE_ROWS / 2 };
+        let parts = tile_rows(graph, device) / rows;
+        let shader = plain(shader!("attention")).size("TILE_ROWS", rows).size("TILE_PARTS", parts);
+        Dispatch::new(shader, &resources(output), &[each_head, Extent::AttentionTiles, Extent::Fixed(parts)])
+            .when(When::Attention(&[Tiled]))
+            .costing(Work::PerPosition((4 + rows) * dim, attention.window))
+    };
+    let heads_write = || {
+        let all_heads = heads + if attention.is_shared { 0 } else { 2 * kv_heads };
+        let tile_heads = WRITING_THREADS / quads;
+        let shader = scoring(shader!("heads_write")).with(wgsl!("lib/queries"));
+        let shader = shader.size("ALL_HEADS", all_heads).size("TILE_HEADS", tile_heads);
+        Dispatch::new(shader, &resources(Resource::Interim), &[Extent::Fixed(all_heads.div_ceil(tile_heads)), each_row])
+            .when(When::Attention(&[Tiled, SplitTiles]))
+    };
+    let in_fragments = |tile: AttentionTile, is_split: bool| {
+        let shader = tile.define(scoring(shader!("attention_fragments"))).with(wgsl!("lib/queries"));
+        let mut resources = resources(if is_split { Resource::Scratch } else { output });
+        resources[2] = Resource::Interim;
+        let parts = Extent::TileParts { kv_heads, group: heads / kv_heads, queries: tile.queries() };
+        let grid = [parts, Extent::AttentionTiles, Extent::Splits];
+        Dispatch::new(shader.neighbours(device).define("SPLIT", is_split), &resources, &grid)
+            .when(When::Attention(if is_split { &[SplitTiles] } else { &[Tiled] }))
+            .costing(Work::PerPosition(16 * dim, attention.window))
+    };
+
+    let tile = fragment_tile(graph, device, attention).filter(|_| device.tiled && kind != Rows::Outputs);
     let mut dispatches = Vec::new();
     if !attention.is_shared {
-        let writes = if reads_keys && !graph.kv.is_quantized() { When::RowsAreNotLone } else { When::Always };
-        dispatches.push(cache_write(graph, cache, with_heads, [pages, qkv, gain]).when(writes));
+        let modes: &[_] = if tile.is_some() { &[Single, Split] } else { &[Single, Split, SplitTiles, Tiled] };
+        let is_stored_by_row = reads_keys && !graph.kv.is_quantized();
+        let when = if is_stored_by_row { When::RowsAreNotLone(modes) } else { When::Attention(modes) };
+        dispatches.push(cache_write(graph, cache, with_heads, [pages, qkv, gain]).when(when));
     }
-    dispatches.push(by_row(AttentionMode::Single, 1, output));
+    dispatches.push(by_row(&[Single], 1));
     if device.tiled {
-        dispatches.extend([
-            match kind {
-                // A prompt has few outputs.
-                Rows::Outputs => by_row(AttentionMode::Tiled, 1, output),
-                _ => Dispatch::new(
-                    tiled,
-                    &resources(output),
-                    &[each_head, Extent::AttentionTiles, Extent::Fixed(tile_parts)],
-                )
-                .when(When::Attention(AttentionMode::Tiled))
-                .costing(Work::PerPosition(tile_work * dim, attention.window)),
-            },
-            by_row(AttentionMode::Split, sharing, Resource::Interim),
-            merge(with_heads, kind, [heads, dim], [output, qkv, gain]),
-        ]);
+        dispatches.extend(match tile {
+            Some(tile) => {
+                vec![heads_write(), in_fragments(tile, false), in_fragments(tile, true), by_row(&[Split], sharing)]
+            }
+            // A prompt has few outputs.
+            None if kind == Rows::Outputs => vec![by_row(&[Tiled], 1), by_row(SPLIT_MODES, sharing)],
+            None => vec![in_plain_tiles(), by_row(SPLIT_MODES, sharing)],
+        });
+        dispatches.push(merge(with_heads, kind, [heads, dim], [output, qkv, gain]));
     }
     Ok(dispatches)
 }
@@ -225,6 +238,5 @@ pub fn merge(
 ) -> Dispatch {
     let shader = with_heads(shader!("attention_merge")).size("MAX_SPLITS", MAX_SPLITS).size("OUTPUT_DIM", dim);
     let grid = [Extent::Rows(kind, 1), Extent::Fixed(heads), Extent::Fixed(dim.div_ceil(64))];
-    Dispatch::new(shader, &[&resources[..], &[Resource::Interim]].concat(), &grid)
-        .when(When::Attention(AttentionMode::Split))
+    Dispatch::new(shader, &[&resources[..], &[Resource::Scratch]].concat(), &grid).when(When::Attention(SPLIT_MODES))
 }

@@ -1,6 +1,6 @@
 //! Attention over latent vectors: write the cache, then attend, in several splits if few rows have long sequences.
 
-use super::attention::{block_len, cache_write, merge};
+use super::attention::{SPLIT_MODES, block_len, cache_write, merge};
 use crate::backend::gpu::dispatch::{Dispatch, Extent, Resource, When, Work};
 use crate::backend::gpu::features::Features;
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
@@ -41,20 +41,20 @@ pub fn lower(
     let output = Resource::Value(output);
     let pages = Resource::Store(Part::Cache(attention.cache));
     let gain = Resource::Vector(norm.gain);
-    let attend = |mode: AttentionMode| {
-        let is_split = mode == AttentionMode::Split;
+    let attend = |modes: &'static [AttentionMode]| {
+        let is_split = modes == SPLIT_MODES;
         let shader = with_heads(shader!("latent_attention")).cache(graph.kv).with(wgsl!("lib/cache_mix"));
         let shader = shader.define("MIXED", graph.kv.is_quantized()).define("SPLIT", is_split);
-        let resources = [if is_split { Resource::Interim } else { output }, entries, gain, queries, rotated, pages];
+        let resources = [if is_split { Resource::Scratch } else { output }, entries, gain, queries, rotated, pages];
         let grid = [Extent::Fixed(heads.div_ceil(TILE_HEADS)), Extent::Rows(Rows::Tokens, 1), Extent::Splits];
         Dispatch::new(shader.float("SCALE", attention.scale), &resources, &grid)
-            .when(When::Attention(mode))
+            .when(When::Attention(modes))
             .costing(Work::PerPosition((4 + TILE_HEADS) * entry_dim, None))
     };
     let mut dispatches =
-        vec![cache_write(graph, cache, with_heads, [pages, entries, gain]), attend(AttentionMode::Single)];
+        vec![cache_write(graph, cache, with_heads, [pages, entries, gain]), attend(&[AttentionMode::Single])];
     if device.tiled {
-        dispatches.extend([AttentionMode::Tiled, AttentionMode::Split].map(attend));
+        dispatches.extend([&[AttentionMode::Tiled], SPLIT_MODES].map(attend));
         dispatches.push(merge(with_heads, Rows::Tokens, [heads, latent_dim], [output, entries, gain]));
     }
     Ok(dispatches)

@@ -2,22 +2,24 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::tiling::{FragmentTile, VectorTile};
+use super::tiling::{FragmentTile, PLAIN_TILE_FEATURES, VectorTile, fills_plain_tiles, int8_tile_rows};
 use super::{routed, vector};
-use crate::backend::gpu::dispatch::{Dispatch, EXPERT_TILE_ROWS, Extent, Resource, When, Work};
+use crate::backend::gpu::dispatch::{Dispatch, Extent, Resource, When, Work};
 use crate::backend::gpu::features::{Features, Fragments};
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
 use crate::backend::gpu::step::FEW_ROWS;
-use crate::ir::{Activation, Epilogue, Experts, Graph, Linear, Matrix, Norm, Rows, ValueId, VectorId};
+use crate::ir::{Activation, Epilogue, Experts, Graph, Linear, Matrix, Norm, Routing, Rows, ValueId, VectorId};
 use crate::quant::{BLOCK, Format};
 
-/// The rows that the kernel for few takes at a time, unless there is only one.
+/// The most rows that the kernel for few takes at a time: with f32 inputs, and with int8.
 pub const BATCH: usize = 4;
+const INT8_BATCH: usize = 8;
 
-const NARROW_FEATURES: usize = 32;
+/// Of the kernels for many rows.
+pub const LEAST_TILE_ROWS: usize = 16;
 
-/// The rows that are multiplied in the time that a weight takes to arrive: in f32, and by cooperative matrices.
-const ROWS_PER_READ: [usize; 2] = [8, 32];
+/// The rows that are multiplied in the time that a weight takes to arrive: in f32, as int8, and by cooperative matrices.
+const ROWS_PER_READ: [usize; 3] = [8, 16, 32];
 
 /// A tile is chosen for each of these counts of rows, and serves the steps up to it.
 const ROW_COUNTS: [usize; 8] = [16, 32, 64, 128, 256, 512, 2048, 8192];
@@ -40,6 +42,14 @@ pub struct Product {
     pub first_output: usize,
 }
 
+/// How a product of many rows is done.
+#[derive(Clone, Copy)]
+enum Arithmetic {
+    Floats,
+    Int8,
+    Fragments(Fragments),
+}
+
 /// Some of a matrix, and what a kernel needs to find its rows.
 #[derive(Clone)]
 pub struct Operands {
@@ -51,7 +61,7 @@ pub struct Operands {
     pub resources: [Resource; 3],
 }
 
-/// The bytes of [`Resource::Interim`] for one row: see `shaders/lib/narrowed.wgsl`.
+/// The bytes of [`Resource::Interim`] for one row: see `shaders/lib/narrowed.wgsl`. As int8 it has fewer.
 pub fn narrowed_bytes(matrix: Matrix) -> usize {
     if matrix.format == Format::F32 { 0 } else { 2 * matrix.cols.next_multiple_of(BLOCK) + 128 }
 }
@@ -64,24 +74,22 @@ pub fn lower_product(
     pieces: &[Range<usize>],
 ) -> Vec<Dispatch> {
     let id = linear.projection.matrix;
-    let fragments = product.fragments();
-    let few = if fragments.is_some() && linear.experts.is_none() { BATCH } else { FEW_ROWS };
-    let many = When::Rows(rows, few + 1..=usize::MAX);
-    let mut dispatches = Vec::new();
+    let few = product.few_rows(linear.experts);
+    let mut all = Variants::new();
     if let Some(Experts { routing, routes: Some(routes), .. }) = linear.experts.filter(|_| product.device.tiled) {
-        let shader = routed(shader!("group"), routing).size("TILE_ROWS", EXPERT_TILE_ROWS);
-        dispatches.push(Dispatch::new(shader, &[Resource::Scratch, Resource::Value(routes)], &[]).when(many.clone()));
+        for (counts, tile_rows) in product.expert_tile_rows(routing, few) {
+            let shader = routed(shader!("group"), routing).size("TILE_ROWS", tile_rows);
+            all.push((counts, Dispatch::new(shader, &[Resource::Scratch, Resource::Value(routes)], &[])));
+        }
     }
-    if fragments.is_some() {
-        let own_inputs = linear.experts.filter(|experts| experts.own_inputs);
-        let each = own_inputs.map_or(Extent::Rows(rows, 1), |experts| Extent::Choices(experts.routing));
-        dispatches.push(product.narrow(each).when(many.clone()));
-    }
+    let own_inputs = linear.experts.filter(|experts| experts.own_inputs);
+    let each = own_inputs.map_or(Extent::Rows(rows, 1), |experts| Extent::Choices(experts.routing));
+    all.extend(product.narrow(each).map(|dispatch| (few + 1..=usize::MAX, dispatch)));
 
     for (index, piece) in pieces.iter().enumerate() {
         let resources = |last: Resource| [Resource::Chunks(id, index), Resource::Records(id, index), last];
-        let variants = match linear.experts {
-            Some(experts) => product.with_experts(experts, piece, resources),
+        all.extend(match linear.experts {
+            Some(experts) => product.with_experts(experts, piece, resources, few),
             None => {
                 let snippet = Shader::snippet(wgsl!("lib/rows_plain"))
                     .define("ON_OUTPUTS", rows == Rows::Outputs)
@@ -90,15 +98,31 @@ pub fn lower_product(
                 let resources = resources(vector(linear.projection.bias));
                 product.plain(&Operands { features: piece.clone(), rows: snippet, resources }, rows, few)
             }
-        };
-        let possible = variants.into_iter().filter(|(counts, _)| *counts.start() <= most);
-        dispatches.extend(possible.map(|(counts, dispatch)| dispatch.when(When::Rows(rows, counts))));
+        });
     }
-    dispatches
+    let possible = all.into_iter().filter(|(counts, _)| *counts.start() <= most);
+    possible.map(|(counts, dispatch)| dispatch.when(When::Rows(rows, counts))).collect()
 }
 
 /// Each with the counts of rows that it serves.
-type Variants = Vec<(RangeInclusive<usize>, Dispatch)>;
+type Variants<T = Dispatch> = Vec<(RangeInclusive<usize>, T)>;
+
+/// What `choose` gives for the steps of more than `few` rows.
+fn by_row_count<T: PartialEq>(few: usize, choose: impl Fn(usize) -> T) -> Variants<T> {
+    let mut variants = Variants::new();
+    let mut first = few + 1;
+    for count in ROW_COUNTS.into_iter().filter(|&count| count > few) {
+        let choice = choose(count);
+        let joined = variants.pop_if(|(_, last)| *last == choice).map_or(first, |(counts, _)| *counts.start());
+        variants.push((joined..=if Some(&count) == ROW_COUNTS.last() { usize::MAX } else { count }, choice));
+        first = count + 1;
+    }
+    variants
+}
+
+fn dispatches<T>(choices: Variants<T>, dispatch: impl Fn(T) -> Dispatch) -> Variants {
+    choices.into_iter().map(|(counts, choice)| (counts, dispatch(choice))).collect()
+}
 
 impl Product {
     pub fn of(graph: &Graph, device: Features, linear: Linear, input: ValueId, output: ValueId) -> Self {
@@ -112,9 +136,34 @@ impl Product {
         Self { device, matrix, norm, expert_biases, factor, epilogue, input, output, stride, first_output }
     }
 
-    /// Weights that are held as f32 are never rounded.
-    fn fragments(&self) -> Option<Fragments> {
-        self.device.fragments.filter(|_| self.matrix.format != Format::F32)
+    fn is_int8(&self) -> bool {
+        self.device.int8 && self.matrix.format.is_quantized()
+    }
+
+    fn arithmetic(&self) -> Arithmetic {
+        match self.device.fragments {
+            // Weights that are held as f32 are never rounded.
+            Some(fragments) if self.matrix.format != Format::F32 => Arithmetic::Fragments(fragments),
+            _ if self.is_int8() && self.device.tiled => Arithmetic::Int8,
+            _ => Arithmetic::Floats,
+        }
+    }
+
+    fn most_batch(&self) -> usize {
+        if self.is_int8() { INT8_BATCH } else { BATCH }
+    }
+
+    /// The most rows for which the kernel for few is the faster.
+    fn few_rows(&self, experts: Option<Experts>) -> usize {
+        match (self.arithmetic(), experts) {
+            (Arithmetic::Fragments(_), None) => self.most_batch(),
+            // Grouping pays once the experts are chosen more than once each.
+            (Arithmetic::Fragments(_), Some(Experts { routing, .. })) => {
+                (routing.experts / routing.choices).clamp(BATCH, FEW_ROWS)
+            }
+            (Arithmetic::Int8, None) => LEAST_TILE_ROWS,
+            _ => FEW_ROWS,
+        }
     }
 
     fn plain(&self, operands: &Operands, rows: Rows, few: usize) -> Variants {
@@ -122,28 +171,40 @@ impl Product {
         if !self.device.tiled {
             return vec![(1..=usize::MAX, matvec(1))];
         }
-        let mut variants = vec![(1..=1, matvec(1)), (2..=few, matvec(BATCH))];
+        let batches = [1, 2, BATCH, INT8_BATCH].into_iter().filter(|&batch| batch <= self.most_batch());
+        let counts = |batch| batch / 2 + 1..=if batch == self.most_batch() { few } else { batch };
+        let mut variants: Variants = batches.map(|batch| (counts(batch), matvec(batch))).collect();
         let features = operands.features.len();
-        let Some(fragments) = self.fragments() else {
-            // A router's few features would leave most of a large tile empty.
-            if features <= NARROW_FEATURES {
-                variants[1].0 = 2..=usize::MAX;
-                return variants;
+        let device = &self.device;
+        variants.extend(match self.arithmetic() {
+            Arithmetic::Fragments(fragments) => {
+                let tiles = by_row_count(few, |count| FragmentTile::choose(device, fragments, count, features, false));
+                dispatches(tiles, |tile| {
+                    self.matmul_fragments(operands, fragments, tile, Extent::Rows(rows, tile.rows))
+                })
             }
-            // A narrow matrix takes shorter tiles, to have enough of them.
-            let tile_rows = if features > 2044 { 64 } else { 32 };
-            variants.push((few + 1..=usize::MAX, self.matmul(operands, tile_rows, Extent::Rows(rows, tile_rows))));
-            return variants;
-        };
-        let tiles =
-            ROW_COUNTS.map(|count| (count, FragmentTile::choose(&self.device, fragments, count, features, false)));
-        let mut runs = tiles.chunk_by(|left, right| left.1 == right.1).peekable();
-        let mut first = few + 1;
-        while let Some(&[.., (last, tile)]) = runs.next() {
-            let counts = std::mem::replace(&mut first, last + 1)..=runs.peek().map_or(usize::MAX, |_| last);
-            variants.push((counts, self.matmul_fragments(operands, fragments, tile, Extent::Rows(rows, tile.rows))));
-        }
+            Arithmetic::Int8 => {
+                let tiles = by_row_count(few, |count| int8_tile_rows(device, count, features));
+                dispatches(tiles, |tile_rows| self.matmul_int8(operands, tile_rows, Extent::Rows(rows, tile_rows)))
+            }
+            Arithmetic::Floats => {
+                // A narrow matrix takes shorter tiles, to have enough of them.
+                let tile_rows = if features > 2044 { 64 } else { 32 };
+                let choices = by_row_count(few, |count| fills_plain_tiles(device, count, features));
+                dispatches(choices, |is_tiled| match is_tiled {
+                    true => self.matmul(operands, tile_rows, Extent::Rows(rows, tile_rows)),
+                    false => matvec(BATCH),
+                })
+            }
+        });
         variants
+    }
+
+    /// A tile had better be half empty than be followed by another, which unpacks the weights again.
+    fn expert_tile_rows(&self, routing: Routing, few: usize) -> Variants<usize> {
+        let most = if matches!(self.arithmetic(), Arithmetic::Floats) { 32 } else { 64 };
+        let usual_rows = |count: usize| count * routing.choices / routing.experts;
+        by_row_count(few, |count| (2 * usual_rows(count)).next_power_of_two().clamp(LEAST_TILE_ROWS, most))
     }
 
     fn with_experts(
@@ -151,6 +212,7 @@ impl Product {
         experts: Experts,
         piece: &Range<usize>,
         resources: impl Fn(Resource) -> [Resource; 3],
+        few: usize,
     ) -> Variants {
         let routing = experts.routing;
         let stride = self.matrix.expert_stride();
@@ -169,24 +231,29 @@ impl Product {
         if !self.device.tiled {
             return vec![(1..=usize::MAX, each)];
         }
-        let grouped = match self.fragments() {
-            Some(fragments) => {
-                let tile =
-                    FragmentTile::choose(&self.device, fragments, EXPERT_TILE_ROWS, stride * routing.experts, true);
-                self.matmul_fragments(&operands(true), fragments, tile, Extent::ExpertTiles(routing))
+        let grouped = dispatches(self.expert_tile_rows(routing, few), |tile_rows| {
+            let tiles = Extent::ExpertTiles(routing, tile_rows);
+            match self.arithmetic() {
+                Arithmetic::Fragments(fragments) => {
+                    let tile = FragmentTile::choose(&self.device, fragments, tile_rows, stride * routing.experts, true);
+                    self.matmul_fragments(&operands(true), fragments, tile, tiles)
+                }
+                Arithmetic::Int8 => self.matmul_int8(&operands(true), tile_rows, tiles),
+                Arithmetic::Floats => self.matmul(&operands(true), tile_rows, tiles),
             }
-            None => self.matmul(&operands(true), EXPERT_TILE_ROWS, Extent::ExpertTiles(routing)),
-        };
-        vec![(1..=FEW_ROWS, each), (FEW_ROWS + 1..=usize::MAX, grouped)]
+        });
+        [(1..=few, each)].into_iter().chain(grouped).collect()
     }
 
     /// A workgroup takes `batch` rows. `products` is how many such products run at the least.
     pub fn matvec(&self, operands: &Operands, batch: usize, each: Extent, products: usize) -> Dispatch {
         let features = operands.features.len();
-        let is_int8 = self.device.int8 && self.matrix.format.is_quantized();
-        let tile = VectorTile::choose(&self.device, self.matrix, features * products, batch, is_int8);
-        let staging = if is_int8 { wgsl!("lib/staged_int8") } else { wgsl!("lib/staged_floats") };
-        let shader = self.with_input(tile.define(shader!("matvec")).with(staging));
+        let tile = VectorTile::choose(&self.device, self.matrix, features * products, batch, self.is_int8());
+        let shader = self.with_input(tile.define(shader!("matvec")).neighbours(&self.device));
+        let shader = match self.is_int8() {
+            true => shader.with(wgsl!("lib/staged_int8")).with(wgsl!("lib/int8")),
+            false => shader.with(wgsl!("lib/staged_floats")),
+        };
         let grid = [Extent::Fixed(features.div_ceil(tile.features)), each];
         self.dispatch(shader, operands, self.input, grid, tile.features * batch.div_ceil(2))
     }
@@ -195,8 +262,17 @@ impl Product {
         let shader =
             shader!("matmul").size("TILE_ROWS", tile_rows).define("HIDES_COUNT", self.device.hides_loop_counts);
         let shader = self.with_input(shader);
-        let grid = [each, Extent::Fixed(operands.features.len().div_ceil(64))];
-        self.dispatch(shader, operands, self.input, grid, 64 * tile_rows / ROWS_PER_READ[0])
+        let grid = [each, Extent::Fixed(operands.features.len().div_ceil(PLAIN_TILE_FEATURES))];
+        self.dispatch(shader, operands, self.input, grid, PLAIN_TILE_FEATURES * tile_rows / ROWS_PER_READ[0])
+    }
+
+    fn matmul_int8(&self, operands: &Operands, tile_rows: usize, each: Extent) -> Dispatch {
+        // Short tiles have deep slabs, to keep as much memory in flight.
+        let slab_blocks = if tile_rows < 64 && self.device.workgroup_bytes >= 32 << 10 { 4 } else { 2 };
+        let shader = shader!("matmul_int8").size("TILE_ROWS", tile_rows).size("SLAB_BLOCKS", slab_blocks);
+        let grid = [each, Extent::Fixed(operands.features.len().div_ceil(PLAIN_TILE_FEATURES))];
+        let work = PLAIN_TILE_FEATURES * tile_rows / ROWS_PER_READ[1];
+        self.dispatch(shader.with(wgsl!("lib/narrowed_int8")), operands, Resource::Interim, grid, work)
     }
 
     fn matmul_fragments(
@@ -213,14 +289,22 @@ impl Product {
         let shader = tile.define(shader!("matmul_fragments")).fragments(fragments).define("IS_PLAIN", is_plain);
         let shader = shader.with(halves).with(wgsl!("lib/narrowed"));
         let grid = [each, Extent::Fixed(operands.features.len().div_ceil(tile.features))];
-        self.dispatch(shader, operands, Resource::Interim, grid, tile.features * tile.rows.div_ceil(ROWS_PER_READ[1]))
+        self.dispatch(shader, operands, Resource::Interim, grid, tile.features * tile.rows.div_ceil(ROWS_PER_READ[2]))
     }
 
-    fn narrow(&self, each: Extent) -> Dispatch {
+    /// What prepares the input of many rows, if anything does.
+    fn narrow(&self, each: Extent) -> Option<Dispatch> {
+        let shader = match self.arithmetic() {
+            Arithmetic::Floats => return None,
+            Arithmetic::Int8 => {
+                shader!("narrow_int8").with(wgsl!("lib/narrowed_int8")).with(wgsl!("lib/int8")).neighbours(&self.device)
+            }
+            Arithmetic::Fragments(_) => shader!("narrow").with(wgsl!("lib/narrowed")),
+        };
         let cols = self.matrix.cols;
-        let shader = self.with_input(shader!("narrow")).with(wgsl!("lib/narrowed")).size("COLS", cols);
+        let shader = self.with_input(shader).size("COLS", cols).reducing(cols / 8);
         let resources = [Resource::Interim, self.input, Resource::Unused, Resource::Unused, self.gain()];
-        Dispatch::new(shader.reducing(cols / 8), &resources, &[each]).costing(Work::Fixed(8 * cols))
+        Some(Dispatch::new(shader, &resources, &[each]).costing(Work::Fixed(8 * cols)))
     }
 
     fn gain(&self) -> Resource {

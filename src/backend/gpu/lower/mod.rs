@@ -14,7 +14,7 @@ use super::dispatch::{Dispatch, Extent, Resource, expert_tiles};
 use super::features::Features;
 use super::shader::{Shader, shader, wgsl};
 use super::shortlist;
-use super::step::MAX_PARTIALS;
+use super::step::most_partials;
 use super::tiles::{PieceLimit, piece_rows};
 use crate::error::{Result, ensure};
 use crate::ir::{Experts, Graph, Linear, NormKind, Op, Program, Routing, VectorId};
@@ -30,8 +30,12 @@ pub const MAX_GRID: usize = 65_535;
 pub fn scratch_words(graph: &Graph) -> usize {
     let words = graph.ops().map(|op| match *op {
         Op::Linear { linear: Linear { experts: Some(Experts { routing, routes: Some(_), .. }), .. }, .. } => {
-            graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows)
+            graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows, linear::LEAST_TILE_ROWS)
         }
+        Op::Attention { attention, .. } => {
+            most_partials(graph) * attention.heads * (graph[attention.cache].head_dim + 2)
+        }
+        Op::LatentAttention { attention, .. } => most_partials(graph) * attention.heads * (attention.latent_dim + 2),
         _ => 0,
     });
     let has_shortlists = graph.programs.iter().any(|program| shortlist::logits(graph, program).is_some());
@@ -39,11 +43,11 @@ pub fn scratch_words(graph: &Graph) -> usize {
 }
 
 /// The bytes of [`Resource::Interim`] that a graph needs.
-pub fn interim_bytes(graph: &Graph, has_fragments: bool) -> usize {
+pub fn interim_bytes(graph: &Graph) -> usize {
     let bytes = |program: &Program, op: &Op| match *op {
-        Op::Attention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (graph[attention.cache].head_dim + 2),
-        Op::LatentAttention { attention, .. } => 4 * MAX_PARTIALS * attention.heads * (attention.latent_dim + 2),
-        Op::Linear { linear, input, .. } if has_fragments && !graph.exact => {
+        _ if graph.exact => 0,
+        Op::Attention { attention, .. } => attention::query_bytes(graph, attention),
+        Op::Linear { linear, input, .. } => {
             let matrix = graph[linear.projection.matrix];
             let input = graph[input];
             // Experts may each have an input of their own, side by side.

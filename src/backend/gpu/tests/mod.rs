@@ -7,4 +7,5 @@ mod pacing;
 mod pipelines;
 mod shortlists;
 mod step_limits;
+mod tiles;
 mod translation;

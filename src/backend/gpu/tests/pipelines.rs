@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::backend::Device;
 use crate::backend::gpu::features::{Features, Fragments};
-use crate::backend::gpu::{Gpu, cache_dir, self_check};
+use crate::backend::gpu::{AdapterKind, Gpu, cache_dir, self_check};
 use crate::backend::reference::Reference;
 use crate::backend::tests::harness::*;
 use crate::error::Status;
@@ -23,7 +23,7 @@ fn product() -> (RandomModel, [Batch; 3]) {
     let products = program.linear(input, None, Projection { matrix, bias: None }, Epilogue::Store);
     let result = program.pool(products);
     let program = program.finish("test", &[result], ROWS);
-    let batches = [1, 2, 40].map(|rows| given_rows(&mut model, program, rows, 64));
+    let batches = [1, 2, 3].map(|rows| given_rows(&mut model, program, rows, 64));
     (model, batches)
 }
 
@@ -39,21 +39,23 @@ fn a_pipeline_for_several_rows_waits_for_its_step_or_a_warm_up_unless_there_are_
         step(&mut *executor, batch, Duration::ZERO);
         assert_eq!(compiled_on(&lazy), compiled);
     }
+    // A large GPU leaves a matrix of this width to the kernels for few rows.
+    let all = if lazy.features.kind == AdapterKind::Discrete { 5 } else { 6 };
     executor.touch(0);
     step(&mut *executor, &one, Duration::ZERO);
-    assert_eq!(compiled_on(&lazy), 5);
+    assert_eq!(compiled_on(&lazy), all);
 
     eager.compilers = 0;
     model.load(&eager);
-    assert_eq!(compiled_on(&eager), 5);
+    assert_eq!(compiled_on(&eager), all);
 }
 
 #[test]
 fn a_step_can_be_dropped_while_it_compiles() {
     let Some(gpu) = gpu(GpuKernels::Portable) else { return };
-    let (model, [_, two, many]) = product();
+    let (model, [_, two, three]) = product();
     let mut executor = model.load(&gpu);
-    executor.begin(&many).unwrap();
+    executor.begin(&three).unwrap();
     assert!(executor.is_compiling());
     step(&mut *executor, &two, Duration::ZERO);
     let expected = model.run(&Reference, &[two], Duration::ZERO);
@@ -96,8 +98,9 @@ fn a_cache_is_written_and_a_damaged_one_replaced() {
 #[test]
 fn a_fast_path_that_is_refused_is_dropped() {
     let Some(gpu) = gpu(GpuKernels::Portable) else { return };
-    let fragments = Some(Fragments { side: 16, largest_subgroup: 32 });
-    let features = self_check::passing(&gpu, Features { int8: true, fragments, ..gpu.features }).unwrap();
+    let fragments = Some(Fragments { side: 16, largest_subgroup: 32, is_metal: false });
+    let features =
+        self_check::passing(&gpu, Features { neighbours: 4, int8: true, fragments, ..gpu.features }).unwrap();
     let dropped = gpu.take_warnings().into_iter().filter(|warning| warning.contains(" runs without "));
     assert_eq!((features, dropped.count()), (gpu.features, 2));
 }

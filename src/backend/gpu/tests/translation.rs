@@ -27,6 +27,7 @@ use crate::quant::{Format, Layout};
 const WHOLE: PieceLimit = PieceLimit { bytes: 1 << 30, weights: usize::MAX };
 
 const WEBGPU: Features = Features {
+    neighbours: 1,
     int8: false,
     fragments: None,
     tiled: true,
@@ -40,18 +41,28 @@ const WEBGPU: Features = Features {
 /// Direct3D 12's with FXC, which has no subgroups.
 const DIRECT3D: Features = Features { threads: 1024, workgroup_bytes: 32 << 10, ..WEBGPU };
 
-/// Like a phone's, Direct3D's with each compiler, NVIDIA's, and two that choose their subgroups' size.
-fn adapters() -> [Features; 7] {
-    let with = |side, largest_subgroup, kilobytes: usize| Features {
-        int8: true,
-        fragments: Some(Fragments { side, largest_subgroup }),
+/// Like a phone's, Direct3D's with each compiler, NVIDIA's, two that choose their subgroups' size, and Apple's.
+fn adapters() -> [Features; 8] {
+    let with = |side, [neighbours, largest_subgroup]: [usize; 2], kilobytes: usize, is_metal: bool| Features {
+        neighbours,
+        int8: !is_metal,
+        fragments: Some(Fragments { side, largest_subgroup, is_metal }),
         hides_loop_counts: false,
         threads: 1024,
         workgroup_bytes: kilobytes << 10,
         ..WEBGPU
     };
-    let with_int8 = |device| Features { int8: true, ..device };
-    [WEBGPU, with_int8(WEBGPU), DIRECT3D, with_int8(DIRECT3D), with(16, 32, 48), with(16, 64, 32), with(8, 32, 16)]
+    let with_int8 = |device| Features { neighbours: 4, int8: true, ..device };
+    [
+        WEBGPU,
+        with_int8(WEBGPU),
+        DIRECT3D,
+        with_int8(DIRECT3D),
+        with(16, [32, 32], 48, false),
+        with(16, [32, 64], 32, false),
+        with(8, [8, 32], 16, false),
+        with(8, [32, 32], 32, true),
+    ]
 }
 
 fn product(graph: &mut Graph, matrix: Matrix) {
@@ -147,12 +158,32 @@ fn shaders(graph: &Graph, device: Features) -> Vec<Shader> {
     dispatches.into_iter().map(|dispatch| dispatch.shader).collect()
 }
 
+/// naga writes these out for Metal, whose compiler would refuse them: arithmetic on fragments, and their loads from vectors.
+fn assert_metal_takes_fragments(module: &naga::Module, info: &naga::valid::ModuleInfo) {
+    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
+    for (function, info) in functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))]) {
+        let type_of = |expression: naga::Handle<naga::Expression>| info[expression].ty.inner_with(&module.types);
+        for (handle, expression) in function.expressions.iter() {
+            match expression {
+                naga::Expression::Binary { .. } => {
+                    assert!(!matches!(type_of(handle), naga::TypeInner::CooperativeMatrix { .. }));
+                }
+                naga::Expression::CooperativeLoad { data, .. } => {
+                    let element = type_of(data.pointer).pointer_base_type().unwrap();
+                    assert!(matches!(element.inner_with(&module.types), naga::TypeInner::Scalar(_)));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
 fn translate(shader: &Shader, device: Features) {
     let source = shader.source();
     let module =
         naga::front::wgsl::parse_str(&source).unwrap_or_else(|cause| panic!("{}", cause.emit_to_string(&source)));
     let mut allowed = Capabilities::empty();
-    allowed.set(Capabilities::SUBGROUP, device.int8);
+    allowed.set(Capabilities::SUBGROUP, device.neighbours > 1);
     allowed.set(Capabilities::SHADER_FLOAT16 | Capabilities::COOPERATIVE_MATRIX, device.fragments.is_some());
     let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
     let info = info.unwrap_or_else(|cause| panic!("{}", cause.emit_to_string(&source)));
@@ -170,22 +201,25 @@ fn translate(shader: &Shader, device: Features) {
     );
 
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();
+    let to_metal = || {
+        let options = msl::Options { lang_version: (2, 3), ..Default::default() };
+        msl::write_string(&module, &info, &options, &Default::default()).unwrap().0
+    };
     if source.contains("enable wgpu_cooperative_matrix") {
-        // Only Vulkan has these matrices. A variable of an odd size would misalign the others, and give wrong results.
-        return assert!(sizes.into_iter().all(|size| size.is_multiple_of(16)), "{}", shader.name);
+        // A variable of an odd size would misalign the others, and give wrong results.
+        assert!(sizes.into_iter().all(|size| size.is_multiple_of(16)), "{}", shader.name);
+        if device.fragments.is_some_and(|fragments| fragments.is_metal) {
+            assert_metal_takes_fragments(&module, &info);
+            to_metal();
+        }
+        return;
     }
-    msl::write_string(
-        &module,
-        &info,
-        &msl::Options { lang_version: (2, 3), ..Default::default() },
-        &Default::default(),
-    )
-    .unwrap();
+    to_metal();
     // The oldest and the newest that DXC writes, and the first in which a dot product of bytes is one instruction.
     for shader_model in [ShaderModel::V6_0, ShaderModel::V6_4, ShaderModel::V6_9] {
         hlsl::translate(shader.name, &module, &info, shader_model);
     }
-    if !device.int8 {
+    if device.neighbours == 1 {
         let refused = hlsl::stores_that_fxc_refuses(&source, &module, &info);
         assert!(refused.is_empty(), "{} has stores that shaders/README.md rules out: {refused:#?}", shader.name);
         hlsl::translate(shader.name, &module, &info, ShaderModel::V5_1);

@@ -1,0 +1,7 @@
+// neighbours.wgsl without subgroups: a thread is its own only neighbour.
+
+const NEIGHBOURS = 1u;
+
+fn neighbours_sum(own: f32, stride: u32, count: u32) -> f32 {
+    return own;
+}
