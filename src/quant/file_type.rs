@@ -157,7 +157,24 @@ impl FileType {
     }
 
     pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
-        self.format.decode(&self.import(bytes), values);
+        let (Coding::Fields(_), Format::Blocks(layout)) = (self.coding, self.format) else {
+            return self.format.decode(&self.import(bytes), values);
+        };
+        assert_eq!(bytes.len(), self.row_bytes(values.len()));
+        let read = Self::block_reader(layout);
+        let mut unit = Unit::default();
+        for (bytes, values) in bytes.chunks_exact(self.block_bytes()).zip(values.chunks_mut(layout.unit_len())) {
+            read(bytes, &mut unit);
+            unit.decode(layout, values);
+        }
+    }
+
+    /// What unpacks one block of the type that has this layout's units as [`Coding::Fields`].
+    fn block_reader(layout: Layout) -> fn(&[u8], &mut Unit) {
+        fn read<const SHAPE: usize>(bytes: &[u8], unit: &mut Unit) {
+            Field::read_all(const { FileType::fields_of(SHAPE) }, bytes, const { Layout::SHAPES[SHAPE] }, unit);
+        }
+        for_shape!(layout, SHAPE => read::<SHAPE>)
     }
 
     /// From a file's bytes to those of [`Self::format`].
