@@ -7,6 +7,7 @@ mod profile;
 pub mod reference;
 mod rows;
 mod speed;
+mod table_rows;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use memmap2::Mmap;
 pub use pool::Pool;
 pub use profile::{Limits, OpProfile, Profile};
 pub use rows::{ROW_GRAIN, RowSource};
+pub use table_rows::TableRows;
 
 use crate::error::{Result, bail};
 use crate::ir::{Batch, Graph, LoraWeights, LowRank, MatrixId, PageId, Part, PerStore, Store};
@@ -128,6 +130,19 @@ pub trait Executor: Send {
     /// The most that the next step should have.
     fn step_limit(&self) -> StepLimit {
         StepLimit::NONE
+    }
+
+    /// Before a step whose first op takes a table's rows: reads at least one, from the batch's row `next` on, and returns
+    /// the first that the slice had no room for.
+    fn take_table_rows(
+        &mut self,
+        table: TableRows<'_>,
+        batch: &mut Batch,
+        next: usize,
+        slice: Slice,
+        pool: &Pool,
+    ) -> Result<usize> {
+        table.give(batch, next, slice, pool)
     }
 
     /// Starts a step. It drops a step that is [`Progress::Paused`], or that [`Self::is_compiling`], but must not follow

@@ -137,6 +137,22 @@ impl Pool {
         end
     }
 
+    /// [`Self::run`], for work that may fail. It gives the error of one tile that did.
+    pub fn try_run(
+        &self,
+        tiles: Range<usize>,
+        deadline: Instant,
+        work: impl Fn(usize, usize) -> Result<()> + Sync,
+    ) -> Result<usize> {
+        let outcome = Mutex::new(Ok(()));
+        let next = self.run(tiles, Some(deadline), &|tile, thread| {
+            if let Err(cause) = work(tile, thread) {
+                *outcome.lock() = Err(cause);
+            }
+        });
+        outcome.into_inner().map(|()| next)
+    }
+
     /// Runs `work` on each `chunk_len` elements of `output`, with the chunk's index.
     pub fn for_each_chunk<T: Send>(&self, output: &mut [T], chunk_len: usize, work: impl Fn(usize, &mut [T]) + Sync) {
         let chunks: Vec<_> = output.chunks_mut(chunk_len).map(Mutex::new).collect();

@@ -16,6 +16,8 @@ pub struct Batch {
     pub embedded: Vec<f32>,
     /// The input of [`Op::Given`].
     pub given: Vec<f32>,
+    /// The executor holds that input already, and `given` is empty.
+    pub is_given_ahead: bool,
     /// The segments cover the rows, in order.
     pub segments: Vec<Segment>,
     /// The page tables of all segments, end to end.
@@ -114,6 +116,7 @@ impl Batch {
             tokens: Vec::new(),
             embedded: Vec::new(),
             given: Vec::new(),
+            is_given_ahead: false,
             segments: Vec::new(),
             pages: Vec::new(),
             ancestors: Vec::new(),
@@ -130,6 +133,7 @@ impl Batch {
         self.tokens.clear();
         self.embedded.clear();
         self.given.clear();
+        self.is_given_ahead = false;
         self.segments.clear();
         self.pages.clear();
         self.ancestors.clear();
@@ -281,7 +285,9 @@ impl Batch {
                     assert_eq!(self.embedded.len(), embedded * graph[table].cols);
                     assert!(self.tokens.iter().all(|&token| token == EMBEDDED || (token as usize) < graph[table].rows));
                 }
-                Op::Given { output, .. } => assert_eq!(self.given.len(), rows * graph[output].width),
+                Op::Given { output, .. } => {
+                    assert!(self.is_given_ahead || self.given.len() == rows * graph[output].width)
+                }
                 Op::AddPositions { table, pair_offset, .. } => {
                     assert!(self.segments.iter().all(|segment| segment.end() + pair_offset <= graph[table].rows));
                 }

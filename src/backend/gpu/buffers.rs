@@ -13,7 +13,7 @@ use super::stores::{self, Stores};
 use super::tiles::{self, Piece, PieceLimit};
 use crate::backend::Footprint;
 use crate::error::Result;
-use crate::ir::{Graph, PAGE_TOKENS, PerStore, Plan, ProgramId, Store, ValueId};
+use crate::ir::{Graph, Op, PAGE_TOKENS, PerStore, Plan, ProgramId, Store, ValueId};
 use crate::quant::BLOCK;
 
 /// The first size of a step's buffer, which grows for rows given as embeddings, or for many long sequences.
@@ -86,6 +86,12 @@ impl Buffers {
 
     pub fn value(&self, program: ProgramId, value: ValueId) -> &Buffer {
         &self.slots[self.plan.slot(program, value)]
+    }
+
+    /// Where the program's [`Op::Given`] has its rows, if it begins with one.
+    pub fn given(&self, graph: &Graph, program: ProgramId) -> Option<&Buffer> {
+        let Op::Given { output, .. } = graph[program].ops[0] else { return None };
+        Some(self.value(program, output))
     }
 
     pub fn bind(&self, context: &Context, program: ProgramId, dispatch: &Dispatch) -> wgpu::BindGroup {

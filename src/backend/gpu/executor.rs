@@ -18,11 +18,14 @@ use super::readback::Readback;
 use super::shortlist::{self, RowTransfers};
 use super::step::{Step, StepShape};
 use super::timer::Timer;
+use super::uploads::{self, Uploads};
 use super::waiter::Waiter;
 use super::{AdapterKind, Gpu, tiles};
-use crate::backend::{Executor, OpProfile, PageReader, Pool, Progress, RowSource, ShortlistedRow, Slice, StepLimit};
+use crate::backend::{
+    Executor, OpProfile, PageReader, Pool, Progress, RowSource, ShortlistedRow, Slice, StepLimit, TableRows,
+};
 use crate::error::{Error, Result, ensure};
-use crate::ir::{Batch, Graph, MatrixId, Op, PageId, Part, Rows, Store, ValueId};
+use crate::ir::{Batch, Graph, MatrixId, PageId, Part, Rows, Store, ValueId};
 
 pub struct GpuExecutor {
     pool: Arc<Pool>,
@@ -42,6 +45,8 @@ pub struct GpuExecutor {
     pacer: Pacer,
     readback: Readback,
     transfers: RowTransfers,
+    /// Made by the first step that has many of a table's rows.
+    uploads: Option<Uploads>,
     waiter: Waiter,
     compilers: usize,
     /// What the step waits for before it can be encoded.
@@ -78,6 +83,11 @@ impl Executor for GpuExecutor {
         Ok(())
     }
 
+    fn release_activations(&mut self) -> Result<()> {
+        self.uploads = None;
+        Ok(())
+    }
+
     fn grown_size(&self, store: Store, needed: usize) -> Result<usize> {
         self.buffers.stores.grown_size(store, needed)
     }
@@ -93,6 +103,31 @@ impl Executor for GpuExecutor {
     fn step_limit(&self) -> StepLimit {
         let limit = self.programs.step_limit;
         StepLimit { rows: limit.rows.min(self.pacer.row_limit()), ..limit }
+    }
+
+    fn take_table_rows(
+        &mut self,
+        table: TableRows<'_>,
+        batch: &mut Batch,
+        next: usize,
+        slice: Slice,
+        pool: &Pool,
+    ) -> Result<usize> {
+        let rows = batch.tokens.len();
+        if rows < uploads::LEAST_ROWS {
+            return table.give(batch, next, slice, pool);
+        }
+        let context = &self.context;
+        let uploads = self.uploads.get_or_insert_with(|| Uploads::new(table.cols, self.graph.max_rows, pool));
+        context.scoped(|| {
+            let next = uploads.write(context, pool, table, &batch.tokens, next..rows, slice)?;
+            batch.is_given_ahead = next == rows;
+            if next < rows {
+                let target = self.buffers.given(&self.graph, batch.program).expect("the program takes the rows");
+                uploads.send_full(context, target, next);
+            }
+            Ok(next)
+        })
     }
 
     fn begin(&mut self, batch: &Batch) -> Result<Progress> {
@@ -222,6 +257,7 @@ impl GpuExecutor {
                 pacer: Pacer::new(context, gpu.slice),
                 readback: Readback::new(context, graph),
                 transfers: RowTransfers::new(context),
+                uploads: None,
                 waiter: Waiter::new(features.kind == AdapterKind::Discrete && gpu.slice.is_none()),
                 compilers: gpu.compilers,
                 compilation: None,
@@ -288,13 +324,19 @@ impl GpuExecutor {
     fn launch(&mut self, batch: &Batch, shape: StepShape, is_repeat: bool) -> Result<()> {
         let queue = &self.context.queue;
         queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
-        if let Op::Given { output, .. } = self.graph[batch.program].ops[0] {
-            queue.write_buffer(self.buffers.value(batch.program, output), 0, bytemuck::cast_slice(&batch.given));
-        }
         batch.loras.iter().for_each(|each| GpuLora::write_rows(each, queue, &self.graph, batch));
-        let copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
+        let mut copies = (!batch.copies.is_empty()).then(|| self.buffers.stores.copy(&batch.copies));
+        match self.buffers.given(&self.graph, batch.program) {
+            Some(target) if batch.is_given_ahead => {
+                let encoder = copies.get_or_insert_with(|| self.context.encoder());
+                self.uploads.as_mut().expect("it has the rows").encode(encoder, target, batch.tokens.len());
+            }
+            Some(target) => queue.write_buffer(target, 0, bytemuck::cast_slice(&batch.given)),
+            None => {}
+        }
         let paced_at = self.encoded_ahead.as_ref().map_or(self.step.depth, |&(_, depth)| depth);
         self.submit(shape, copies)?;
+        self.uploads.iter_mut().for_each(Uploads::map_again);
         // Encoding takes nearly as long as a small model's step, so do the next one's while this one runs.
         if is_repeat && self.kernels_left.is_empty() && !self.pacer.is_sliced {
             self.encoded_ahead = Some((self.encode(shape, 0..self.kernels_left.end), paced_at));

@@ -32,6 +32,7 @@ mod tests;
 mod tiles;
 mod timer;
 mod unroll;
+mod uploads;
 mod waiter;
 
 use std::sync::Arc;

@@ -9,3 +9,4 @@ mod shortlists;
 mod step_limits;
 mod tiles;
 mod translation;
+mod uploads;

@@ -6,7 +6,6 @@
 mod batching;
 mod running_step;
 mod step_queue;
-mod table_rows;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

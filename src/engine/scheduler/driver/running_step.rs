@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::step_queue::JobEntry;
-use super::table_rows;
-use crate::backend::{Executor, Pool, Progress, ShortlistedRow, Slice};
+use crate::backend::{Executor, Pool, Progress, ShortlistedRow, Slice, TableRows};
 use crate::engine::memory::Component;
 use crate::error::{Result, contain};
-use crate::ir::Batch;
+use crate::formats::Table;
+use crate::ir::{Batch, Op};
 use crate::step::StepResults;
 
 /// From this size on, copying a step's results takes longer than waking the pool to share it.
@@ -42,9 +42,11 @@ pub struct Member {
 
 impl RunningStep {
     pub fn new(component: &Arc<Component>, batch: Batch, members: Vec<Member>) -> Self {
+        let has_table =
+            matches!(component.graph[batch.program].ops.first(), Some(Op::Given { is_from_table: true, .. }));
         Self {
             component: Arc::downgrade(component),
-            unread: table_rows::wanted(component, &batch),
+            unread: 0..if has_table { batch.tokens.len() } else { 0 },
             batch,
             progress: Progress::Paused,
             time: members.iter().all(|member| member.is_decoding).then_some(Duration::ZERO),
@@ -58,8 +60,7 @@ impl RunningStep {
     /// Must be called again while rows are unread.
     pub fn begin(&mut self, component: &Component, slice: Slice, pool: &Pool) -> Result<()> {
         if !self.unread.is_empty() {
-            self.unread.start =
-                contain(|| table_rows::read(component, &mut self.batch, self.unread.clone(), slice, pool))?;
+            self.unread.start = contain(|| self.read_table(component, slice, pool))?;
         }
         if !self.unread.is_empty() {
             return Ok(());
@@ -71,6 +72,12 @@ impl RunningStep {
             member.entry.job.work(|task, _| task.overlap());
         }
         Ok(())
+    }
+
+    fn read_table(&mut self, component: &Component, slice: Slice, pool: &Pool) -> Result<usize> {
+        let table: &Table = component.table.get().expect("a load opens the table");
+        let rows = TableRows { cols: table.cols, read: &|token, values| table.read(token, values) };
+        component.executor.lock().take_table_rows(rows, &mut self.batch, self.unread.start, slice, pool)
     }
 
     pub fn is_on_device(&self) -> bool {
