@@ -20,7 +20,7 @@ use super::step::{Step, StepShape};
 use super::timer::Timer;
 use super::uploads::{self, Uploads};
 use super::waiter::Waiter;
-use super::{AdapterKind, Gpu, tiles};
+use super::{AdapterKind, Gpu, parts, tiles};
 use crate::backend::{
     Executor, OpProfile, PageReader, Pool, Progress, RowSource, ShortlistedRow, Slice, StepLimit, TableRows,
 };
@@ -355,15 +355,26 @@ impl GpuExecutor {
     }
 
     /// Submits the rest of the step, or as much of it as the pacer allows.
-    fn submit(&mut self, shape: StepShape, copies: Option<wgpu::CommandEncoder>) -> Result<()> {
+    fn submit(&mut self, shape: StepShape, mut copies: Option<wgpu::CommandEncoder>) -> Result<()> {
         let Range { start, mut end } = self.kernels_left;
+        let mut in_flight = None;
         let commands = self.encoded_ahead.take().map(|(commands, _)| commands).unwrap_or_else(|| {
             let left = &self.programs.kernels(shape.program)[start..];
             end = start + self.pacer.take(left.iter().map(|kernel| kernel.dispatch.work(&shape, self.step.depth)));
-            self.encode(shape, start..end)
+            // Timestamps would count the gaps between parts.
+            let is_timed = self.pacer.is_sliced || self.timer.is_some();
+            let runs = left[..end - start].iter().map(|kernel| kernel.dispatch.grid(&shape).is_some());
+            let mut next = start;
+            for part_end in if is_timed { Vec::new() } else { parts::ends(runs) } {
+                let part = self.encode_pass(shape, next..start + part_end).finish();
+                in_flight.get_or_insert_with(InFlight::from_now);
+                self.context.receipts().submit(&self.context.queue, copies.take(), [part]);
+                next = start + part_end;
+            }
+            self.encode(shape, next..end)
         });
         self.kernels_left.start = end;
-        self.in_flight = Some(InFlight::from_now());
+        self.in_flight = Some(in_flight.unwrap_or_else(InFlight::from_now));
         self.readback.submit(&self.context, copies, commands);
         if !self.kernels_left.is_empty() {
             return Ok(());
@@ -378,8 +389,8 @@ impl GpuExecutor {
         Ok(())
     }
 
-    fn encode(&mut self, shape: StepShape, kernels: Range<usize>) -> wgpu::CommandBuffer {
-        let shortlisted = self.shortlisted(shape);
+    /// Runs some kernels, and signs.
+    fn encode_pass(&mut self, shape: StepShape, kernels: Range<usize>) -> wgpu::CommandEncoder {
         let context = &self.context;
         let buffers = &self.buffers;
         let program = shape.program;
@@ -390,7 +401,6 @@ impl GpuExecutor {
             end_of_pass_write_index: Some(1),
         });
         let mut encoder = context.encoder();
-        let is_last = kernels.end == self.programs.kernels(program).len();
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
         let timer = step_timer(&mut self.timer, &self.programs).map(|timer| &*timer);
         let op_ends = timer.map_or_else(Vec::new, |_| self.programs.plain(program).ends.clone());
@@ -415,6 +425,17 @@ impl GpuExecutor {
         }
         context.receipts().sign(&mut pass);
         drop(pass);
+        encoder
+    }
+
+    /// Also brings back what the host waits for: the receipt, and after the last kernel the results.
+    fn encode(&mut self, shape: StepShape, kernels: Range<usize>) -> wgpu::CommandBuffer {
+        let program = shape.program;
+        let is_last = kernels.end == self.programs.kernels(program).len();
+        let shortlisted = self.shortlisted(shape);
+        let mut encoder = self.encode_pass(shape, kernels);
+        let Self { context, buffers, .. } = self;
+        let timestamps = self.pacer.timestamps.as_ref();
         if let Some((queries, resolved)) = timestamps {
             encoder.resolve_query_set(queries, 0..2, resolved, 0);
         }

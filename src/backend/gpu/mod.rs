@@ -1,5 +1,5 @@
-//! The GPU back end, through wgpu. Weights and KV stay on the device, and a step is one submission unless it would
-//! take too long.
+//! The GPU back end, through wgpu. Weights and KV stay on the device, and the host waits once for a step unless it
+//! would take too long.
 
 mod adapters;
 mod buffers;
@@ -17,6 +17,7 @@ mod lower;
 mod native;
 mod opening;
 mod pacer;
+mod parts;
 mod pipelines;
 mod programs;
 mod readback;
