@@ -210,7 +210,6 @@ pub trait Executor: Send {
 
 /// The largest logits of a row.
 pub struct Shortlist {
-    pub vocab: usize,
     /// Every token whose logit is above this is listed, and no other.
     pub floor: f32,
     pub tokens: Vec<(usize, f32)>,

@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::row::Blocks;
 use crate::error::{Result, ensure};
 use crate::options::SampleOptions;
 
 const MAX_BIAS: f32 = 1e9;
+
+/// Logits that can be changed one by one.
+pub trait Logits {
+    /// An excluded token stays so.
+    fn change(&mut self, token: usize, change: impl FnOnce(f32) -> f32);
+}
 
 pub struct Adjuster {
     biases: BTreeMap<usize, f32>,
@@ -76,7 +81,7 @@ impl Adjuster {
     }
 
     /// From call to call, `history` may only grow.
-    pub fn apply(&mut self, logits: &mut Blocks, history: &[i32]) {
+    pub fn apply(&mut self, logits: &mut impl Logits, history: &[i32]) {
         for (&token, bias) in &self.biases {
             logits.change(token, |logit| logit + bias);
         }

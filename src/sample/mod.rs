@@ -9,6 +9,7 @@ mod gbnf;
 mod grammar;
 mod kernels;
 mod lark;
+mod listed;
 mod loops;
 mod row;
 mod schema;
@@ -16,11 +17,12 @@ mod schema;
 use std::cell::LazyCell;
 use std::hash::{BuildHasher, RandomState};
 
-use adjust::Adjuster;
+use adjust::{Adjuster, Logits};
 pub use constraint::{Constraint, Vocabulary};
 pub use dry::Dry;
 pub use grammar::{ANY_TEXT, Grammar, Rooted, literal};
-use kernels::EXCLUDED;
+use kernels::{BLOCK, EXCLUDED};
+use listed::Listed;
 pub use loops::LoopDetector;
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -151,7 +153,7 @@ impl Sampler {
                  may ask for"
             );
             row.check_room(self.top_k.max(screened))?;
-            let token = self.draw(&row, self.least_counted(&row), index);
+            let token = self.draw(&row, self.least_counted(row.peak, |rank, floor| row.ranked(rank, floor)), index);
             if !is_banned(token)? {
                 return Ok(token);
             }
@@ -173,21 +175,23 @@ impl Sampler {
 
     /// What [`Self::pick`] would give for the whole row, unless that might depend on a token that isn't listed.
     pub fn pick_among(&mut self, shortlist: &Shortlist, history: &[i32]) -> Option<i32> {
-        let mut blocks = self.suits_shortlists().then(|| Blocks::only(shortlist.vocab, &shortlist.tokens))?;
-        self.adjuster.apply(&mut blocks, history);
-        let row = Row::of(blocks).ok().filter(|row| row.peak > shortlist.floor && !shortlist.tokens.is_empty())?;
-        let least = self.least_counted(&row);
-        (least > shortlist.floor).then(|| self.draw(&row, least, history.len() as u64))
+        let mut listed = self.suits_shortlists().then(|| Listed::new(&shortlist.tokens))?;
+        self.adjuster.apply(&mut listed, history);
+        let least = self.least_counted(listed.peak()?, |rank, floor| listed.ranked(rank, floor));
+        let (firsts, blocks) = (least > shortlist.floor).then(|| listed.blocks_reaching(least))?;
+        // A block that weighs nothing has no bearing on a draw.
+        let place = self.draw(&Row::new(blocks.as_flattened()).ok()?, least, history.len() as u64) as usize;
+        Some((firsts[place / BLOCK] + place % BLOCK) as i32)
     }
 
-    /// Logits below this have no bearing on the draw.
-    fn least_counted(&self, row: &Row) -> f32 {
+    /// Logits below this have no bearing on the draw. `ranked` is as [`Row::ranked`].
+    fn least_counted(&self, peak: f32, ranked: impl FnOnce(usize, f32) -> f32) -> f32 {
         // Rounding must not carry the floor further from the peak than it should be.
-        let floor = (row.peak + LOG_WEIGHT_FLOOR * self.temperature).next_up().min(row.peak);
+        let floor = (peak + LOG_WEIGHT_FLOOR * self.temperature).next_up().min(peak);
         match self.top_k {
-            _ if self.temperature < GREEDY_TEMPERATURE => row.peak,
+            _ if self.temperature < GREEDY_TEMPERATURE => peak,
             0 => floor,
-            top_k => row.ranked(top_k, floor),
+            top_k => ranked(top_k, floor),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::array;
 
+use super::adjust::Logits;
 use super::kernels::{self, BLOCK, Block, EXCLUDED, Scale};
 use crate::error::{Result, ensure};
 use crate::memory::{check_available, make_room};
@@ -30,33 +31,6 @@ impl<'a> Blocks<'a> {
         Self { original, changed: vec![[EXCLUDED; BLOCK], last], places, room: Ok(()) }
     }
 
-    /// All other tokens are excluded.
-    pub fn only(vocab: usize, tokens: &[(usize, f32)]) -> Self {
-        let mut blocks =
-            Self { original: &[], changed: Vec::new(), places: vec![EMPTY; vocab / BLOCK + 1], room: Ok(()) };
-        blocks.changed.reserve(1 + tokens.len());
-        blocks.changed.push([EXCLUDED; BLOCK]);
-        for &(token, logit) in tokens {
-            let place = &mut blocks.places[token / BLOCK];
-            if *place == EMPTY {
-                *place = blocks.changed.len() as u32;
-                blocks.changed.push([EXCLUDED; BLOCK]);
-            }
-            blocks.changed[*place as usize][token % BLOCK] = logit;
-        }
-        blocks
-    }
-
-    /// An excluded token stays so.
-    pub fn change(&mut self, token: usize, change: impl FnOnce(f32) -> f32) {
-        let logit = self.block(token / BLOCK)[token % BLOCK];
-        if logit != EXCLUDED
-            && let Some(block) = self.block_mut(token / BLOCK)
-        {
-            block[token % BLOCK] = change(logit);
-        }
-    }
-
     /// Excludes each token whose bit is 0. Nothing may be changed afterwards.
     pub fn restrict(&mut self, allowed: &[u32]) {
         for index in 0..self.places.len() {
@@ -83,6 +57,17 @@ impl<'a> Blocks<'a> {
             self.changed.push(self.original[index]);
         }
         Some(&mut self.changed[self.places[index] as usize])
+    }
+}
+
+impl Logits for Blocks<'_> {
+    fn change(&mut self, token: usize, change: impl FnOnce(f32) -> f32) {
+        let logit = self.block(token / BLOCK)[token % BLOCK];
+        if logit != EXCLUDED
+            && let Some(block) = self.block_mut(token / BLOCK)
+        {
+            block[token % BLOCK] = change(logit);
+        }
     }
 }
 
@@ -130,15 +115,11 @@ impl<'a> Row<'a> {
 
     /// The `rank`-th largest logit, counting from 1, or `floor` if that is larger. It takes memory by the rank.
     pub fn ranked(&self, rank: usize, floor: f32) -> f32 {
-        let select = |mut logits: Vec<f32>, floor: f32| match rank <= logits.len() {
-            true => floor.max(*logits.select_nth_unstable_by(rank - 1, |left, right| right.total_cmp(left)).1),
-            false => floor,
-        };
         // Each block's peak is some token's logit, so the answer is no lower than the same rank among the peaks.
-        let bound = select(self.block_peaks.iter().copied().filter(|&peak| peak >= floor).collect(), floor);
+        let bound = select(self.block_peaks.iter().copied().filter(|&peak| peak >= floor).collect(), rank, floor);
         let mut higher = Vec::new();
         self.at_least(bound.next_up()).for_each(|(_, logit)| higher.push(logit));
-        select(higher, bound)
+        select(higher, rank, bound)
     }
 
     /// Call before [`Self::ranked`] or [`Self::top`] with a rank that may be in the thousands.
@@ -211,6 +192,14 @@ impl<'a> Row<'a> {
 
     fn blocks_reaching(&self, cutoff: f32) -> impl Iterator<Item = usize> {
         self.block_peaks.iter().enumerate().filter(move |&(_, &peak)| peak >= cutoff).map(|(index, _)| index)
+    }
+}
+
+/// The `rank`-th largest, counting from 1, or `floor` if that is larger.
+pub fn select(mut logits: Vec<f32>, rank: usize, floor: f32) -> f32 {
+    match rank <= logits.len() {
+        true => floor.max(*logits.select_nth_unstable_by(rank - 1, |left, right| right.total_cmp(left)).1),
+        false => floor,
     }
 }
 

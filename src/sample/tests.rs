@@ -160,7 +160,7 @@ fn a_shortlist_gives_the_token_of_the_whole_row_or_none() {
             let floor = Row::new(&logits).unwrap().ranked(41, f32::MIN);
             let tokens = logits.iter().copied().enumerate().filter(|&(_, logit)| logit > floor).collect();
             let [mut whole, mut brief] = [(); 2].map(|()| sampler(options.clone().seed(seed as i64), logits.len()));
-            let picked = brief.pick_among(&Shortlist { vocab: logits.len(), floor, tokens }, &history);
+            let picked = brief.pick_among(&Shortlist { floor, tokens }, &history);
             picked.inspect(|&token| assert_eq!(token, whole.pick(&logits, &history, None).unwrap())).is_some()
         };
         let settled = (0..200).filter(is_settled).count();

@@ -88,7 +88,7 @@ impl RowTransfers {
     pub fn rows(&mut self, lists: &[u32], vocab: usize) -> Vec<Arc<dyn ShortlistedRow>> {
         let (transfer, rows) = &mut self.0[0];
         let row = |(index, lists): (usize, &[u32])| {
-            let shortlist = join(lists, vocab);
+            let shortlist = join(lists);
             let floats = index * vocab..(index + 1) * vocab;
             let row = Arc::new(LateRow { shortlist, floats, copy: OnceLock::new(), transfer: transfer.clone() });
             rows.push(Arc::downgrade(&row));
@@ -98,14 +98,17 @@ impl RowTransfers {
     }
 }
 
-fn join(lists: &[u32], vocab: usize) -> Shortlist {
+fn join(lists: &[u32]) -> Shortlist {
     let lists = || lists.as_chunks::<2>().0.chunks(1 + ROOM).map(|list| (list[0], &list[1..]));
     let floors =
         lists().map(|([floor, count], _)| if count as usize > ROOM { f32::MAX } else { f32::from_bits(floor) });
     let floor = floors.fold(f32::MIN, f32::max);
-    let entries = lists().flat_map(|([_, count], entries)| entries.iter().take(count as usize));
-    let tokens = entries.map(|&[token, logit]| (token as usize, f32::from_bits(logit)));
-    Shortlist { vocab, floor, tokens: tokens.filter(|&(_, logit)| logit > floor && floor < f32::MAX).collect() }
+    let mut tokens = Vec::with_capacity(LISTS * ROOM / 2);
+    for ([_, count], entries) in lists().filter(|_| floor < f32::MAX) {
+        let listed = entries[..count as usize].iter().map(|&[token, logit]| (token as usize, f32::from_bits(logit)));
+        tokens.extend(listed.filter(|&(_, logit)| logit > floor));
+    }
+    Shortlist { floor, tokens }
 }
 
 impl Transfer {
