@@ -10,17 +10,17 @@ use super::dispatch::Kernel;
 use super::features::Features;
 use super::half_range::{self, Watched};
 use super::in_flight::InFlight;
+use super::late_rows::RowTransfers;
 use super::low_rank::GpuLora;
 use super::pacer::Pacer;
 use super::pipelines::Compilation;
 use super::programs::{Lowering, Programs};
 use super::readback::Readback;
-use super::shortlist::{self, RowTransfers};
 use super::step::{Step, StepShape};
 use super::timer::Timer;
 use super::uploads::{self, Uploads};
 use super::waiter::Waiter;
-use super::{AdapterKind, Gpu, parts, tiles};
+use super::{AdapterKind, Gpu, parts, shortlist, tiles};
 use crate::backend::{
     Executor, OpProfile, PageReader, Pool, Progress, RowSource, ShortlistedRow, Slice, StepLimit, TableRows,
 };
@@ -256,7 +256,7 @@ impl GpuExecutor {
                 in_flight: None,
                 pacer: Pacer::new(context, gpu.slice),
                 readback: Readback::new(context, graph),
-                transfers: RowTransfers::new(context),
+                transfers: RowTransfers::new(gpu, features.kind),
                 uploads: None,
                 waiter: Waiter::new(features.kind == AdapterKind::Discrete && gpu.slice.is_none()),
                 compilers: gpu.compilers,
@@ -322,6 +322,7 @@ impl GpuExecutor {
 
     /// Makes the step's first submission.
     fn launch(&mut self, batch: &Batch, shape: StepShape, is_repeat: bool) -> Result<()> {
+        self.transfers.make_way(shape);
         let queue = &self.context.queue;
         queue.write_buffer(&self.buffers.step, 0, bytemuck::cast_slice(&self.step.words));
         batch.loras.iter().for_each(|each| GpuLora::write_rows(each, queue, &self.graph, batch));
@@ -380,8 +381,7 @@ impl GpuExecutor {
             return Ok(());
         }
         if let Some(logits) = self.shortlisted(shape) {
-            let floats = shape.count(Rows::Outputs) * self.graph[logits].width;
-            self.transfers.send(self.buffers.value(shape.program, logits), floats)?;
+            self.transfers.send(shape, self.buffers.value(shape.program, logits), self.graph[logits].width)?;
         }
         if let Some(timer) = step_timer(&mut self.timer, &self.programs) {
             timer.fetch(&self.context, self.graph[shape.program].ops.len());

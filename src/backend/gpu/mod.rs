@@ -12,6 +12,7 @@ mod executor;
 mod features;
 mod half_range;
 mod in_flight;
+mod late_rows;
 mod low_rank;
 mod lower;
 mod native;
@@ -44,6 +45,7 @@ pub use buffers::footprint;
 use context::Context;
 use executor::GpuExecutor;
 use features::Features;
+use late_rows::AllTransfers;
 pub use opening::Opening;
 pub use step_rows::widened;
 pub use stores::room_for;
@@ -65,6 +67,7 @@ pub struct Gpu {
     compilers: usize,
     /// The features that passed the self-check.
     features: Features,
+    transfers: Arc<AllTransfers>,
 }
 
 impl Gpu {
@@ -98,6 +101,7 @@ impl Device for Gpu {
     }
 
     fn wait_until_idle(&self) {
+        self.transfers.send_held();
         self.context.wait_until_idle();
     }
 

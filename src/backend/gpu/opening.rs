@@ -106,6 +106,7 @@ impl Opening<'_> {
             pool: self.pool.clone(),
             slice: self.options.gpu_slice_us.map(|micros| Duration::from_micros(micros as u64)),
             compilers: if self.may_start_threads { self.pool.threads() } else { 0 },
+            transfers: Arc::default(),
         };
         gpu.features = self_check::passing(&gpu, gpu.features)?;
         Ok(gpu)

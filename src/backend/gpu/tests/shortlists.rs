@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use crate::backend::Device;
+use crate::backend::gpu::AdapterKind;
 use crate::backend::tests::harness::{RandomModel, gpu, push_rows, step};
-use crate::ir::{Batch, Matrix, ProgramBuilder};
+use crate::ir::{Batch, Matrix, ProgramBuilder, ProgramId};
 use crate::options::{GpuKernels, Kv};
 use crate::quant::Format;
 
 const VOCAB: usize = 20_011;
 
-#[test]
-fn a_shortlist_has_just_the_logits_above_its_floor_and_the_row_outlives_later_steps() {
-    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+fn giving_its_input() -> (RandomModel, ProgramId) {
     let mut model = RandomModel::new(0, Kv::F32, true);
     model.graph.max_rows = 8;
     let table = model.matrix(Matrix::new(1, VOCAB, Format::F32));
@@ -20,6 +20,13 @@ fn a_shortlist_has_just_the_logits_above_its_floor_and_the_row_outlives_later_st
     let logits = program.pool(given);
     let program = program.finish("test", &[logits], 8);
     model.graph.programs[0].logits = Some(logits);
+    (model, program)
+}
+
+#[test]
+fn a_shortlist_has_just_the_logits_above_its_floor_and_the_row_outlives_later_steps() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let (mut model, program) = giving_its_input();
     let mut executor = model.load(&gpu);
     let mut kept = Vec::new();
 
@@ -50,4 +57,44 @@ fn a_shortlist_has_just_the_logits_above_its_floor_and_the_row_outlives_later_st
     }
     drop(executor);
     assert!(kept.iter().all(|(row, expected)| row.logits().unwrap() == expected));
+}
+
+#[test]
+fn rows_that_are_held_on_the_device_come_whenever_they_are_asked_for() {
+    let Some(mut gpu) = gpu(GpuKernels::Portable) else { return };
+    gpu.features.kind = AdapterKind::Discrete;
+    let (mut model, program) = giving_its_input();
+    let submissions = || {
+        gpu.context
+            .receipts()
+            .submit(&gpu.context.queue, None, [gpu.context.receipts().signature(&gpu.context)])
+            .receipt
+    };
+
+    for (later_steps, pauses) in [(0, false), (1, false), (2, false), (3, false), (0, true), (1, true)] {
+        let mut executor = model.load(&gpu);
+        let mut run = || {
+            let values = model.floats(8 * VOCAB, 10.0);
+            let mut batch = Batch::new(program);
+            push_rows(&mut batch, values.clone(), 8, 0);
+            batch.shortlisted_outputs = 8;
+            step(&mut *executor, &batch, Duration::from_secs(1));
+            (executor.take_shortlisted(), values)
+        };
+        let (rows, values) = run();
+        (0..later_steps).for_each(|_| drop(run()));
+        if pauses {
+            gpu.wait_until_idle();
+        }
+        let before = submissions();
+        while !rows[0].has_arrived() {}
+        assert!(rows.iter().zip(values.chunks(VOCAB)).all(|(row, expected)| row.logits().unwrap() == expected));
+        let was_held = submissions() > before + 1;
+        assert_eq!(was_held, later_steps < 2 && !pauses);
+
+        let (rows, values) = run();
+        let before = submissions();
+        assert_eq!(rows[7].logits().unwrap(), &values[7 * VOCAB..]);
+        assert_eq!(submissions(), before + 1, "whoever asked once will ask again");
+    }
 }
