@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use super::features::Features;
 use super::native;
 use super::pipelines::Pipelines;
 use super::receipts::Receipts;
+use super::staging::Staging;
 use crate::error::{Error, Result, contain, ensure, error, panic_message};
 use crate::options::GpuKernels;
 use crate::threads::Placement;
@@ -49,6 +50,7 @@ pub struct Context {
     adapter: wgpu::Adapter,
     /// `None` only while the context is being opened.
     receipts: Option<Receipts>,
+    staging: Mutex<Weak<Staging>>,
     warnings: Mutex<Vec<String>>,
     lost: Arc<OnceLock<String>>,
     _last: LastHandles,
@@ -129,6 +131,7 @@ impl Context {
             placement,
             adapter: adapter.clone(),
             receipts: None,
+            staging: Mutex::default(),
             warnings: Mutex::default(),
             lost,
             _last,
@@ -141,6 +144,14 @@ impl Context {
         self.receipts.as_ref().expect("the context is open")
     }
 
+    /// All loads share it, and it lasts only while one holds it.
+    pub fn staging(&self) -> Arc<Staging> {
+        let mut known = self.staging.lock();
+        let staging = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&staging);
+        staging
+    }
+
     /// Submits the uploads that are waiting, and then any copies between buffers.
     pub fn flush(&self, copies: Option<wgpu::CommandEncoder>) {
         self.receipts().submit(&self.queue, copies, [self.receipts().signature(self)]);
@@ -151,7 +162,12 @@ impl Context {
     }
 
     pub fn wait_until_idle(&self) {
-        let wait = wgpu::PollType::Wait { submission_index: None, timeout: Some(LONGEST_WAIT) };
+        self.wait_at_most(LONGEST_WAIT);
+    }
+
+    /// For the work that has been submitted.
+    pub fn wait_at_most(&self, time: Duration) {
+        let wait = wgpu::PollType::Wait { submission_index: None, timeout: Some(time) };
         // A lost device is idle too, and its next user hears of the loss.
         let _ = contain(|| Ok(self.device.poll(wait)));
     }

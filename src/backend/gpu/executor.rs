@@ -64,10 +64,7 @@ impl Executor for GpuExecutor {
         let watched = Watched::new(source, self.graph[matrix].format);
         let source: &dyn RowSource = if self.narrowed[matrix.index()] { &watched } else { source };
         context.scoped(|| {
-            tiles::write_rows(context, &self.pool, self.graph[matrix], pieces, source);
-            // Otherwise the staged copies pile up until the first step.
-            context.flush(None);
-            Ok(())
+            context.transfer(|transfer| tiles::write_rows(transfer, &self.pool, self.graph[matrix], pieces, source))
         })?;
         if watched.overflows() {
             self.narrowed[matrix.index()] = false;

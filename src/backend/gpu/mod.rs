@@ -26,6 +26,7 @@ mod receipts;
 mod self_check;
 mod shader;
 mod shortlist;
+mod staging;
 mod step;
 mod step_rows;
 mod stores;

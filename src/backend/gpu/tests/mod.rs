@@ -6,6 +6,7 @@ mod overrun;
 mod pacing;
 mod pipelines;
 mod shortlists;
+mod staging;
 mod step_limits;
 mod tiles;
 mod translation;

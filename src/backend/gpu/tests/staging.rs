@@ -1,0 +1,38 @@
+//! The memory through which weights reach the device.
+
+use std::sync::Arc;
+
+use crate::backend::Device;
+use crate::backend::tests::harness::{ROWS, gpu};
+use crate::ir::{Graph, Matrix, ProgramBuilder};
+use crate::options::{GpuKernels, Kv};
+use crate::quant::Format;
+
+#[test]
+fn staging_memory_serves_again_and_goes_with_the_last_row_or_the_executor() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let matrix = Matrix::new(40, 64, Format::Q8_0);
+    let weights = (matrix, vec![0; matrix.stored_bytes() as usize]);
+    let mut graph = Graph::new(ROWS, Kv::F16, false);
+    let ids = [matrix; 4].map(|matrix| graph.add(matrix));
+    let mut program = ProgramBuilder::new(&mut graph);
+    let embedded = program.embed(ids[0], 1.0);
+    let result = program.pool(embedded);
+    program.finish("test", &[result], ROWS);
+    let graph = Arc::new(graph);
+
+    for is_finished in [true, false] {
+        let mut executor = gpu.create(&graph).unwrap();
+        for &id in &ids[..3] {
+            executor.write_rows(id, &weights).unwrap();
+            gpu.wait_until_idle();
+            assert_eq!(gpu.context.staging().buffers(), 1);
+        }
+        if is_finished {
+            executor.write_rows(ids[3], &weights).unwrap();
+        } else {
+            drop(executor);
+        }
+        assert_eq!(gpu.context.staging().buffers(), 0);
+    }
+}
