@@ -69,34 +69,67 @@ const fn groups(layout: Layout) -> usize {
     BLOCK / layout.group_len()
 }
 
-/// Puts a row into one lane of a strip.
-pub fn pack(layout: Layout, row: &[u8], lane: usize, strip: &mut [Line]) {
-    fn pack<const SHAPE: usize>(row: &[u8], lane: usize, strip: &mut [Line]) {
+/// The lanes that are packed together: a word of each fills a register.
+const LANES_AT_ONCE: usize = 4;
+
+/// Fills a strip from a row for each lane. It goes unit by unit, so that each line is written while it is in the cache.
+pub fn pack(layout: Layout, lanes: [&[u8]; STRIP], strip: &mut [Line]) {
+    fn pack<const SHAPE: usize>(lanes: [&[u8]; STRIP], strip: &mut [Line]) {
         let layout = const { Layout::SHAPES[SHAPE] };
-        let kinds = 1 + usize::from(layout.has_offset);
-        let high = layout.planes()[1];
-        let flip = if layout.bits == 8 { 0x8080_8080 } else { 0 };
-        for (unit, source) in strip.chunks_exact_mut(unit_lines(layout)).zip(row.chunks_exact(layout.unit_bytes())) {
-            let unit = unit.as_flattened_mut();
-            for kind in 0..kinds {
-                unit[2 * (STRIP * kind + lane)..][..2].copy_from_slice(&source[2 * kind..][..2]);
-            }
-            for (block, words) in source[layout.quants_start()..].chunks_exact(4 * layout.bits).enumerate() {
-                let (steps, planes) = places(layout, block);
-                for step in 0..if layout.has_steps() { kinds * groups(layout) } else { 0 } {
-                    let kind = step / groups(layout);
-                    let group = block * groups(layout) + step % groups(layout);
-                    unit[STRIP * (steps + step) + lane] = source[layout.steps_start() + kind * layout.steps() + group];
-                }
-                let planes = &mut unit[STRIP * planes..][..STRIP * words.len()];
-                for (index, word) in words.as_chunks().0.iter().enumerate() {
-                    planes.as_chunks_mut().0[(index + high) % layout.bits * STRIP + lane] =
-                        (u32::from_le_bytes(*word) ^ flip).to_le_bytes();
-                }
+        for (index, unit) in strip.chunks_exact_mut(unit_lines(layout)).enumerate() {
+            for (set, rows) in lanes.as_chunks::<LANES_AT_ONCE>().0.iter().enumerate() {
+                let source = |lane: usize| &rows[lane][index * layout.unit_bytes()..][..layout.unit_bytes()];
+                let sources = [source(0), source(1), source(2), source(3)];
+                Packer { unit: unit.as_flattened_mut(), first_lane: set * LANES_AT_ONCE, sources }.pack(layout);
             }
         }
     }
-    for_shape!(layout, SHAPE => pack::<SHAPE>(row, lane, strip));
+    for_shape!(layout, SHAPE => pack::<SHAPE>(lanes, strip));
+}
+
+/// One unit of a strip, and that unit of some lanes' rows.
+struct Packer<'a> {
+    unit: &'a mut [u8],
+    first_lane: usize,
+    sources: [&'a [u8]; LANES_AT_ONCE],
+}
+
+impl Packer<'_> {
+    #[inline(always)]
+    fn pack(mut self, layout: Layout) {
+        let kinds = 1 + usize::from(layout.has_offset);
+        let high = layout.planes()[1];
+        let flip = if layout.bits == 8 { 0x80 } else { 0 };
+        for kind in 0..kinds {
+            self.put::<2>(2 * kind, 2 * kind, 0);
+        }
+        for block in 0..blocks(layout) {
+            let (steps, planes) = places(layout, block);
+            for step in 0..if layout.has_steps() { kinds * groups(layout) } else { 0 } {
+                let kind = step / groups(layout);
+                let group = block * groups(layout) + step % groups(layout);
+                self.put::<1>(layout.steps_start() + kind * layout.steps() + group, steps + step, 0);
+            }
+            for word in 0..layout.bits {
+                let from = layout.quants_start() + 4 * (block * layout.bits + word);
+                self.put::<4>(from, planes + 4 * ((word + high) % layout.bits), flip);
+            }
+        }
+    }
+
+    /// Copies a field of each lane, with the bits of `flip` changed in each byte. `to` is in bytes for each lane.
+    #[inline(always)]
+    fn put<const BYTES: usize>(&mut self, from: usize, to: usize, flip: u8) {
+        let mut fields = [[0; BYTES]; LANES_AT_ONCE];
+        for lane in 0..LANES_AT_ONCE {
+            fields[lane].copy_from_slice(&self.sources[lane][from..][..BYTES]);
+        }
+        let bytes = fields.as_flattened_mut();
+        for byte in &mut *bytes {
+            *byte ^= flip;
+        }
+        self.unit[STRIP * to + BYTES * self.first_lane..][..bytes.len()].copy_from_slice(bytes);
+    }
 }
 
 /// The weights of one block of a strip, for `N` lanes from `first` on.

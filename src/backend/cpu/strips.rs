@@ -79,18 +79,18 @@ impl Strips {
         let strip_lines = strip_lines(matrix);
         let [first, end] = [rows.start, rows.end].map(|row| start + row.div_ceil(STRIP) * strip_lines);
         self.commit(pool, end);
+        // For the lanes past a matrix's last row.
+        let zeros = vec![0; matrix.format.row_bytes(matrix.cols)];
         pool.for_each_chunk(&mut self.own_lines()[first..end], strip_lines, |strip, lines| {
-            let own = rows.clone().skip(strip * STRIP).take(STRIP);
-            let own = own.map(|row| (lane_of(row, matrix.gated), source.row(row)));
-            if let Format::Blocks(layout) = matrix.format {
-                return own.for_each(|(lane, row)| blocks::pack(layout, &row, lane, lines));
+            let mut lanes: [Cow<'_, [u8]>; STRIP] = std::array::from_fn(|_| zeros.as_slice().into());
+            for row in rows.clone().skip(strip * STRIP).take(STRIP) {
+                lanes[lane_of(row, matrix.gated)] = source.row(row);
             }
-            let mut lanes: [Cow<'_, [u8]>; STRIP] = Default::default();
-            own.for_each(|(lane, row)| lanes[lane] = row);
             let lanes = lanes.each_ref().map(|row| &**row);
             match matrix.format {
                 Format::F32 => pack_floats::<4>(lanes, 0, cast_slice_mut(lines)),
-                _ => pack_halves(lanes, lines),
+                Format::F16 | Format::Bf16 => pack_halves(lanes, lines),
+                Format::Blocks(layout) => blocks::pack(layout, lanes, lines),
             }
         });
     }
@@ -187,7 +187,6 @@ pub fn strip_lines(matrix: Matrix) -> usize {
     STRIP * matrix.format.row_bytes(matrix.cols) / size_of::<Line>()
 }
 
-/// An empty lane stays zero.
 fn pack_floats<const BYTES: usize>(lanes: [&[u8]; STRIP], first_col: usize, columns: &mut [[[u8; BYTES]; STRIP]]) {
     for (lane, row) in lanes.iter().enumerate() {
         for (column, value) in columns.iter_mut().zip(row.as_chunks().0).skip(first_col) {
@@ -203,7 +202,7 @@ fn pack_halves(lanes: [&[u8]; STRIP], lines: &mut [Line]) {
         let difference = (upper >> bits ^ lower) & (u64::MAX / ((1 << bits) + 1));
         [upper ^ difference << bits, lower ^ difference]
     }
-    let squares = if lanes.iter().any(|row| row.is_empty()) { 0 } else { lines.len() / 4 };
+    let squares = lines.len() / 4;
     for (group, rows) in lanes.as_chunks::<4>().0.iter().enumerate() {
         let rows = rows.map(|row| &row.as_chunks().0[..squares]);
         for (square, lines) in lines.as_chunks_mut::<4>().0[..squares].iter_mut().enumerate() {
