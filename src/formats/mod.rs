@@ -54,7 +54,7 @@ pub use peft::read_peft;
 pub use read_ahead::ReadAhead;
 pub use record::{Record, Version};
 pub use registry::Registry;
-pub use rows::{RowReader, run_rows};
+pub use rows::{RowReader, long_run_rows, run_rows};
 pub use source::{Loan, Source};
 pub use table::{Table, TableOpening, TableSource};
 pub use templates::TemplateSources;

@@ -12,9 +12,14 @@ use super::whole::Spares;
 use super::{Fingerprinter, StorageFormat, Stored, Tensor, Whole};
 use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::{Error, Result};
+use crate::quant::Format;
 
 /// The weights that one thread packs at a time: well under a millisecond's work.
 const THREAD_RUN_WEIGHTS: usize = 128 << 10;
+
+/// A long run stays in the processor's last cache, and takes a thread under a slice's time.
+const LONG_RUN_BYTES: usize = 8 << 20;
+const MOST_RUNS_AT_ONCE: usize = 8;
 
 /// Some formats search for each block's scale, and take thirty times as long to round to as others.
 const ROUNDED_TILE_WEIGHTS: usize = 4 << 10;
@@ -48,6 +53,12 @@ pub struct Fetched<'a> {
 /// How many rows a back end should be given at a time.
 pub fn run_rows(cols: usize, pool: &Pool) -> usize {
     pool.threads_present() * THREAD_RUN_WEIGHTS.div_ceil(cols).next_multiple_of(ROW_GRAIN)
+}
+
+/// The same, where no frame waits for the run's end. Each run costs a GPU a submission, during which the workers idle.
+pub fn long_run_rows(cols: usize, format: Format, pool: &Pool) -> usize {
+    let short = run_rows(cols, pool);
+    short * (LONG_RUN_BYTES / (short * format.row_bytes(cols))).clamp(1, MOST_RUNS_AT_ONCE)
 }
 
 /// How many rows can be converted in one go, where they needn't come in whole grains.
@@ -88,7 +99,7 @@ impl RowSource for Checked<'_> {
 }
 
 impl Fetched<'_> {
-    /// Fails if a row that `take` asked for is not [sound](crate::quant::Format::is_sound).
+    /// Fails if a row that `take` asked for is not [sound](Format::is_sound).
     pub fn hand_to(&self, take: impl FnOnce(&dyn RowSource) -> Result<()>) -> Result<()> {
         let checked = Checked { fetched: self, damage: OnceLock::new() };
         let taken = take(&checked);

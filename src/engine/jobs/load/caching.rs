@@ -11,7 +11,7 @@ use crate::engine::runtime::RuntimeCore;
 use crate::error::Result;
 use crate::formats::{CHUNK_BYTES, CacheDraft, CacheEntry, Record, Unchecked};
 use crate::memory::HUGE_PAGE;
-use crate::options::{Drive, ModelOptions};
+use crate::options::ModelOptions;
 
 /// What an errand checks before it looks whether the load has ended.
 const CHECKED_BYTES: usize = 32 * HUGE_PAGE;
@@ -45,7 +45,7 @@ impl Caching {
         has_ended: impl Fn() -> bool,
     ) -> Result<Self> {
         let runtime = &model.runtime;
-        let is_in_frames = mode == LoadMode::Async && runtime.drive == Drive::Manual;
+        let is_in_frames = mode.is_in_frames(runtime);
         let mut caching = Self {
             runtime: runtime.clone(),
             is_sliced: is_in_frames && runtime.errands().runner == Runner::Caller,

@@ -38,6 +38,13 @@ pub enum LoadMode {
     Async,
 }
 
+impl LoadMode {
+    /// Whether the load goes on under the budgets of a host's frames.
+    fn is_in_frames(self, runtime: &RuntimeCore) -> bool {
+        self == Self::Async && runtime.drive == Drive::Manual
+    }
+}
+
 impl Load {
     /// Starts two errands: one opens the weights, and the other reads the text files.
     pub fn new(runtime: &Arc<RuntimeCore>, path: &Path, options: &ModelOptions, mode: LoadMode) -> Result<Self> {

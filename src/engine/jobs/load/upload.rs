@@ -10,7 +10,7 @@ use crate::engine::errands::DeferredDrop;
 use crate::engine::model::{PlacedModel, Unread};
 use crate::engine::runtime::RuntimeCore;
 use crate::error::Result;
-use crate::formats::{Folder, ReadAhead, Record, RowReader, StorageFormat, TableOpening, run_rows};
+use crate::formats::{Folder, ReadAhead, Record, RowReader, StorageFormat, TableOpening, long_run_rows, run_rows};
 use crate::ir::{Id, MatrixId};
 use crate::nn::MatrixSource;
 use crate::options::{Backend, ModelOptions};
@@ -25,6 +25,7 @@ pub struct Upload {
     /// The matrices that are still to be copied, each with its component's index, and the first one's next row.
     matrices: VecDeque<(usize, MatrixId, MatrixSource)>,
     row: usize,
+    is_in_frames: bool,
     /// Only for a load that goes on in a game's frames.
     read_ahead: Option<ReadAhead>,
     bytes: u64,
@@ -54,7 +55,19 @@ impl Upload {
         let reader = RowReader::fingerprinting(fingerprinter);
         let table = table.map(|table| table.opening(&model.runtime.scratch)).transpose()?;
         let bytes = model.info.weight_bytes + table.as_ref().map_or(0, TableOpening::bytes_to_copy);
-        Ok(Self { model, reader, caching, table, matrices, row: 0, read_ahead: None, bytes, bytes_done: 0 })
+        let is_in_frames = mode.is_in_frames(&model.runtime);
+        Ok(Self {
+            model,
+            reader,
+            caching,
+            table,
+            matrices,
+            row: 0,
+            is_in_frames,
+            read_ahead: None,
+            bytes,
+            bytes_done: 0,
+        })
     }
 
     /// Does in errands what would overrun a frame's budget: waiting for the disk, and for the system's pages.
@@ -112,7 +125,12 @@ impl Upload {
         };
         let component = &self.model.components[index];
         let matrix = component.graph[id];
-        let wanted = self.row..source.rows.min(self.row + run_rows(matrix.cols, pool));
+        let rows = if self.is_in_frames {
+            run_rows(matrix.cols, pool)
+        } else {
+            long_run_rows(matrix.cols, matrix.format, pool)
+        };
+        let wanted = self.row..source.rows.min(self.row + rows);
         let storage = StorageFormat { format: matrix.format, columns: columns.clone() };
         let Some(fetched) = self.reader.poll(source, wanted, storage, Some(pool))? else { return Ok(None) };
         let copied = fetched.hand_to(|rows| component.executor.lock().write_rows(id, rows));
