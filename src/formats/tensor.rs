@@ -261,6 +261,14 @@ impl Tensor {
     /// All elements, for a small tensor.
     pub fn values(&self) -> Result<Vec<f32>> {
         let mut values = reserved(self.rows.saturating_mul(self.cols))?;
+        // A GGUF file's vectors pass through a column, whose rows would be read one number at a time.
+        if let Origin::Leaf(leaf) = &self.origin
+            && let (Encoding::Computed(all), None) = (&leaf.encoding, &leaf.storage.columns)
+            && Format::F32.is_sound(bytemuck::cast_slice(all))
+        {
+            values.extend_from_slice(&all[..self.rows * self.cols]);
+            return Ok(values);
+        }
         values.resize(self.rows * self.cols, 0.0);
         RowReader::default().read(
             self,
