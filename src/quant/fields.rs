@@ -125,13 +125,20 @@ impl Bits {
 
 impl Field {
     #[inline(always)]
-    pub fn bytes(self, layout: Layout) -> usize {
+    const fn bytes(self, layout: Layout) -> usize {
         match self {
             Self::Factor | Self::OffsetFactor | Self::NegatedOffsetFactor => 2,
             Self::Quants(bits) => layout.unit_len() * bits.count / 8,
             Self::Steps(bits) => layout.steps() * bits.count / 8,
             Self::ByteSteps | Self::ByteOffsetSteps | Self::NibblePairs => layout.steps(),
             Self::SixBitPairs => 12,
+        }
+    }
+
+    pub const fn total_bytes(fields: &[Self], layout: Layout) -> usize {
+        match fields {
+            [] => 0,
+            [first, rest @ ..] => first.bytes(layout) + Self::total_bytes(rest, layout),
         }
     }
 

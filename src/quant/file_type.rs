@@ -19,7 +19,10 @@ pub struct FileType {
 enum Coding {
     Same,
     /// The same units, with their bits in other places. Only one type of a shape may have this.
-    Fields(&'static [Field]),
+    Fields {
+        fields: &'static [Field],
+        block_bytes: usize,
+    },
     Own(&'static Codec),
 }
 
@@ -97,7 +100,8 @@ impl FileType {
     ];
 
     const fn blocks(id: u32, name: &'static str, layout: Layout, fields: &'static [Field]) -> Self {
-        let coding = if fields.is_empty() { Coding::Same } else { Coding::Fields(fields) };
+        let block_bytes = Field::total_bytes(fields, layout);
+        let coding = if fields.is_empty() { Coding::Same } else { Coding::Fields { fields, block_bytes } };
         Self { id, name, format: Format::Blocks(layout), coding }
     }
 
@@ -145,10 +149,10 @@ impl FileType {
     }
 
     pub fn block_bytes(self) -> usize {
-        match (self.coding, self.format) {
-            (Coding::Own(codec), _) => codec.block_bytes,
-            (Coding::Fields(fields), Format::Blocks(layout)) => fields.iter().map(|field| field.bytes(layout)).sum(),
-            _ => self.format.row_bytes(self.block_len()),
+        match self.coding {
+            Coding::Own(codec) => codec.block_bytes,
+            Coding::Fields { block_bytes, .. } => block_bytes,
+            Coding::Same => self.format.row_bytes(self.block_len()),
         }
     }
 
@@ -182,7 +186,7 @@ impl FileType {
         fn import<const SHAPE: usize>(bytes: &[u8], held: &mut [u8]) {
             let (layout, fields) = const { (Layout::SHAPES[SHAPE], FileType::fields_of(SHAPE)) };
             let mut unit = Unit::default();
-            let block_bytes = fields.iter().map(|field| field.bytes(layout)).sum();
+            let block_bytes = const { Field::total_bytes(FileType::fields_of(SHAPE), Layout::SHAPES[SHAPE]) };
             for (bytes, held) in bytes.chunks_exact(block_bytes).zip(held.chunks_exact_mut(layout.unit_bytes())) {
                 Field::read_all(fields, bytes, layout, &mut unit);
                 layout.pack_constant(&unit, held);
@@ -206,7 +210,7 @@ impl FileType {
     const fn fields_of(shape: usize) -> &'static [Field] {
         let mut kinds = Self::ALL.as_slice();
         while let [kind, rest @ ..] = kinds {
-            if let (Coding::Fields(fields), Format::Blocks(layout)) = (kind.coding, kind.format)
+            if let (Coding::Fields { fields, .. }, Format::Blocks(layout)) = (kind.coding, kind.format)
                 && layout.shape() == shape
             {
                 return fields;
@@ -220,7 +224,7 @@ impl FileType {
     pub fn export(self, held: &[u8], bytes: &mut [u8]) {
         match (self.coding, self.format) {
             (Coding::Own(codec), _) => codec.export.expect("the type is writable")(held, bytes),
-            (Coding::Fields(fields), Format::Blocks(layout)) => {
+            (Coding::Fields { fields, .. }, Format::Blocks(layout)) => {
                 let mut unit = Unit::default();
                 let blocks = bytes.chunks_exact_mut(self.block_bytes());
                 for (bytes, held) in blocks.zip(held.chunks_exact(layout.unit_bytes())) {
