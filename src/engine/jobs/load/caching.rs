@@ -56,12 +56,19 @@ impl Caching {
             drafts: Vec::new(),
         };
         let Some(cache) = &runtime.weight_cache else { return Ok(caching) };
-        for (index, component) in model.components.iter().enumerate() {
-            let Some(len) = component.executor.lock().packed_weights().map(<[u8]>::len) else { continue };
-            let Some(version) = files.version()? else { break };
+        let packed = |(index, component): (usize, &Arc<Component>)| {
+            Some((index, component.clone(), component.executor.lock().packed_weights()?.len()))
+        };
+        let packed: Vec<_> = model.components.iter().enumerate().filter_map(packed).collect();
+        // The version takes samples of every file, so a model on a GPU does without.
+        if packed.is_empty() {
+            return Ok(caching);
+        }
+        let Some(version) = files.version()? else { return Ok(caching) };
+        for (index, component, len) in packed {
             let formats = format!("{:?} {:?}", options.weights, component.graph.matrices);
             let entry = cache.entry(version, (index, component.device.name(), formats), "");
-            let cacheable = Cacheable { index, component: component.clone(), entry, len };
+            let cacheable = Cacheable { index, component, entry, len };
             match cacheable.entry.open() {
                 Some(file) => caching.unchecked.push((cacheable, file)),
                 None => caching.begin_draft(cacheable),
