@@ -47,8 +47,7 @@ impl Upload {
         let (model, Unread { sources, table, fingerprinter }) =
             PlacedModel::open(runtime, &folder, assistant.as_ref(), options)?;
         let caching = Caching::open(&model, &files, options, mode, has_ended)?;
-        let unmapped = sources.into_iter().enumerate().filter(|&(component, _)| caching.mapped[component].is_none());
-        let matrices = unmapped.flat_map(|(component, sources)| {
+        let matrices = sources.into_iter().enumerate().flat_map(|(component, sources)| {
             sources.into_iter().enumerate().map(move |(index, source)| (component, Id::new(index), source))
         });
         let matrices = matrices.collect();
@@ -56,7 +55,7 @@ impl Upload {
         let table = table.map(|table| table.opening(&model.runtime.scratch)).transpose()?;
         let bytes = model.info.weight_bytes + table.as_ref().map_or(0, TableOpening::bytes_to_copy);
         let is_in_frames = mode.is_in_frames(&model.runtime);
-        Ok(Self {
+        let mut upload = Self {
             model,
             reader,
             caching,
@@ -67,7 +66,14 @@ impl Upload {
             read_ahead: None,
             bytes,
             bytes_done: 0,
-        })
+        };
+        upload.skip_mapped();
+        Ok(upload)
+    }
+
+    /// A component whose weights are mapped from the cache needs none copied.
+    fn skip_mapped(&mut self) {
+        self.matrices.retain(|&(component, ..)| self.caching.mapped[component].is_none());
     }
 
     /// Does in errands what would overrun a frame's budget: waiting for the disk, and for the system's pages.
@@ -105,7 +111,7 @@ impl Upload {
     /// Does a fraction of a millisecond of work. Once none is left, returns the fingerprint of the weights.
     pub fn advance(&mut self) -> Result<Option<u64>> {
         if self.caching.check_some() {
-            self.matrices.retain(|&(component, ..)| self.caching.mapped[component].is_none());
+            self.skip_mapped();
             return Ok(None);
         }
         if let Some(opening) = &mut self.table {
