@@ -55,6 +55,12 @@ macro_rules! element {
 
 element!(f32 => load, f16 => load_f16, bf16 => load_bf16);
 
+/// Makes tiles of equal height: a last one of a single row would wait on its own latency.
+#[inline(always)]
+pub fn next_tile_rows(rows_left: usize, most: usize) -> usize {
+    rows_left.div_ceil(rows_left.div_ceil(most))
+}
+
 /// Covers `sums` with register tiles of at most `$most` rows. A tile takes both halves of the strip at once if
 /// `$registers` sums allow it. The last tile prefetches `$ahead` bytes on, and the others only a stream's distance.
 macro_rules! for_each_tile {
@@ -63,8 +69,7 @@ macro_rules! for_each_tile {
         let count = $sums.len();
         let mut first = 0;
         while first < count {
-            // Tiles of equal height: a last one of a single row would wait on its own latency.
-            let rows = (count - first).div_ceil((count - first).div_ceil($registers.min($most)));
+            let rows = $crate::backend::cpu::product::next_tile_rows(count - first, $registers.min($most));
             let ahead = if first + rows == count { $ahead } else { <$isa>::STREAM_AHEAD };
             let inputs = $inputs.skip(first, 0);
             let sums = &mut $sums[first..];

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use super::blocks::{BlockWeights, InputBlock, Packed, add_block};
 use super::isa::Simd;
-use super::product::{Inputs, Sums, load_tile, store_tile, unrolled};
+use super::product::{Inputs, Sums, load_tile, next_tile_rows, store_tile, unrolled};
 use crate::quant::{BLOCK, Layout};
 
 /// With fewer, unpacking costs more than it saves.
@@ -112,8 +112,8 @@ fn multiply<S: Simd, const SHAPE: usize>(
             // The fetches are spread over all tiles, so that none waits for memory.
             let mut ahead = Prefetch { start: next.start, bytes: next.bytes.div_ceil(2 * tiles * halves[0].len()) };
             let mut first = 0;
-            for left in (1..=tiles).rev() {
-                let rows = (sums.len() - first).div_ceil(left);
+            while first < sums.len() {
+                let rows = next_tile_rows(sums.len() - first, TILE_ROWS);
                 let inputs = inputs.skip(first, 0);
                 let sums = &mut sums[first..first + rows];
                 for half in 0..2 {
