@@ -1,6 +1,6 @@
 //! What every command that runs a model begins with.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs};
 
 use clap::Args;
@@ -69,9 +69,9 @@ impl Setup {
 }
 
 fn usual_cache_dir() -> Option<String> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    variable("INLAY_CACHE_DIR").or_else(|| Some(user_cache()?.join("inlay")))?.into_os_string().into_string().ok()
+    let given = env::var_os("INLAY_CACHE_DIR").filter(|value| !value.is_empty());
+    let usual = || Some(hub::user_cache(env::home_dir().as_deref(), |name| env::var_os(name))?.join("inlay").into());
+    given.or_else(usual)?.into_string().ok()
 }
 
 /// Loads a model to measure another against: with its weights as the files have them, and exact.

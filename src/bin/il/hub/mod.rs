@@ -25,6 +25,7 @@ use name::ModelId;
 use remote::Remote;
 use select::Selection;
 use settings::Settings;
+pub use settings::user_cache;
 
 type Result<T, E = HubError> = std::result::Result<T, E>;
 

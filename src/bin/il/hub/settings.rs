@@ -31,12 +31,9 @@ impl Settings {
 
     pub fn from_variables(home: &Path, variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let text = |name| trimmed(variable(name)?.to_str()?);
-        let path = |name| {
-            let path = PathBuf::from(variable(name).filter(|value| !value.is_empty())?);
-            Some(path.strip_prefix("~").map(|rest| home.join(rest)).unwrap_or(path))
-        };
+        let path = |name| as_path(variable(name)?, Some(home));
 
-        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| home.join(".cache"));
+        let user_cache = user_cache(Some(home), &variable).expect("there is a home");
         let hf_home = path("HF_HOME").unwrap_or_else(|| user_cache.join("huggingface"));
         let token_file = path("HF_TOKEN_PATH").unwrap_or_else(|| hf_home.join("token"));
         let timeout = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
@@ -59,6 +56,17 @@ impl Settings {
             refuses_unsupported: true,
         }
     }
+}
+
+/// The folder in which each of the user's programs has its cache.
+pub fn user_cache(home: Option<&Path>, variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
+    variable("XDG_CACHE_HOME").and_then(|value| as_path(value, home)).or_else(|| Some(home?.join(".cache")))
+}
+
+/// An empty variable counts as unset.
+fn as_path(value: OsString, home: Option<&Path>) -> Option<PathBuf> {
+    let path = PathBuf::from(Some(value).filter(|value| !value.is_empty())?);
+    Some(home.zip(path.strip_prefix("~").ok()).map(|(home, rest)| home.join(rest)).unwrap_or(path))
 }
 
 fn trimmed(text: &str) -> Option<String> {
