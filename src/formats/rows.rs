@@ -55,7 +55,7 @@ pub fn run_rows(cols: usize, pool: &Pool) -> usize {
     pool.threads_present() * THREAD_RUN_WEIGHTS.div_ceil(cols).next_multiple_of(ROW_GRAIN)
 }
 
-/// The same, where no frame waits for the run's end. Each run costs a GPU a submission, during which the workers idle.
+/// The same for a GPU, where no frame waits for the run's end. Each run is a submission, during which the workers idle.
 pub fn long_run_rows(cols: usize, format: Format, pool: &Pool) -> usize {
     let short = run_rows(cols, pool);
     short * (LONG_RUN_BYTES / (short * format.row_bytes(cols))).clamp(1, MOST_RUNS_AT_ONCE)

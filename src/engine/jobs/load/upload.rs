@@ -131,11 +131,9 @@ impl Upload {
         };
         let component = &self.model.components[index];
         let matrix = component.graph[id];
-        let rows = if self.is_in_frames {
-            run_rows(matrix.cols, pool)
-        } else {
-            long_run_rows(matrix.cols, matrix.format, pool)
-        };
+        // On the CPU a long run would save little, and its bytes would add to the peak of memory.
+        let is_short = self.is_in_frames || component.backend == Backend::Cpu;
+        let rows = if is_short { run_rows(matrix.cols, pool) } else { long_run_rows(matrix.cols, matrix.format, pool) };
         let wanted = self.row..source.rows.min(self.row + rows);
         let storage = StorageFormat { format: matrix.format, columns: columns.clone() };
         let Some(fetched) = self.reader.poll(source, wanted, storage, Some(pool))? else { return Ok(None) };
