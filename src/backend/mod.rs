@@ -47,6 +47,11 @@ pub trait Device: Send + Sync {
     /// Allocates an adapter, for the steps of one executor of `graph`. It must not wait for a step.
     fn create_lora(&self, graph: &Arc<Graph>, changes: &[LowRank]) -> Result<LoraWeights>;
 
+    /// Whether a load should write no rows for now, since many that it wrote are still on their way.
+    fn is_behind_with_weights(&self, _slice: Slice) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Returns once the work that was sent to it has ended.
     fn wait_until_idle(&self) {}
 

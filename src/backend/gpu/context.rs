@@ -162,12 +162,7 @@ impl Context {
     }
 
     pub fn wait_until_idle(&self) {
-        self.wait_at_most(LONGEST_WAIT);
-    }
-
-    /// For the work that has been submitted.
-    pub fn wait_at_most(&self, time: Duration) {
-        let wait = wgpu::PollType::Wait { submission_index: None, timeout: Some(time) };
+        let wait = wgpu::PollType::Wait { submission_index: None, timeout: Some(LONGEST_WAIT) };
         // A lost device is idle too, and its next user hears of the loss.
         let _ = contain(|| Ok(self.device.poll(wait)));
     }

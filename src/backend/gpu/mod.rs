@@ -52,7 +52,7 @@ pub use step_rows::widened;
 pub use stores::room_for;
 use tiles::PieceLimit;
 
-use super::{Device, Executor, Footprint, Pool};
+use super::{Device, Executor, Footprint, Pool, Slice};
 use crate::error::Result;
 use crate::ir::{self, Graph, LowRank};
 
@@ -99,6 +99,10 @@ impl Device for Gpu {
 
     fn create(&self, graph: &Arc<Graph>) -> Result<Box<dyn Executor>> {
         Ok(Box::new(GpuExecutor::new(self, self.features, graph)?))
+    }
+
+    fn is_behind_with_weights(&self, slice: Slice) -> Result<bool> {
+        self.context.is_behind_with_weights(slice)
     }
 
     fn wait_until_idle(&self) {

@@ -5,19 +5,17 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferUsages, WriteOnly};
+use wgpu::{Buffer, BufferUsages, PollType, WriteOnly};
 
 use super::context::Context;
-use crate::error::{Result, error};
+use crate::backend::Slice;
+use crate::error::{Result, contain, error};
 
 /// A device that is so far behind is waited for, or else a slow bus would leave much of a model staged.
 const MOST_BYTES_UNDER_WAY: u64 = 32 << 20;
-
-/// A device that takes longer is busy with something else.
-const PATIENCE: Duration = Duration::from_millis(4);
 
 /// The buffers that have been sent, oldest first.
 #[derive(Default)]
@@ -25,8 +23,8 @@ pub struct Staging(Mutex<Vec<Sent>>);
 
 struct Sent {
     buffer: Buffer,
-    /// Is set once the buffer has been copied, and can be written again.
-    mapped: Arc<OnceLock<()>>,
+    /// Once the buffer has been copied: whether it can be written again.
+    is_mapped: Arc<OnceLock<bool>>,
 }
 
 /// The copies of one submission.
@@ -40,14 +38,9 @@ pub struct Transfer<'a> {
 impl Staging {
     /// A mapped buffer of at least so many bytes.
     fn take(&self, context: &Context, bytes: u64) -> Buffer {
-        let under_way: u64 = self.0.lock().iter().filter(|sent| !sent.is_mapped()).map(|sent| sent.buffer.size()).sum();
-        if under_way >= MOST_BYTES_UNDER_WAY {
-            context.wait_at_most(PATIENCE);
-        }
-        let mut all = self.0.lock();
         // Those that are too small go, so there are never more than were once under way together.
-        let reused = all.extract_if(.., |sent| sent.is_mapped()).find(|sent| sent.buffer.size() >= bytes);
-        drop(all);
+        let serves = |sent: &Sent| sent.is_mapped.get() == Some(&true) && sent.buffer.size() >= bytes;
+        let reused = self.0.lock().extract_if(.., |sent| !sent.is_under_way()).find(serves);
         let create = || {
             context.device.create_buffer(&wgpu::BufferDescriptor {
                 label: Some("staging"),
@@ -61,10 +54,15 @@ impl Staging {
 
     /// Call once the buffer's copies have been submitted.
     fn keep(&self, buffer: Buffer) {
-        let mapped = Arc::new(OnceLock::new());
-        let on_mapped = mapped.clone();
-        buffer.map_async(wgpu::MapMode::Write, .., move |outcome| drop(outcome.map(|()| on_mapped.set(()))));
-        self.0.lock().push(Sent { buffer, mapped });
+        let is_mapped = Arc::new(OnceLock::new());
+        let on_mapped = is_mapped.clone();
+        buffer.map_async(wgpu::MapMode::Write, .., move |outcome| _ = on_mapped.set(outcome.is_ok()));
+        self.0.lock().push(Sent { buffer, is_mapped });
+    }
+
+    fn is_full(&self) -> bool {
+        let bytes: u64 = self.0.lock().iter().filter(|sent| sent.is_under_way()).map(|sent| sent.buffer.size()).sum();
+        bytes >= MOST_BYTES_UNDER_WAY
     }
 
     #[cfg(test)]
@@ -74,12 +72,26 @@ impl Staging {
 }
 
 impl Sent {
-    fn is_mapped(&self) -> bool {
-        self.mapped.get().is_some()
+    fn is_under_way(&self) -> bool {
+        self.is_mapped.get().is_none()
     }
 }
 
 impl Context {
+    /// Whether the device has so much left to copy that no more should be staged, after any wait that `slice` allows.
+    pub fn is_behind_with_weights(&self, slice: Slice) -> Result<bool> {
+        let staging = self.staging();
+        if !staging.is_full() {
+            return Ok(false);
+        }
+        let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
+        let how = if slice.may_wait { PollType::Wait { submission_index: None, timeout } } else { PollType::Poll };
+        // wgpu panics here if the driver says that the device is lost.
+        contain(|| Ok(self.device.poll(how).is_ok())).map_err(|_| self.give_up("its driver gave up on it"))?;
+        self.check_alive()?;
+        Ok(staging.is_full())
+    }
+
     /// Submits all that `write` writes.
     pub fn transfer(&self, write: impl FnOnce(&mut Transfer<'_>) -> Result<()>) -> Result<()> {
         let mut transfer =

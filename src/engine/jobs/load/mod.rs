@@ -111,7 +111,8 @@ impl Task for Load {
         }
         let Some(upload) = &mut self.upload else { return Ok(Next::Blocked) };
         let fingerprint = loop {
-            if !slice.may_wait && upload.waits_for_disk() {
+            if !slice.may_wait && upload.waits_for_disk() || upload.waits_for_device(slice)? {
+                report.update(|streams| streams.progress = upload.progress());
                 return Ok(Next::Device);
             }
             if let Some(fingerprint) = upload.advance()? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::LoadMode;
 use super::caching::Caching;
-use crate::backend::RowSource;
+use crate::backend::{RowSource, Slice};
 use crate::engine::errands::DeferredDrop;
 use crate::engine::model::{PlacedModel, Unread};
 use crate::engine::runtime::RuntimeCore;
@@ -102,6 +102,11 @@ impl Upload {
 
     pub fn waits_for_disk(&self) -> bool {
         self.read_ahead.as_ref().is_some_and(|ahead| !ahead.has_passed(self.matrices.len()))
+    }
+
+    pub fn waits_for_device(&self, slice: Slice) -> Result<bool> {
+        let Some(&(component, ..)) = self.matrices.front() else { return Ok(false) };
+        self.model.components[component].device.is_behind_with_weights(slice)
     }
 
     pub fn progress(&self) -> f32 {
