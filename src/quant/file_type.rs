@@ -161,7 +161,7 @@ impl FileType {
     }
 
     pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
-        let (Coding::Fields(_), Format::Blocks(layout)) = (self.coding, self.format) else {
+        let (Coding::Fields { .. }, Format::Blocks(layout)) = (self.coding, self.format) else {
             return self.format.decode(&self.import(bytes), values);
         };
         assert_eq!(bytes.len(), self.row_bytes(values.len()));
