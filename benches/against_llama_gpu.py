@@ -1,126 +1,119 @@
-"""Runs inlay and llama.cpp's Vulkan back end in turn on a GPU, on the same GGUF files.
+"""Runs inlay and llama.cpp's back ends in turn on a GPU, on the same GGUF files.
 
-llama.cpp has flash attention on, and is run by its own llama-bench and llama-batched-bench,
-which don't sample. inlay draws a token from the best 40 after every step.
-Each file is also checked against inlay's exact arithmetic on the CPU, with the kernels that
-were timed.
+gpu_workloads.c is compiled for each. A cell has inlay's ratio to the best peer, and then all the
+figures. The kernels that were timed are also checked against exact arithmetic.
 """
 
 import argparse
-import json
+import os
 import random
 import subprocess
-import time
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inlay_abi import Inlay, options
-from workloads import Test, prepared
+from inlay_abi import BUILT, Inlay
+from workloads import Test
 
+HERE = Path(__file__).parent
+FIRST_TOKEN = "first_token_ms"
 TESTS = {
-    "prefill_512": Test(prefill=512),
-    "decode": Test(steps=64),
-    "decode_at_4096": Test(depth=4096, steps=64),
-    "decode_16_sequences": Test(depth=32, steps=32, sequences=16),
+    **{f"prefill_{count}": Test(prefill=count) for count in (32, 128, 512, 4096)},
+    "decode": Test(steps=32),
+    **{f"decode_at_{depth}": Test(depth=depth, steps=32) for depth in (4096, 16384)},
+    **{f"decode_{count}_sequences": Test(32, steps=24, sequences=count) for count in (4, 16)},
 }
 
-# An idle GPU takes a fifth of a second to speed up, so only the later half of the runs count.
-SECONDS = 0.8
-LEAST_RUNS = 4
-
+# The CPU checks the first few of these steps, and the GPU's f32 kernels all of them.
+CHECKED_STEPS, STEPS_ON_CPU = (1, 32, 128, 512, 2048, 1, 6), 2
 LEAST_COSINE = 0.995
 
-TOP_40 = options(top_k=40)
+NO_MATRICES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 
 
-class Sampling(Inlay):
-    def step(self, tokens: Sequence[int]) -> None:
-        super().step(tokens)
-        self.sample(TOP_40)
+class Engine(NamedTuple):
+    program: Path
+    device: str
+
+    def figures(self, gguf: Path, tests: list[str], kernels: str) -> list[float]:
+        specs = [",".join(map(str, TESTS[name])) if name in TESTS else "first" for name in tests]
+        command = [str(self.program), str(gguf), self.device, *specs]
+        settings = os.environ | (NO_MATRICES if kernels == "no_matrices" else {})
+        done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=True)
+        return [float(figure) for figure in done.stdout.split()]
 
 
-def later_median(rates: list[float]) -> float:
-    return median(rates[len(rates) // 2 :])
+def compiled(device: str, libraries: Path, *flags: str) -> Engine:
+    program = BUILT / f"gpu_workloads_{device}"
+    command = ["cc", "-O2", "-Wall", "-Wextra", "-Werror", str(HERE / "gpu_workloads.c"), *flags]
+    command += [f"-L{libraries}", f"-Wl,--disable-new-dtags,-rpath,{libraries.resolve()}"]
+    subprocess.run([*command, "-o", program], check=True)
+    return Engine(program, device)
 
 
-def inlay_rates(engine: Inlay, test: Test) -> list[float]:
-    engine.start(test.sequences)
-    run, rates, start = prepared(engine, test, rest=0), list[float](), time.perf_counter()
-    while len(rates) < LEAST_RUNS or time.perf_counter() - start < SECONDS:
-        rates.append(run())
-    return rates
+def peer(source: Path, build: str) -> Engine:
+    device, _, libraries = build.partition("=")
+    flags = ["-DPEER", "-Wno-deprecated-declarations", "-lllama", "-lggml"]
+    flags += [f"-I{source}/include", f"-I{source}/ggml/include", "-Wl,--allow-shlib-undefined"]
+    return compiled(device, Path(libraries), *flags)
 
 
-def json_lines(program: Path, gguf: Path, flags: str) -> list[dict[str, object]]:
-    command = [str(program), "-m", str(gguf), "-ngl", "999", *flags.split()]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    lines = (done.stdout + done.stderr).splitlines()
-    return [json.loads(line) for line in lines if line.startswith("{")]
-
-
-def llama_rates(programs: Path, gguf: Path, test: Test, runs: int) -> list[float]:
-    if test.sequences == 1:
-        flags = f"-fa 1 -p {test.prefill} -n {test.steps} -d {test.depth} -r {runs} -o jsonl"
-        rates = json_lines(programs / "llama-bench", gguf, flags)[0]["samples_ts"]
-    else:
-        flags = f"-fa on -c 4096 -npp {test.depth} -ntg {test.steps} --output-format jsonl"
-        flags += f" -npl {','.join([str(test.sequences)] * runs)}"
-        rates = [
-            row["speed_tg"] for row in json_lines(programs / "llama-batched-bench", gguf, flags)
-        ]
-    assert isinstance(rates, list)
-    return rates
-
-
-def some_logits(engine: Inlay) -> NDArray[np.float32]:
-    """After one row, enough for the tiles of 512, one at depth, and one of each of 16 sequences."""
+def directions(engine: Inlay, steps: tuple[int, ...]) -> NDArray[np.float32]:
+    """The logits after each step, and after all of them those of 4 and of 16 sequences."""
     rng, rows = random.Random(0), []
-    engine.start(1)
-    for count in (1, 260, 1):
-        engine.decode(rng.choices(range(engine.vocab_size), k=count), 0)
-        rows.append(engine.last_logits())
-    engine.fork(16)
-    engine.step(rng.choices(range(engine.vocab_size), k=16))
-    logits = np.concatenate([*rows, engine.last_logits()])
+    with closing(engine):
+        engine.start(1)
+        for count in steps:
+            engine.decode(rng.choices(range(engine.vocab_size), k=count), 0)
+            rows.append(engine.last_logits())
+        for sequences in (4, 16) if steps == CHECKED_STEPS else ():
+            engine.fork(sequences)
+            engine.step(rng.choices(range(engine.vocab_size), k=sequences))
+            rows.append(engine.last_logits())
+    logits = np.concatenate(rows)
     logits /= np.linalg.norm(logits, axis=1, keepdims=True)
     return logits
 
 
+def worst_cosine(gguf: Path, kernels: str) -> float:
+    expected = directions(Inlay(gguf, precision="exact", backend="gpu"), CHECKED_STEPS)
+    on_cpu = Inlay(gguf, precision="exact", backend="cpu")
+    expected[:STEPS_ON_CPU] = directions(on_cpu, CHECKED_STEPS[:STEPS_ON_CPU])
+    actual = directions(Inlay(gguf, backend="gpu", gpu_kernels=kernels), CHECKED_STEPS)
+    return float((actual * expected).sum(axis=1).min())
+
+
+def cell(test: str, ours: float, *theirs: float) -> str:
+    best = min(theirs) if test == FIRST_TOKEN else max(theirs)
+    return f"{ours / best:.2f} ({' / '.join(f'{each:,.0f}' for each in (ours, *theirs))})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", type=Path, help="the folder that has llama-bench")
+    parser.add_argument("source", type=Path, help="llama.cpp's, for its headers")
     parser.add_argument("files", nargs="+", type=Path, metavar="GGUF")
+    parser.add_argument(
+        "--peers", nargs="+", required=True, metavar="DEVICE=FOLDER", help="as CUDA0=build/bin"
+    )
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=list(TESTS))
-    parser.add_argument("--gpu-kernels", nargs="+", default=["auto"])
+    parser.add_argument("--gpu-kernels", default="auto", help="no_matrices holds for Vulkan0 too")
     arguments = parser.parse_args()
 
-    print("| Model | Kernels | Test | inlay | llama.cpp | Ratio | Worst cosine |")
-    print("| --- " * 7 + "|")
+    kernels, tests = arguments.gpu_kernels, [FIRST_TOKEN, *arguments.tests]
+    engines = [compiled(kernels, BUILT, f"-I{HERE.parent}/include", "-linlay")]
+    engines += [peer(arguments.source, build) for build in arguments.peers]
+    print(f"| File | {' | '.join(tests)} | Worst cosine |\n{'| --- ' * (len(tests) + 2)}|")
     failures = []
     for gguf in arguments.files:
-        with closing(Inlay(gguf, precision="exact", backend="cpu")) as engine:
-            expected, theirs = some_logits(engine), dict[str, float]()
-        for kernels in arguments.gpu_kernels:
-            with closing(Sampling(gguf, backend="gpu", gpu_kernels=kernels)) as engine:
-                cosine = (some_logits(engine) * expected).sum(axis=1).min()
-                if not cosine >= LEAST_COSINE:
-                    failures.append(f"{gguf} with {kernels} has a cosine of only {cosine}")
-                for name in arguments.tests:
-                    rates = inlay_rates(engine, TESTS[name])
-                    if name not in theirs:
-                        runs = llama_rates(arguments.programs, gguf, TESTS[name], len(rates))
-                        theirs[name] = later_median(runs)
-                    ours = later_median(rates)
-                    figures = f"{ours:.0f} | {theirs[name]:.0f} | {ours / theirs[name]:.2f}"
-                    print(
-                        f"| {gguf.stem} | {kernels} | {name} | {figures} | {cosine:.5f} |",
-                        flush=True,
-                    )
+        cosine = worst_cosine(gguf, kernels)
+        if not cosine >= LEAST_COSINE:
+            failures.append(f"{gguf} has a cosine of only {cosine}")
+        figures = [engine.figures(gguf, tests, kernels) for engine in engines]
+        cells = (cell(test, *each) for test, *each in zip(tests, *figures, strict=True))
+        print(f"| {gguf.stem} | {' | '.join(cells)} | {cosine:.5f} |", flush=True)
     if failures:
         raise SystemExit("\n".join(failures))
 

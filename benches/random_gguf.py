@@ -241,7 +241,11 @@ def write(path: Path, shape: Shape, kind: str) -> None:
     add_vocabulary(writer, shape.vocab)
     for name, sides in tensors(shape):
         own = type_of(shape, kind, name, sides)
-        writer.add_tensor(name, random_tensor(name, sides, own), raw_dtype=own)
+        tensor = random_tensor(name, sides, own)
+        if shape.architecture == "gemma4" and name.endswith("attn_k_norm.weight"):
+            # Its attention doesn't scale its scores.
+            tensor = tensor.astype(np.float32) / np.float32(sides[0] ** 0.5)
+        writer.add_tensor(name, tensor, raw_dtype=own)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
