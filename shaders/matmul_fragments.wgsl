@@ -5,7 +5,7 @@
 //
 // Constants: those of lib/linear.wgsl and lib/narrowed.wgsl; FRAGMENT and LARGEST_SUBGROUP; TILE_ROWS and
 // TILE_FEATURES, multiples of PATCH_ROWS and PATCH_FEATURES, which are multiples of FRAGMENT; SLAB_BLOCKS; SPLITS;
-// SLABS_AHEAD, those that are on their way from memory; IS_PLAIN, if the rows of results lie evenly and aligned, and have no activation.
+// RUN_SLABS, those that are fetched at once; IS_PLAIN, if the rows of results lie evenly and aligned, and have no activation.
 // Grid: (rows / TILE_ROWS, PIECE_FEATURES / TILE_FEATURES), rounded up. With experts, the first is group.wgsl's tiles.
 
 const PATCHES_DOWN = TILE_ROWS / PATCH_ROWS;
@@ -21,7 +21,7 @@ const FRAGMENT_PAIRS = FRAGMENT * FRAGMENT / 2u;
 // In quads. The padding spreads rows over the banks of memory.
 const SLAB_STRIDE = 8u * SLAB_BLOCKS + 2u;
 const SLAB_CHUNKS = 4u * SLAB_BLOCKS;
-const RUN_BLOCKS = SLABS_AHEAD * SLAB_BLOCKS;
+const RUN_BLOCKS = RUN_SLABS * SLAB_BLOCKS;
 const INPUT_LOADS = (TILE_ROWS * SLAB_CHUNKS + THREADS - 1u) / THREADS;
 const WEIGHT_LOADS = (TILE_FEATURES * SLAB_BLOCKS + THREADS - 1u) / THREADS;
 const FINISHED_PAIRS = (PATCHES * FRAGMENT_PAIRS + THREADS - 1u) / THREADS;
@@ -38,7 +38,7 @@ var<workgroup> results: array<f32, SUBGROUPS * FRAGMENT * FRAGMENT>;
 // Some row has a factor, the tile passes an edge, or there are spare subgroups. It is as wide as the others' alignment.
 var<workgroup> is_irregular: array<u32, 4>;
 
-// One thread's share of a slab, held in registers while the slabs before it are multiplied.
+// One thread's share of a slab, held in registers until its turn.
 struct Staged {
     inputs: array<vec4<u32>, INPUT_LOADS>,
     blocks: array<Block, WEIGHT_LOADS>,
@@ -76,6 +76,15 @@ fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Sta
         staged.blocks[load] = load_block(row, min(first_block + place.y, BLOCKS - 1u));
     }
     return staged;
+}
+
+// A wait for one load is a wait for all, so a run's are asked for together.
+fn fetch_run(share: Share, first_feature: u32, first_block: u32, thread: u32) -> array<Staged, RUN_SLABS> {
+    var run: array<Staged, RUN_SLABS>;
+    for (var slab = 0u; slab < RUN_SLABS; slab++) { // unrolled
+        run[slab] = fetch(share, first_feature, first_block + slab * SLAB_BLOCKS, thread);
+    }
+    return run;
 }
 
 fn stage_input(at: u32, quad: vec2<u32>) {
@@ -162,11 +171,9 @@ fn main(
     let corner = corner_of(subgroup % PATCHES);
     let first_quad = subgroup / PATCHES * (FRAGMENT / 4u);
 
-    var staged: array<Staged, SLABS_AHEAD>;
+    var staged: array<Staged, RUN_SLABS>;
     if has_rows {
-        for (var slab = 0u; slab < SLABS_AHEAD; slab++) { // unrolled
-            staged[slab] = fetch(share, first_feature, slab * SLAB_BLOCKS, thread);
-        }
+        staged = fetch_run(share, first_feature, 0u, thread);
     }
     if MAY_STORE_WHOLE {
         let is_whole = is_result(share, TILE_ROWS - 1u, first_feature + TILE_FEATURES - 1u);
@@ -187,11 +194,11 @@ fn main(
     }
     var sums: array<SumFragment, FRAGMENTS>;
     for (var block = 0u; has_rows && block < BLOCKS; block += RUN_BLOCKS) {
-        for (var slab = 0u; slab < SLABS_AHEAD; slab++) { // unrolled
+        for (var slab = 0u; slab < RUN_SLABS; slab++) { // unrolled
             stage(staged[slab], thread);
             // Without the branch, the compiler would move these loads down to their use.
-            if block + RUN_BLOCKS < BLOCKS {
-                staged[slab] = fetch(share, first_feature, block + RUN_BLOCKS + slab * SLAB_BLOCKS, thread);
+            if slab + 1u == RUN_SLABS && block + RUN_BLOCKS < BLOCKS {
+                staged = fetch_run(share, first_feature, block + RUN_BLOCKS, thread);
             }
             workgroupBarrier();
 
