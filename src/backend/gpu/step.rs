@@ -1,5 +1,6 @@
 //! A batch as the shaders read it (`shaders/lib/step.wgsl`), and the sizes that choose their variants.
 
+use crate::backend::Pool;
 use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows, Store};
 
 /// Up to this many rows, a product's time goes into reading the weights.
@@ -11,6 +12,9 @@ pub const PLAIN_TILE_ROWS: usize = 8;
 /// The fewest positions that are worth a split of their own: for any step, and for each of a step's rows.
 const SPAN: usize = 128;
 const SPAN_PER_ROW: usize = 8;
+
+/// The rows whose rotations one thread works out at a time. A step of few rows wakes no other.
+const ROTATED_ROWS: usize = FEW_ROWS;
 
 pub const MAX_SPLITS: usize = 32;
 const HEADER_WORDS: usize = 10;
@@ -84,7 +88,14 @@ pub struct Step {
 
 impl Step {
     /// `tile_rows` are those of prefill attention. Without tiles, each row attends by itself.
-    pub fn write(&mut self, graph: &Graph, batch: &Batch, tile_rows: Option<usize>, is_shortlisted: bool) -> StepShape {
+    pub fn write(
+        &mut self,
+        graph: &Graph,
+        batch: &Batch,
+        tile_rows: Option<usize>,
+        is_shortlisted: bool,
+        pool: &Pool,
+    ) -> StepShape {
         let token_rows = batch.tokens.len();
         let output_rows = batch.outputs.len();
         let (attention, splits) = attention_mode(graph, batch, tile_rows);
@@ -117,8 +128,7 @@ impl Step {
             firsts.flat_map(move |first| [first, tile_rows.min(segment.rows.end - first)].map(word))
         }));
         let pages = self.table(batch.pages.iter().copied());
-        let rotations = graph.ropes.iter().flat_map(|rope| (0..token_rows).flat_map(|row| batch.rotations(rope, row)));
-        let rotations = self.table(rotations.flatten().map(f32::to_bits));
+        let rotations = self.rotations(graph, batch, pool);
         let embedded = self.table(batch.embedded.iter().map(|value| value.to_bits()));
 
         let has_lone_rows = usize::from(token_rows == batch.segments.len());
@@ -145,6 +155,24 @@ impl Step {
     fn table(&mut self, words: impl Iterator<Item = u32>) -> usize {
         let start = self.words.len() - HEADER_WORDS;
         self.words.extend(words);
+        start
+    }
+
+    /// Likewise, each RoPE's rotations of each row.
+    fn rotations(&mut self, graph: &Graph, batch: &Batch, pool: &Pool) -> usize {
+        let start = self.words.len() - HEADER_WORDS;
+        for rope in graph.ropes.iter().filter(|rope| !rope.frequencies.is_empty()) {
+            let pairs = rope.frequencies.len();
+            let first = self.words.len();
+            self.words.resize(first + 2 * pairs * batch.tokens.len(), 0);
+            pool.for_each_chunk(self.words[first..].as_chunks_mut().0, ROTATED_ROWS * pairs, |tile, words| {
+                for (row, words) in (tile * ROTATED_ROWS..).zip(words.chunks_mut(pairs)) {
+                    for (words, rotation) in words.iter_mut().zip(batch.rotations(rope, row)) {
+                        *words = rotation.map(f32::to_bits);
+                    }
+                }
+            });
+        }
         start
     }
 }

@@ -108,11 +108,11 @@ pub struct FragmentTile {
     patch: [usize; 2],
     slab_blocks: usize,
     splits: usize,
-    slabs_ahead: usize,
+    run_slabs: usize,
 }
 
 const fn tile([rows, features]: [usize; 2], patch: [usize; 2], slab_blocks: usize, splits: usize) -> FragmentTile {
-    FragmentTile { rows, features, patch, slab_blocks, splits, slabs_ahead: 1 }
+    FragmentTile { rows, features, patch, slab_blocks, splits, run_slabs: 1 }
 }
 
 impl FragmentTile {
@@ -132,7 +132,7 @@ impl FragmentTile {
     ];
 
     const fn two_ahead(self) -> Self {
-        Self { slabs_ahead: 2, ..self }
+        Self { run_slabs: 2, ..self }
     }
 
     /// For a step of `rows`. With `is_exact` the tile has just as many.
@@ -163,7 +163,7 @@ impl FragmentTile {
             .size("PATCH_FEATURES", self.patch[1])
             .size("SLAB_BLOCKS", self.slab_blocks)
             .size("SPLITS", self.splits)
-            .size("SLABS_AHEAD", self.slabs_ahead)
+            .size("RUN_SLABS", self.run_slabs)
     }
 }
 
