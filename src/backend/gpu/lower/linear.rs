@@ -286,7 +286,8 @@ impl Product {
             if self.matrix.format.is_quantized() { wgsl!("lib/halves_blocks") } else { wgsl!("lib/halves_floats") };
         let is_plain = matches!((self.epilogue, each), (Epilogue::Store | Epilogue::Accumulate, Extent::Rows(..)))
             && [self.stride, self.first_output].iter().all(|floats| floats.is_multiple_of(4));
-        let shader = tile.define(shader!("matmul_fragments")).fragments(fragments).define("IS_PLAIN", is_plain);
+        let shader =
+            tile.define(shader!("matmul_fragments"), self.matrix).fragments(fragments).define("IS_PLAIN", is_plain);
         let shader = shader.with(halves).with(wgsl!("lib/narrowed"));
         let grid = [each, Extent::Fixed(operands.features.len().div_ceil(tile.features))];
         self.dispatch(shader, operands, Resource::Interim, grid, tile.features * tile.rows.div_ceil(ROWS_PER_READ[2]))

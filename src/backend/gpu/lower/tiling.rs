@@ -10,6 +10,15 @@ use crate::quant::BLOCK;
 /// Of weights, for each thread. More take the registers that would let other workgroups run beside it.
 const WORDS_IN_FLIGHT: usize = 16;
 
+fn blocks_in_flight(matrix: Matrix) -> usize {
+    (WORDS_IN_FLIGHT / low_bits(matrix.format).max(4)).max(1)
+}
+
+/// The length of the fewest runs, of at most `longest`, that cover `count`.
+fn even_run(count: usize, longest: usize) -> usize {
+    count.div_ceil(count.div_ceil(longest))
+}
+
 /// The sizes of `matvec.wgsl`.
 #[derive(Clone, Copy)]
 pub struct VectorTile {
@@ -35,7 +44,7 @@ impl VectorTile {
             (..=4, _) | (_, ..20) => [512, 16, 2, 1],
             _ => [512, 32, 2, 1],
         };
-        let most_blocks = (WORDS_IN_FLIGHT / low_bits(matrix.format).max(4)).max(1);
+        let most_blocks = blocks_in_flight(matrix);
         let own = own_features.min(most_blocks);
         let threads = (threads * own_features / own).min(512);
         let blocks = matrix.cols.div_ceil(BLOCK);
@@ -47,9 +56,7 @@ impl VectorTile {
         let is_used = |tile: &Self| tile.threads <= 128 || tile.lanes() < 2 * blocks;
         let tile = smaller.filter(is_used).find(|tile| tile.fits(device, is_int8));
         let tile = tile.expect("the smallest fits WebGPU's limits");
-        // Runs of equal length.
-        let rounds = blocks.div_ceil(tile.lanes());
-        Self { rounds: rounds.div_ceil(rounds.div_ceil(tile.rounds)), ..tile }
+        Self { rounds: even_run(blocks.div_ceil(tile.lanes()), tile.rounds), ..tile }
     }
 
     fn lanes(&self) -> usize {
@@ -66,7 +73,8 @@ impl VectorTile {
         let bytes = quads * if is_int8 { 6 } else { 16 } + 4 * sums;
         // Without subgroups, a result's thread adds up the sums of all lanes by itself.
         let most_threads = if device.neighbours > 1 { device.threads } else { 256 };
-        self.threads <= most_threads && bytes <= device.workgroup_bytes
+        // Each pair of results has a thread.
+        (self.batch * self.features / 2..=most_threads).contains(&self.threads) && bytes <= device.workgroup_bytes
     }
 
     pub fn define(self, shader: Shader) -> Shader {
@@ -118,21 +126,22 @@ const fn tile([rows, features]: [usize; 2], patch: [usize; 2], slab_blocks: usiz
 impl FragmentTile {
     /// The largest first, each with the workgroups that it needs on a hundred cores. Where there are few, they have deep
     /// slabs and many subgroups, to keep as much memory in flight.
-    const ALL: [(Self, usize); 10] = [
+    const ALL: [(Self, usize); 11] = [
         (tile([128, 128], [64, 32], 2, 1), 75),
         (tile([64, 128], [64, 32], 1, 1), 500),
         (tile([64, 64], [64, 32], 2, 2), 150),
         (tile([64, 64], [32, 32], 4, 2), 60),
-        (tile([32, 64], [32, 32], 2, 1).two_ahead(), 250),
-        (tile([32, 32], [32, 32], 4, 4), 150),
+        (tile([32, 64], [32, 32], 2, 2).in_runs_of(4), 400),
+        (tile([32, 32], [32, 32], 4, 4).in_runs_of(2), 150),
         (tile([32, 32], [32, 16], 8, 4), 50),
-        (tile([16, 64], [16, 32], 2, 2).two_ahead(), 250),
-        (tile([16, 32], [16, 32], 4, 4).two_ahead(), 150),
-        (tile([16, 32], [16, 16], 8, 4).two_ahead(), 0),
+        (tile([16, 32], [16, 32], 2, 2).in_runs_of(4), 280),
+        (tile([16, 16], [16, 16], 4, 2).in_runs_of(4), 300),
+        (tile([16, 16], [16, 16], 8, 4).in_runs_of(4), 100),
+        (tile([16, 16], [16, 16], 16, 8).in_runs_of(2), 0),
     ];
 
-    const fn two_ahead(self) -> Self {
-        Self { run_slabs: 2, ..self }
+    const fn in_runs_of(self, run_slabs: usize) -> Self {
+        Self { run_slabs, ..self }
     }
 
     /// For a step of `rows`. With `is_exact` the tile has just as many.
@@ -151,11 +160,12 @@ impl FragmentTile {
             100 * rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= needed * device.cores
         };
         let least = tile([if is_exact { rows } else { 16 }, 16], [16, 16], 1, if rows > 32 { 1 } else { 2 });
-        let least = if rows > 16 { least } else { least.two_ahead() };
+        let least = if rows > 16 { least } else { least.in_runs_of(2) };
         fitting.clone().find(is_busy).or(fitting.next_back()).map_or(least, |(tile, _)| tile)
     }
 
-    pub fn define(self, shader: Shader) -> Shader {
+    pub fn define(self, shader: Shader, matrix: Matrix) -> Shader {
+        let slabs = matrix.cols.div_ceil(BLOCK * self.slab_blocks);
         shader
             .size("TILE_ROWS", self.rows)
             .size("TILE_FEATURES", self.features)
@@ -163,7 +173,7 @@ impl FragmentTile {
             .size("PATCH_FEATURES", self.patch[1])
             .size("SLAB_BLOCKS", self.slab_blocks)
             .size("SPLITS", self.splits)
-            .size("RUN_SLABS", self.run_slabs)
+            .size("RUN_SLABS", even_run(slabs, self.run_slabs.min(blocks_in_flight(matrix))))
     }
 }
 

@@ -10,9 +10,9 @@ use crate::options::{GpuKernels, Kv};
 use crate::quant::{Format, Layout};
 use crate::skip;
 
-/// Between them, these counts of cores and rows get every tile for a matrix of this width.
+/// To a device of few cores, a small matrix is a wide one.
 #[test]
-fn every_tile_gives_the_same_product() {
+fn the_tiles_for_any_count_of_cores_give_the_same_product() {
     const COLS: usize = 35 * 32;
     let mut model = RandomModel::new(0, Kv::F32, false);
     let table = model.table(1, COLS, Format::F32);
@@ -28,7 +28,7 @@ fn every_tile_gives_the_same_product() {
 
     for kernels in [GpuKernels::Auto, GpuKernels::NoMatrices] {
         let Some(mut gpu) = gpu(kernels) else { return };
-        for cores in [1, 3, 6, 10, 100] {
+        for cores in [1, 2, 4, 10, 100] {
             gpu.features.cores = cores;
             model.assert_matches_reference(&[Arc::new(gpu.clone())], &batches, INT8_TOLERANCE);
         }
