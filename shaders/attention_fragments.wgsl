@@ -75,7 +75,8 @@ struct Share {
     last_key: u32,
 }
 
-// Queries past the tile's end repeat its last.
+// Queries past the tile's end have the head and the position of its last. Their vectors are whatever follows in
+// `queries`, which changes no other query's result.
 fn query_of(share: Share, own: u32) -> u32 {
     return min(share.first_query + own, share.last_query);
 }

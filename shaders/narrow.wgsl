@@ -1,27 +1,20 @@
 // Rounds a product's input to f16, after its norm. A row that is too large or too small for that is first scaled by a
 // power of two, and its products must be scaled back.
 //
-// Constants: those of lib/input.wgsl, lib/narrowed.wgsl and lib/reduce.wgsl.
+// Constants: those of lib/whole_row.wgsl, lib/narrowed.wgsl and lib/reduce.wgsl.
 // Grid: (rows).
-
-const ROUNDS = (VALUE_CHUNKS + THREADS - 1u) / THREADS;
 
 @group(0) @binding(1) var<storage, read_write> narrowed: array<vec4<u32>>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    var quads: array<vec4<f32>, 2u * ROUNDS>;
-    var squares = 0.0;
+    let share = load_row_share(workgroup.x, thread);
+    var quads = share.quads;
     var peaks = vec4(0.0);
     for (var i = 0u; i < 2u * ROUNDS; i++) {
-        let chunk = i / 2u * THREADS + thread;
-        let quad = 2u * min(chunk, VALUE_CHUNKS - 1u) + i % 2u;
-        let values = input_quad(workgroup.x, quad);
-        squares += select(0.0, dot(values, values), chunk < VALUE_CHUNKS);
-        quads[i] = with_gain(values, quad);
         peaks = max(peaks, abs(quads[i]));
     }
-    let all = workgroup_sum_and_peak(thread, squares, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+    let all = workgroup_sum_and_peak(thread, share.squares, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
     let peak = max(all.y * norm_factor(all.x), 1e-30);
     // Scaled, the peak comes to lie between 2^14 and 2^15.
     let fits = peak < 32768.0 && peak > 1.0 / 64.0;

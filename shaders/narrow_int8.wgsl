@@ -1,28 +1,17 @@
 // Rounds a product's input to int8, after its norm. A block's four threads are neighbours in a subgroup.
 //
-// Constants: those of lib/input.wgsl, lib/narrowed_int8.wgsl, lib/neighbours.wgsl and lib/reduce.wgsl.
+// Constants: those of lib/whole_row.wgsl, lib/narrowed_int8.wgsl, lib/neighbours.wgsl and lib/reduce.wgsl.
 // Grid: (rows).
-
-// A thread takes a pair of quads in each round.
-const PAIRS = 2u * VALUE_CHUNKS;
-const ROUNDS = (PAIRS + THREADS - 1u) / THREADS;
 
 @group(0) @binding(1) var<storage, read_write> narrowed: array<vec2<u32>>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    var quads: array<vec4<f32>, 2u * ROUNDS>;
-    var squares = 0.0;
-    for (var i = 0u; i < 2u * ROUNDS; i++) {
-        let pair = i / 2u * THREADS + thread;
-        let quad = 2u * min(pair, PAIRS - 1u) + i % 2u;
-        let values = input_quad(workgroup.x, quad);
-        squares += select(0.0, dot(values, values), pair < PAIRS);
-        quads[i] = with_gain(values, quad);
-    }
+    let share = load_row_share(workgroup.x, thread);
+    var quads = share.quads;
     var factor = 1.0;
     if RMS_NORM {
-        factor = norm_factor(workgroup_sum(thread, squares));
+        factor = norm_factor(workgroup_sum(thread, share.squares));
     }
 
     let first = 2u * workgroup.x * ROW_CHUNKS;

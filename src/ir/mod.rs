@@ -22,6 +22,9 @@ pub use store::{Cache, PAGE_TOKENS, PageId, Part, PerStore, State, Store};
 use crate::options::Kv;
 use crate::quant::Format;
 
+/// The rows of a usual step: enough to use most devices well, and few enough to keep activations small.
+pub const STEP_ROWS: usize = 512;
+
 /// Each expert of a matrix is padded with zeros to a multiple of this many rows.
 pub const EXPERT_GRAIN: usize = 32;
 

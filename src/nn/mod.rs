@@ -32,7 +32,7 @@ pub use mlp::{MlpForm, MlpSpec, activation};
 pub use module::{Module, filter_taps};
 pub use net::{MatrixSource, Net};
 pub use parallel::ParallelSpec;
-pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_LOGITS, STEP_ROWS};
+pub use programs::{FIRST_TRACE, HIDDEN, LOGITS, Outline, STEP_LOGITS};
 pub use roles::Role;
 pub use rope::{RopeQuirks, RopeSpec};
 pub use scope::Scope;

@@ -5,11 +5,10 @@ use super::roles::{EMBEDDING_NORM, EMBEDDINGS, FINAL_NORM, HEAD, VECTOR_PROJECTI
 use super::{Classifier, Head, ModelSpec, Module, Net, NormForm, Scope, Tensors, TokenHead};
 use crate::error::{Result, ensure};
 use crate::formats::{Checkpoint, Dense, EmbedderConfig};
-use crate::ir::{Activation, Epilogue, Linear, MatrixId, Norm, Op, ProgramBuilder, ProgramId, Projection, ValueId};
+use crate::ir::{
+    Activation, Epilogue, Linear, MatrixId, Norm, Op, ProgramBuilder, ProgramId, Projection, STEP_ROWS, ValueId,
+};
 use crate::quant::Rounding;
-
-/// The rows of one step: enough to use a GPU well, and few enough to keep activations small.
-pub const STEP_ROWS: usize = 512;
 
 /// The rows of logits in one step.
 pub const STEP_LOGITS: usize = 64;

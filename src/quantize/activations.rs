@@ -11,9 +11,10 @@ use crate::error::{Result, ensure};
 use crate::families::{self, Blueprint};
 use crate::formats::file_names::TOKENIZER;
 use crate::formats::{Checkpoint, Config, EmbedderConfig, Folder, RowReader};
-use crate::ir::{Attention, Batch, EMBEDDED, Graph, Id, MatrixId, Op, PAGE_TOKENS, ProgramBuilder, StateMove, Store};
+use crate::ir::{
+    Attention, Batch, EMBEDDED, Graph, Id, MatrixId, Op, PAGE_TOKENS, ProgramBuilder, STEP_ROWS, StateMove, Store,
+};
 use crate::memory::Arena;
-use crate::nn::STEP_ROWS;
 use crate::options::{CpuKernels, ModelOptions, Weights};
 use crate::text::Tokenizer;
 

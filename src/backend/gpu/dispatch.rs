@@ -18,7 +18,7 @@ pub enum Resource {
     Records(MatrixId, usize),
     /// All pages of a cache or a state.
     Store(Part),
-    /// What one dispatch of an op leaves for the next: a plan of experts, or the partials of split attention.
+    /// What one dispatch of an op leaves for the next, such as a plan of experts or the partials of split attention.
     Scratch,
     /// Another, for a product's narrowed input, or for attention's queries.
     Interim,

@@ -277,7 +277,7 @@ impl GpuExecutor {
             && self.programs.plain(batch.program).has_shortlist
             && batch.loras.is_empty()
             && !self.pacer.is_sliced;
-        let shape = self.step.write(&self.graph, batch, self.programs.tile_rows, is_shortlisted, &self.pool);
+        let shape = self.step.write(&self.graph, batch, self.programs.attention_tiles, is_shortlisted, &self.pool);
         let scratch = batch.loras.iter().map(|lora| lora.held::<GpuLora>().scratch_bytes).max();
         if self.buffers.reserve_step(&self.context, size_of_val(self.step.words.as_slice()))? {
             self.drop_bind_groups();

@@ -95,10 +95,15 @@ impl Features {
         (features, asked, limits)
     }
 
+    /// Without subgroups, and all that needs them.
+    pub fn base(self) -> Self {
+        Self { neighbours: 1, int8: false, fragments: None, ..self }
+    }
+
     /// The paths that an op may take, fastest first. The last two have only kernels that loading compiles.
     pub fn descending(self) -> [Self; 5] {
         let plain = Self { fragments: None, ..self };
-        let floats = Self { int8: false, neighbours: 1, ..plain };
+        let floats = self.base();
         [self, plain, floats, Self { tiled: false, ..plain }, Self { tiled: false, ..floats }]
     }
 }

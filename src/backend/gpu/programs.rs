@@ -12,6 +12,7 @@ use super::low_rank::LoraKernels;
 use super::lower::{self, adapted};
 use super::pipelines::Compilation;
 use super::shortlist;
+use super::step::AttentionTiles;
 use super::step_rows::{is_too_slow_row_by_row, step_limit};
 use super::tiles::PieceLimit;
 use crate::backend::StepLimit;
@@ -38,8 +39,8 @@ pub struct Lowered {
 
 pub struct Programs {
     plain: Vec<Lowered>,
-    /// The rows of a tile of prefill attention. `None` if each row attends by itself.
-    pub tile_rows: Option<usize>,
+    /// `None` if each row attends by itself.
+    pub attention_tiles: Option<AttentionTiles>,
     pub step_limit: StepLimit,
     /// The latest that made an op take a slower path.
     pub refusal: Option<Error>,
@@ -135,7 +136,7 @@ impl Programs {
     pub fn new(lowering: Lowering) -> Result<Self> {
         let mut programs = Self {
             plain: Vec::new(),
-            tile_rows: None,
+            attention_tiles: None,
             step_limit: StepLimit::NONE,
             refusal: None,
             apart: HashMap::new(),
@@ -154,8 +155,8 @@ impl Programs {
         let attention = lowering.attention_path()?;
         let programs = (0..graph.programs.len()).map(|index| lowering.program(ProgramId::new(index), attention));
         self.plain = programs.collect::<Result<_>>()?;
-        self.tile_rows = attention.tiled.then(|| lower::attention_tile_rows(graph, &attention));
-        self.step_limit = step_limit(graph, &self.plain, self.tile_rows, lowering.features.kind);
+        self.attention_tiles = attention.tiled.then(|| lower::attention_tiles(graph, &attention));
+        self.step_limit = step_limit(graph, &self.plain, self.attention_tiles, lowering.features.kind);
         self.apart.clear();
         self.with_loras = None;
         Ok(())

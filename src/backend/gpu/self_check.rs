@@ -30,17 +30,17 @@ const PAGES: usize = MANY_ROWS.div_ceil(PAGE_TOKENS);
 /// From here on, several workgroups share a row's attention.
 const DEPTH: usize = 256;
 
-/// A matrix that makes one query, key and value. The layout has offsets, and so uses all of a kernel.
-const MATRIX: Matrix = Matrix::new(3 * HEAD_DIM, 96, Format::Blocks(Layout::Q4_1));
+/// A matrix that makes two queries, a key and a value. The layout has offsets, and so uses all of a kernel.
+const MATRIX: Matrix = Matrix::new(4 * HEAD_DIM, 96, Format::Blocks(Layout::Q4_1));
 
 /// Of the largest result: some times what rounding the inputs to int8 can do.
 const TOLERANCE: f32 = 0.03;
 
-/// A product and attention, and a step for each of their kernels.
+/// A product and attention, with steps of many rows, of one and of a few, near the start and at depth.
 struct Trial {
     graph: Arc<Graph>,
     weights: (Matrix, Vec<u8>),
-    batches: [Batch; 3],
+    batches: [Batch; 4],
 }
 
 /// The `claimed` features that work, with a warning for each that doesn't. Fails unless the base kernels work.
@@ -64,7 +64,7 @@ pub fn passing(gpu: &Gpu, claimed: Features) -> Result<Features> {
         gpu.context.warn(format!("{} runs without {name}: {cause}", gpu.name()));
         Ok(false)
     };
-    let base = Features { neighbours: 1, int8: false, fragments: None, ..claimed };
+    let base = claimed.base();
     ensure!(is_right(base)?, NoDevice, "{} gives wrong results: update its driver, or use the CPU", gpu.name());
     let with_subgroups = Features { fragments: None, ..claimed };
     let name = if claimed.int8 { "int8 dot products" } else { "subgroups" };
@@ -94,14 +94,15 @@ impl Trial {
         let mut program = ProgramBuilder::new(&mut graph);
         let input = program.embed(matrix, 1.0);
         let products = program.linear(input, Some(norm), Projection { matrix, bias: None }, Epilogue::Store);
-        let attended = program.attention(products, Attention::new(cache, 1, 0.003));
+        let attended = program.attention(products, Attention::new(cache, 2, 0.003));
         let results = [products, attended].map(|value| program.pool(value));
         let program = program.finish("check", &results, MANY_ROWS);
 
-        let full_pages_again = (0..FULL_PAGES).cycle().take(DEPTH / PAGE_TOKENS);
+        let deep_pages = || (0..FULL_PAGES).cycle().take(DEPTH / PAGE_TOKENS).chain([FULL_PAGES]);
         let batches = [
             batch(program, MANY_ROWS, 0, 0..=FULL_PAGES),
-            batch(program, 1, DEPTH, full_pages_again.chain([FULL_PAGES])),
+            batch(program, 1, DEPTH, deep_pages()),
+            batch(program, 12, DEPTH, deep_pages()),
             batch(program, 3, 0, [FULL_PAGES]),
         ];
         Self { graph: Arc::new(graph), weights, batches }

@@ -6,9 +6,6 @@ use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows, Store};
 /// Up to this many rows, a product's time goes into reading the weights.
 pub const FEW_ROWS: usize = 32;
 
-/// The rows of a tile of attention without cooperative matrices. Taller tiles are on those, and can be split.
-pub const PLAIN_TILE_ROWS: usize = 8;
-
 /// The fewest positions that are worth a split of their own: for any step, and for each of a step's rows.
 const SPAN: usize = 128;
 const SPAN_PER_ROW: usize = 8;
@@ -31,6 +28,14 @@ pub enum AttentionMode {
     Split,
     /// Several workgroups for each tile, when long sequences have few rows.
     SplitTiles,
+}
+
+/// The tiles in which a model's attention takes several rows of a sequence.
+#[derive(Clone, Copy)]
+pub struct AttentionTiles {
+    pub rows: usize,
+    /// Every op can split them. Otherwise some go row by row when they are split.
+    pub can_split: bool,
 }
 
 /// The most pairs of a row and a split in one step.
@@ -67,9 +72,9 @@ impl StepShape {
     };
 
     /// A step of one sequence's rows.
-    pub fn prompt(program: ProgramId, rows: usize, tile_rows: Option<usize>) -> Self {
-        let attention = if tile_rows.is_some() { AttentionMode::Tiled } else { AttentionMode::Single };
-        let tallest_tile = tile_rows.unwrap_or(1).min(rows);
+    pub fn prompt(program: ProgramId, rows: usize, tiles: Option<AttentionTiles>) -> Self {
+        let attention = if tiles.is_some() { AttentionMode::Tiled } else { AttentionMode::Single };
+        let tallest_tile = tiles.map_or(1, |tiles| tiles.rows).min(rows);
         let tiles = rows.div_ceil(tallest_tile);
         Self { program, attention, tiles, tallest_tile, is_shortlisted: false, token_rows: rows, ..Self::ONE_ROW }
     }
@@ -87,18 +92,18 @@ pub struct Step {
 }
 
 impl Step {
-    /// `tile_rows` are those of prefill attention. Without tiles, each row attends by itself.
+    /// Without `tiles`, each row attends by itself.
     pub fn write(
         &mut self,
         graph: &Graph,
         batch: &Batch,
-        tile_rows: Option<usize>,
+        tiles: Option<AttentionTiles>,
         is_shortlisted: bool,
         pool: &Pool,
     ) -> StepShape {
         let token_rows = batch.tokens.len();
         let output_rows = batch.outputs.len();
-        let (attention, splits) = attention_mode(graph, batch, tile_rows);
+        let (attention, splits) = attention_mode(graph, batch, tiles);
 
         self.words.clear();
         self.words.resize(HEADER_WORDS, 0);
@@ -122,7 +127,7 @@ impl Step {
             [segment.rows.start, segment.rows.len(), from, to, pair_start].map(word)
         }));
         let outputs = self.table(batch.outputs.iter().flat_map(|rows| [rows.start, rows.len()].map(word)));
-        let tile_rows = tile_rows.unwrap_or(1);
+        let tile_rows = tiles.map_or(1, |tiles| tiles.rows);
         let tiles = self.table(batch.segments.iter().flat_map(|segment| {
             let firsts = segment.rows.clone().step_by(tile_rows);
             firsts.flat_map(move |first| [first, tile_rows.min(segment.rows.end - first)].map(word))
@@ -178,18 +183,18 @@ impl Step {
 }
 
 /// With the number of splits.
-fn attention_mode(graph: &Graph, batch: &Batch, tile_rows: Option<usize>) -> (AttentionMode, usize) {
-    let Some(tile_rows) = tile_rows else { return (AttentionMode::Single, 1) };
+fn attention_mode(graph: &Graph, batch: &Batch, tiles: Option<AttentionTiles>) -> (AttentionMode, usize) {
+    let Some(tiles) = tiles else { return (AttentionMode::Single, 1) };
     let rows = batch.tokens.len();
     let segments = batch.segments.len();
     let span = SPAN.max(SPAN_PER_ROW * rows / segments);
     let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(span)).max().unwrap_or(1);
     let splits = spans.min(MAX_SPLITS).min(most_partials(graph) / rows);
     let has_few_each = rows <= 4 * segments;
+    // Two splits would save less time than merging them takes.
     match splits {
-        // A second span takes less time than merging would.
         3.. if rows == segments => (AttentionMode::Split, splits),
-        3.. if has_few_each || rows <= FEW_ROWS || tile_rows > PLAIN_TILE_ROWS => (AttentionMode::SplitTiles, splits),
+        3.. if has_few_each || rows <= FEW_ROWS || tiles.can_split => (AttentionMode::SplitTiles, splits),
         _ if has_few_each => (AttentionMode::Single, 1),
         _ => (AttentionMode::Tiled, 1),
     }

@@ -1,13 +1,13 @@
-//! How many rows a step has. A small encoder needs thousands to keep a large GPU busy. But a dispatch can't be cut, so
+//! How many rows a step has. It takes thousands to keep a large GPU busy. But a dispatch can't be cut, so
 //! a large model or a long sequence must take few enough that a slow GPU's watchdog stays quiet.
 
 use super::AdapterKind;
 use super::lower::MAX_GRID;
 use super::pacer::{MIN_ROWS, slow_speed};
 use super::programs::Lowered;
-use super::step::StepShape;
+use super::step::{AttentionTiles, StepShape};
 use crate::backend::StepLimit;
-use crate::ir::{Graph, Op, ProgramId, Rows};
+use crate::ir::{Graph, Op, ProgramId, Rows, STEP_ROWS};
 
 /// How long a slow GPU may take over one dispatch.
 const DISPATCH_SECONDS: f64 = 0.25;
@@ -24,20 +24,19 @@ const STEP_PRODUCTS: usize = 100 << 30;
 /// Of one activation: what every adapter can bind.
 const MOST_FLOATS: usize = 32 << 20;
 
-const USUAL_ROWS: usize = 512;
-const ENCODER_ROWS: std::ops::RangeInclusive<usize> = USUAL_ROWS..=8192;
+const ENCODER_ROWS: std::ops::RangeInclusive<usize> = STEP_ROWS..=8192;
 
 /// With fewer, a long prompt's attention and narrow products leave a large GPU's cores idle.
 const DECODER_ROWS: usize = 2048;
 
 /// The limit depends on no timing, so results don't either.
-pub fn step_limit(graph: &Graph, programs: &[Lowered], tile_rows: Option<usize>, kind: AdapterKind) -> StepLimit {
+pub fn step_limit(graph: &Graph, programs: &[Lowered], tiles: Option<AttentionTiles>, kind: AdapterKind) -> StepLimit {
     let rows = step_rows(graph).min(graph.max_rows);
     // The most work of any dispatch: for each row, and for each position that a row looks back on.
     let mut of_row = 0.0;
     let mut of_position = 0.0;
     for (index, program) in programs.iter().enumerate() {
-        let shape = StepShape::prompt(ProgramId::new(index), rows, tile_rows);
+        let shape = StepShape::prompt(ProgramId::new(index), rows, tiles);
         for kernel in &program.kernels {
             let [shallow, deep, deeper] = [rows, DEEP, 2 * DEEP].map(|depth| kernel.dispatch.work(&shape, depth));
             of_row = f64::max(of_row, if deeper > deep { shallow } else { deep } / rows as f64);
@@ -79,10 +78,10 @@ fn step_rows(graph: &Graph) -> usize {
     let wanted = match is_encoder(graph) {
         true => (STEP_PRODUCTS / products).clamp(*ENCODER_ROWS.start(), *ENCODER_ROWS.end()),
         // A model with fewer rows has a reason: a token is many samples, or has very many heads.
-        false if graph.max_rows < USUAL_ROWS => return graph.max_rows,
+        false if graph.max_rows < STEP_ROWS => return graph.max_rows,
         false => DECODER_ROWS,
     };
-    (1 << wanted.min(fitting).max(1).ilog2()).max(USUAL_ROWS)
+    (1 << wanted.min(fitting).max(1).ilog2()).max(STEP_ROWS)
 }
 
 /// The graph with room for the rows that a step aims for.

@@ -318,7 +318,7 @@ fn latent_attention_at_depth() {
     let mut model = RandomModel::new(0, Kv::F32, true);
     let program = latent_program(&mut model, [5, 24, 4]);
     let batches = four_steps(&mut model, program, 8, &[700, 3], |batch, sequence, _| {
-        batch.set_pages(Store::Full, (0..22).map(|page| 2 * page + sequence));
+        batch.set_pages(Store::Full, (0..23).map(|page| 2 * page + sequence));
     });
     model.assert_matches_reference(&[cpus(3), small_gpus(PORTABLE)].concat(), &batches, F32_TOLERANCE);
 }

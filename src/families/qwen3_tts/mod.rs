@@ -17,9 +17,9 @@ use super::family::Sources;
 use super::qwen::qwen3;
 use crate::error::Result;
 use crate::formats::{Config, Tensor};
-use crate::ir::{Activation, Epilogue, Experts, MatrixId, ProgramId, Routing, Store};
+use crate::ir::{Activation, Epilogue, Experts, MatrixId, ProgramId, Routing, STEP_ROWS, Store};
 use crate::nn::roles::{EMBEDDINGS, FINAL_NORM, HEAD};
-use crate::nn::{Head, LayerSpec, ModelSpec, Net, STEP_LOGITS, STEP_ROWS, Scope, Tensors, activation};
+use crate::nn::{Head, LayerSpec, ModelSpec, Net, STEP_LOGITS, Scope, Tensors, activation};
 use crate::pipeline::PipelineBlueprint;
 
 pub const QWEN3_TTS: Family = Family { pipeline: Some(pipeline), ..Family::new(&["qwen3_tts"], talker, &[]) };

@@ -51,7 +51,8 @@ impl Op<'_> {
     /// the one between the products, that piece, and the list of the adapter's rows.
     pub fn additions(&self, change: &LowRank, limit: PieceLimit) -> Vec<([usize; 2], Dispatch)> {
         let [down, up] = change.factors.each_ref().map(|(matrix, _)| Matrix { gated: false, ..*matrix });
-        let sums = self.sums();
+        // These have no other path to take, so they use nothing that a driver might refuse.
+        let sums = Product { device: self.device.base(), ..self.sums() };
         let rows = self.graph[self.input].rows;
         let between = Resource::Own(0);
         let products = [

@@ -6,7 +6,7 @@ use crate::backend::gpu::dispatch::{Dispatch, Extent, Resource, When, Work};
 use crate::backend::gpu::features::Features;
 use crate::backend::gpu::shader::{Shader, shader, wgsl};
 use crate::backend::gpu::step::AttentionMode::{self, Single, Split, SplitTiles, Tiled};
-use crate::backend::gpu::step::{MAX_SPLITS, PLAIN_TILE_ROWS};
+use crate::backend::gpu::step::{AttentionTiles, MAX_SPLITS};
 use crate::error::{Result, ensure};
 use crate::ir::{Attention, Cache, Graph, Op, OutputGate, Part, RopeId, Rows, ScoreBias, Store, ValueId};
 use crate::options::Kv;
@@ -14,7 +14,8 @@ use crate::options::Kv;
 /// Larger heads leave a workgroup of `attention.wgsl` too few threads.
 const MAX_HEAD_DIM: usize = 512;
 
-/// The most elements of queries that a workgroup of `attention.wgsl` has room for.
+/// The rows that a workgroup of `attention.wgsl` takes, and the most elements of their queries that it has room for.
+const PLAIN_TILE_ROWS: usize = 8;
 const TILE_ELEMENTS: usize = 2048;
 
 /// The rows of a tile on cooperative matrices, and the most queries that a workgroup takes of it.
@@ -67,11 +68,16 @@ pub fn query_bytes(graph: &Graph, attention: Attention) -> usize {
     2 * (graph.max_rows * attention.heads + FRAGMENT_TILE_ROWS) * graph[attention.cache].head_dim
 }
 
-/// The rows of one sequence in a tile of a step.
-pub fn tile_rows(graph: &Graph, device: &Features) -> usize {
-    let has_fragments =
-        |op: &Op| matches!(*op, Op::Attention { attention, .. } if fragment_tile(graph, device, attention).is_some());
-    if graph.ops().any(has_fragments) { FRAGMENT_TILE_ROWS } else { PLAIN_TILE_ROWS }
+pub fn tiles(graph: &Graph, device: &Features) -> AttentionTiles {
+    let with_fragments = graph.ops().filter_map(|op| match *op {
+        Op::Attention { attention, .. } => Some(fragment_tile(graph, device, attention).is_some()),
+        _ => None,
+    });
+    let with_fragments: Vec<bool> = with_fragments.collect();
+    match with_fragments.contains(&true) {
+        true => AttentionTiles { rows: FRAGMENT_TILE_ROWS, can_split: !with_fragments.contains(&false) },
+        false => AttentionTiles { rows: PLAIN_TILE_ROWS, can_split: false },
+    }
 }
 
 pub fn lower(
@@ -165,7 +171,7 @@ pub fn lower(
     };
     let in_plain_tiles = || {
         let rows = if PLAIN_TILE_ROWS * 4 * quads <= TILE_ELEMENTS { PLAIN_TILE_ROWS } else { PLAIN_TILE_ROWS / 2 };
-        let parts = tile_rows(graph, device) / rows;
+        let parts = tiles(graph, device).rows / rows;
         let shader = plain(shader!("attention")).size("TILE_ROWS", rows).size("TILE_PARTS", parts);
         Dispatch::new(shader, &resources(output), &[each_head, Extent::AttentionTiles, Extent::Fixed(parts)])
             .when(When::Attention(&[Tiled]))
@@ -180,6 +186,7 @@ pub fn lower(
             .when(When::Attention(&[Tiled, SplitTiles]))
     };
     let in_fragments = |tile: AttentionTile, is_split: bool| {
+        assert!(tile.queries() <= FRAGMENT_TILE_ROWS);
         let shader = tile.define(scoring(shader!("attention_fragments"))).with(wgsl!("lib/queries"));
         let mut resources = resources(if is_split { Resource::Scratch } else { output });
         resources[2] = Resource::Interim;

@@ -15,7 +15,7 @@ use crate::quant::{BLOCK, Format};
 pub const BATCH: usize = 4;
 const INT8_BATCH: usize = 8;
 
-/// Of the kernels for many rows.
+/// The rows of the shortest tile that a kernel for many rows has.
 pub const LEAST_TILE_ROWS: usize = 16;
 
 /// The rows that are multiplied in the time that a weight takes to arrive: in f32, as int8, and by cooperative matrices.
@@ -161,7 +161,7 @@ impl Product {
             (Arithmetic::Fragments(_), Some(Experts { routing, .. })) => {
                 (routing.experts / routing.choices).clamp(BATCH, FEW_ROWS)
             }
-            (Arithmetic::Int8, None) => LEAST_TILE_ROWS,
+            (Arithmetic::Int8, None) => 2 * INT8_BATCH,
             _ => FEW_ROWS,
         }
     }
@@ -303,7 +303,7 @@ impl Product {
             Arithmetic::Fragments(_) => shader!("narrow").with(wgsl!("lib/narrowed")),
         };
         let cols = self.matrix.cols;
-        let shader = self.with_input(shader).size("COLS", cols).reducing(cols / 8);
+        let shader = self.with_input(shader).with(wgsl!("lib/whole_row")).size("COLS", cols).reducing(cols / 8);
         let resources = [Resource::Interim, self.input, Resource::Unused, Resource::Unused, self.gain()];
         Some(Dispatch::new(shader, &resources, &[each]).costing(Work::Fixed(8 * cols)))
     }

@@ -8,7 +8,7 @@ mod recurrent;
 mod samples;
 mod tiling;
 
-pub use attention::tile_rows as attention_tile_rows;
+pub use attention::tiles as attention_tiles;
 
 use super::dispatch::{Dispatch, Extent, Resource, expert_tiles};
 use super::features::Features;
@@ -28,14 +28,14 @@ pub const MAX_GRID: usize = 65_535;
 
 /// The words of [`Resource::Scratch`] that any op of the graph needs.
 pub fn scratch_words(graph: &Graph) -> usize {
+    // See `attention_merge.wgsl`.
+    let partial_words = |heads: usize, dim: usize| most_partials(graph) * heads * (dim + 2);
     let words = graph.ops().map(|op| match *op {
         Op::Linear { linear: Linear { experts: Some(Experts { routing, routes: Some(_), .. }), .. }, .. } => {
             graph.max_rows * routing.choices + 3 * expert_tiles(routing, graph.max_rows, linear::LEAST_TILE_ROWS)
         }
-        Op::Attention { attention, .. } => {
-            most_partials(graph) * attention.heads * (graph[attention.cache].head_dim + 2)
-        }
-        Op::LatentAttention { attention, .. } => most_partials(graph) * attention.heads * (attention.latent_dim + 2),
+        Op::Attention { attention, .. } => partial_words(attention.heads, graph[attention.cache].head_dim),
+        Op::LatentAttention { attention, .. } => partial_words(attention.heads, attention.latent_dim),
         _ => 0,
     });
     let has_shortlists = graph.programs.iter().any(|program| shortlist::logits(graph, program).is_some());

@@ -144,8 +144,8 @@ impl FragmentTile {
         Self { run_slabs, ..self }
     }
 
-    /// For a step of `rows`. With `is_exact` the tile has just as many.
-    pub fn choose(device: &Features, fragments: Fragments, rows: usize, features: usize, is_exact: bool) -> Self {
+    /// For a step of `rows`. With `is_fixed` the tile has just as many.
+    pub fn choose(device: &Features, fragments: Fragments, rows: usize, features: usize, is_fixed: bool) -> Self {
         let fits = |(tile, _): &(Self, usize)| {
             let subgroups = tile.rows / tile.patch[0] * tile.features / tile.patch[1] * tile.splits;
             let slabs = 8 * (8 * tile.slab_blocks + 2) * (tile.rows + tile.features);
@@ -153,13 +153,13 @@ impl FragmentTile {
             device.kind != AdapterKind::Software
                 && subgroups * fragments.largest_subgroup <= device.threads
                 && slabs + 4 * (tile.rows + subgroups * fragments.side.pow(2)) + 16 <= device.workgroup_bytes
-                && if is_exact { tile.rows == rows } else { tile.rows <= rows }
+                && if is_fixed { tile.rows == rows } else { tile.rows <= rows }
         };
         let mut fitting = Self::ALL.into_iter().filter(fits);
         let is_busy = |(tile, needed): &(Self, usize)| {
             100 * rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= needed * device.cores
         };
-        let least = tile([if is_exact { rows } else { 16 }, 16], [16, 16], 1, if rows > 32 { 1 } else { 2 });
+        let least = tile([if is_fixed { rows } else { 16 }, 16], [16, 16], 1, if rows > 32 { 1 } else { 2 });
         let least = if rows > 16 { least } else { least.in_runs_of(2) };
         fitting.clone().find(is_busy).or(fitting.next_back()).map_or(least, |(tile, _)| tile)
     }

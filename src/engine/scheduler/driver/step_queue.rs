@@ -10,7 +10,7 @@ use crate::engine::scheduler::job::{JobCore, Seniority};
 use crate::engine::scheduler::task::Demand;
 use crate::ir::{ProgramId, Store};
 
-/// The rows of a prompt that a job may run before it goes to the back of [`Order::RoundRobin`].
+/// After the step in which a job passes so many rows of a prompt, it goes to the back of [`Order::RoundRobin`].
 const QUANTUM_ROWS: usize = 512;
 
 /// A job, with what the driver remembers of it.
