@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferUsages};
+use wgpu::{Buffer, BufferUsages, PollType};
 
 use super::adapters::{Candidate, DRIVERS};
 use super::features::Features;
@@ -15,6 +15,7 @@ use super::native;
 use super::pipelines::Pipelines;
 use super::receipts::Receipts;
 use super::staging::Staging;
+use crate::backend::Slice;
 use crate::error::{Error, Result, contain, ensure, error, panic_message};
 use crate::options::GpuKernels;
 use crate::threads::Placement;
@@ -161,10 +162,22 @@ impl Context {
         self.device.create_command_encoder(&Default::default())
     }
 
+    /// Takes note of the work that has ended, after any wait that `slice` allows for a submission, or else for the last.
+    pub fn poll(&self, submission_index: Option<wgpu::SubmissionIndex>, slice: Slice) -> Result<()> {
+        // Polling a lost device unmaps its buffers, and so waits for ever for a view of a step's results.
+        self.check_alive()?;
+        let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
+        let how = if slice.may_wait { PollType::Wait { submission_index, timeout } } else { PollType::Poll };
+        // wgpu panics here if the driver says that the device is lost.
+        match contain(|| Ok(self.device.poll(how))).map_err(|_| self.give_up("its driver gave up on it"))? {
+            Ok(_) | Err(wgpu::PollError::Timeout) => self.check_alive(),
+            Err(cause) => Err(self.give_up(cause)),
+        }
+    }
+
     pub fn wait_until_idle(&self) {
-        let wait = wgpu::PollType::Wait { submission_index: None, timeout: Some(LONGEST_WAIT) };
         // A lost device is idle too, and its next user hears of the loss.
-        let _ = contain(|| Ok(self.device.poll(wait)));
+        let _ = self.poll(None, Slice { deadline: Instant::now() + LONGEST_WAIT, may_wait: true });
     }
 
     /// The bytes that may still be allocated, which are at least those that are `needed`.

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use wgpu::{Buffer, BufferUsages, BufferView, PollType};
+use wgpu::{Buffer, BufferUsages, BufferView};
 
 use super::context::Context;
 use super::receipts::Submission;
 use crate::backend::{Progress, Slice};
-use crate::error::{Result, contain};
+use crate::error::Result;
 use crate::ir::Graph;
 
 /// The bytes at the start of a staging buffer, which hold the receipt.
@@ -73,15 +73,7 @@ impl Staging {
 
     pub fn poll(&self, context: &Context, slice: Slice) -> Result<Progress> {
         if self.mapped.get().is_none() {
-            let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
-            let submission_index = self.submission.index.clone();
-            let how = if slice.may_wait { PollType::Wait { submission_index, timeout } } else { PollType::Poll };
-            // wgpu panics here if the driver says that the device is lost.
-            let polled = contain(|| Ok(context.device.poll(how)));
-            match polled.map_err(|_| context.give_up("its driver gave up on it"))? {
-                Ok(_) | Err(wgpu::PollError::Timeout) => {}
-                Err(cause) => return Err(context.give_up(cause)),
-            }
+            context.poll(self.submission.index.clone(), slice)?;
         }
         match self.mapped.get() {
             None => Ok(Progress::Waiting),

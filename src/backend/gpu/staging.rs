@@ -5,14 +5,13 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferUsages, PollType, WriteOnly};
+use wgpu::{Buffer, BufferUsages, WriteOnly};
 
 use super::context::Context;
 use crate::backend::Slice;
-use crate::error::{Result, contain, error};
+use crate::error::{Result, error};
 
 /// A device that is so far behind is waited for, or else a slow bus would leave much of a model staged.
 const MOST_BYTES_UNDER_WAY: u64 = 32 << 20;
@@ -84,11 +83,7 @@ impl Context {
         if !staging.is_full() {
             return Ok(false);
         }
-        let timeout = Some(slice.deadline.saturating_duration_since(Instant::now()));
-        let how = if slice.may_wait { PollType::Wait { submission_index: None, timeout } } else { PollType::Poll };
-        // wgpu panics here if the driver says that the device is lost.
-        contain(|| Ok(self.device.poll(how).is_ok())).map_err(|_| self.give_up("its driver gave up on it"))?;
-        self.check_alive()?;
+        self.poll(None, slice)?;
         Ok(staging.is_full())
     }
 

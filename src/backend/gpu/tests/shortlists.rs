@@ -98,3 +98,23 @@ fn rows_that_are_held_on_the_device_come_whenever_they_are_asked_for() {
         assert_eq!(submissions(), before + 1, "whoever asked once will ask again");
     }
 }
+
+#[test]
+fn a_pause_does_not_wait_for_the_results_on_a_lost_device() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let (mut model, program) = giving_its_input();
+    let mut executor = model.load(&gpu);
+    let mut batch = Batch::new(program);
+    push_rows(&mut batch, model.floats(VOCAB, 10.0), 1, 0);
+    step(&mut *executor, &batch, Duration::from_secs(1));
+    gpu.context.device.destroy();
+    gpu.context.give_up("a test lost it");
+
+    let (sender, paused) = std::sync::mpsc::channel();
+    let pausing = std::thread::spawn(move || {
+        gpu.wait_until_idle();
+        sender.send(())
+    });
+    assert!(paused.recv_timeout(Duration::from_secs(20)).is_ok());
+    pausing.join().unwrap().unwrap();
+}
