@@ -64,7 +64,7 @@ impl Executor for GpuExecutor {
         let watched = Watched::new(source, self.graph[matrix].format);
         let source: &dyn RowSource = if self.narrowed[matrix.index()] { &watched } else { source };
         context.scoped(|| {
-            context.transfer(|transfer| tiles::write_rows(transfer, &self.pool, self.graph[matrix], pieces, source))
+            context.stage(|copies| tiles::write_rows(copies, &self.pool, self.graph[matrix], pieces, source))
         })?;
         if watched.overflows() {
             self.narrowed[matrix.index()] = false;

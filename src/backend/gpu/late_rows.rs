@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use wgpu::Buffer;
 
 use super::context::Context;
-use super::readback::Staging;
+use super::readback::ReadbackBuffer;
 use super::step::{FEW_ROWS, StepShape};
 use super::{AdapterKind, Gpu, shortlist};
 use crate::backend::{Progress, Shortlist, ShortlistedRow, Slice};
@@ -49,7 +49,7 @@ struct Transfer {
 }
 
 struct Buffers {
-    staging: Staging,
+    staging: ReadbackBuffer,
     on_device: Option<Buffer>,
     /// The bytes there that have not been sent.
     held: Option<usize>,
@@ -74,7 +74,8 @@ impl RowTransfers {
     pub fn new(gpu: &Gpu, kind: AdapterKind) -> Self {
         let eager_steps = Arc::<AtomicUsize>::default();
         let transfers = [(); 2].map(|()| {
-            let buffers = Mutex::new(Buffers { staging: Staging::new(&gpu.context, 0), on_device: None, held: None });
+            let buffers =
+                Mutex::new(Buffers { staging: ReadbackBuffer::new(&gpu.context, 0), on_device: None, held: None });
             let transfer =
                 Arc::new(Transfer { buffers, eager_steps: eager_steps.clone(), context: gpu.context.clone() });
             gpu.transfers.0.lock().push(Arc::downgrade(&transfer));
@@ -145,7 +146,7 @@ impl Buffers {
 
     fn send(&mut self, context: &Context, source: &Buffer, bytes: usize) -> Result<()> {
         if self.staging.capacity() < bytes {
-            self.staging = context.scoped(|| Ok(Staging::new(context, bytes)))?;
+            self.staging = context.scoped(|| Ok(ReadbackBuffer::new(context, bytes)))?;
         }
         let mut encoder = context.encoder();
         self.staging.copy(&mut encoder, source, 0..bytes, 0);

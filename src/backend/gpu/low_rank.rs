@@ -57,7 +57,7 @@ impl GpuLora {
         let mut lora = Self { changes: HashMap::new(), rows, scratch_bytes: 0, _context: context.clone() };
         let mut taken_apart = Vec::new();
         context.scoped(|| {
-            context.transfer(|transfer| {
+            context.stage(|transfer| {
                 let mut all = changes.iter().flat_map(|change| &change.factors).zip(&factors);
                 all.try_for_each(|(factor, pieces)| tiles::write_rows(transfer, &pool, factor.0, pieces, factor))
             })?;

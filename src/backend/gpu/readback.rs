@@ -19,7 +19,7 @@ const RECEIPT_BYTES: u64 = 64;
 const HEADER_LEN: usize = 4;
 
 /// A buffer that the host can read once the commands that fill it have run.
-pub struct Staging {
+pub struct ReadbackBuffer {
     buffer: Buffer,
     /// The bytes after the receipt that are mapped, or are about to be.
     claimed: Option<u64>,
@@ -28,7 +28,7 @@ pub struct Staging {
     mapped: Arc<OnceLock<std::result::Result<(), wgpu::BufferAsyncError>>>,
 }
 
-impl Staging {
+impl ReadbackBuffer {
     pub fn new(context: &Context, bytes: usize) -> Self {
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
         let buffer = context.buffer("readback", RECEIPT_BYTES as usize + bytes, usage);
@@ -107,7 +107,7 @@ impl Staging {
 pub struct Readback {
     /// Results are read where they arrive. It is declared first so that it is dropped first.
     view: Option<BufferView>,
-    staging: Staging,
+    staging: ReadbackBuffer,
     /// Where each result lies.
     results: Vec<Range<usize>>,
 }
@@ -121,7 +121,7 @@ impl Readback {
     }
 
     pub fn new(context: &Context, graph: &Graph) -> Self {
-        Self { view: None, staging: Staging::new(context, 4 * Self::floats(graph)), results: Vec::new() }
+        Self { view: None, staging: ReadbackBuffer::new(context, 4 * Self::floats(graph)), results: Vec::new() }
     }
 
     /// Ends a submission's commands with a copy of its timestamps, of so many floats from each buffer, and of the receipt.

@@ -1,4 +1,4 @@
-//! Memory through which weights reach the device.
+//! Memory through which weights, and the rows of tables, reach the device.
 //!
 //! `Queue::write_buffer` would copy them on one thread, into memory that the driver allocates anew. These buffers are
 //! written by all threads at once, and serve again as soon as the device has copied them.
@@ -27,7 +27,7 @@ struct Sent {
 }
 
 /// The copies of one submission.
-pub struct Transfer<'a> {
+pub struct StagedCopies<'a> {
     context: &'a Context,
     staging: Arc<Staging>,
     encoder: wgpu::CommandEncoder,
@@ -35,15 +35,15 @@ pub struct Transfer<'a> {
 }
 
 impl Staging {
-    /// A mapped buffer of at least so many bytes.
-    fn take(&self, context: &Context, bytes: u64) -> Buffer {
+    /// A mapped buffer of at least so many bytes. It never waits for one that is under way, which could overrun a slice.
+    pub fn take(&self, context: &Context, bytes: u64) -> Buffer {
         // Those that are too small go, so there are never more than were once under way together.
         let serves = |sent: &Sent| sent.is_mapped.get() == Some(&true) && sent.buffer.size() >= bytes;
         let reused = self.0.lock().extract_if(.., |sent| !sent.is_under_way()).find(serves);
         let create = || {
             context.device.create_buffer(&wgpu::BufferDescriptor {
                 label: Some("staging"),
-                size: if bytes < MOST_BYTES_UNDER_WAY { bytes.next_power_of_two() } else { bytes },
+                size: bytes,
                 usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
                 mapped_at_creation: true,
             })
@@ -52,7 +52,7 @@ impl Staging {
     }
 
     /// Call once the buffer's copies have been submitted.
-    fn keep(&self, buffer: Buffer) {
+    pub fn keep(&self, buffer: Buffer) {
         let is_mapped = Arc::new(OnceLock::new());
         let on_mapped = is_mapped.clone();
         buffer.map_async(wgpu::MapMode::Write, .., move |outcome| _ = on_mapped.set(outcome.is_ok()));
@@ -88,26 +88,28 @@ impl Context {
     }
 
     /// Submits all that `write` writes.
-    pub fn transfer(&self, write: impl FnOnce(&mut Transfer<'_>) -> Result<()>) -> Result<()> {
-        let mut transfer =
-            Transfer { context: self, staging: self.staging(), encoder: self.encoder(), written: Vec::new() };
-        write(&mut transfer)?;
-        let Transfer { staging, encoder, written, .. } = transfer;
+    pub fn stage(&self, write: impl FnOnce(&mut StagedCopies<'_>) -> Result<()>) -> Result<()> {
+        let mut copies =
+            StagedCopies { context: self, staging: self.staging(), encoder: self.encoder(), written: Vec::new() };
+        write(&mut copies)?;
+        let StagedCopies { staging, encoder, written, .. } = copies;
         self.flush(Some(encoder));
         written.into_iter().for_each(|buffer| staging.keep(buffer));
         Ok(())
     }
 }
 
-impl Transfer<'_> {
+impl StagedCopies<'_> {
     /// Has `fill` write the new bytes of a range of each buffer. That memory may be write-combined: write it in long runs.
     pub fn write<const N: usize>(
         &mut self,
         targets: [(&Buffer, Range<usize>); N],
         fill: impl FnOnce([WriteOnly<'_, [u8]>; N]),
     ) -> Result<()> {
-        let bytes = targets.iter().map(|(_, range)| range.len() as u64).sum();
-        let buffer = self.staging.take(self.context, bytes);
+        let bytes: u64 = targets.iter().map(|(_, range)| range.len() as u64).sum();
+        // Runs differ in size, and a buffer should serve many.
+        let size = if bytes < MOST_BYTES_UNDER_WAY { bytes.next_power_of_two() } else { bytes };
+        let buffer = self.staging.take(self.context, size);
         let mut view = buffer
             .get_mapped_range_mut(..bytes)
             .map_err(|cause| error!(Internal, "can't stage weights, please report it: {cause}"))?;

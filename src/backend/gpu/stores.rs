@@ -8,7 +8,7 @@ use std::sync::Arc;
 use wgpu::Buffer;
 
 use super::context::Context;
-use super::readback::Staging;
+use super::readback::ReadbackBuffer;
 use crate::backend::{PageReader, Progress, Slice};
 use crate::error::Result;
 use crate::ir::{Cache, Graph, PAGE_TOKENS, PageCopy, PageId, Part, PerStore, Store};
@@ -173,7 +173,7 @@ impl Stores {
         let context = &self.context;
         context.scoped(|| {
             let total = self.sized(store).map(|(_, _, bytes)| bytes as usize * pages.len()).sum();
-            let mut staging = Staging::new(context, total);
+            let mut staging = ReadbackBuffer::new(context, total);
             let mut encoder = context.encoder();
             let mut starts = Vec::new();
             let mut end = 0;
@@ -193,7 +193,7 @@ impl Stores {
 
 struct Reader {
     graph: Arc<Graph>,
-    staging: Staging,
+    staging: ReadbackBuffer,
     /// Where each part's pages start.
     starts: Vec<(Part, usize)>,
     context: Arc<Context>,

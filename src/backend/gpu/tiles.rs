@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use wgpu::Buffer;
 
 use super::context::Context;
-use super::staging::{Staging, Transfer};
+use super::staging::{StagedCopies, Staging};
 use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::Result;
 use crate::ir::Matrix;
@@ -79,7 +79,7 @@ pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<
 }
 
 pub fn write_rows(
-    transfer: &mut Transfer<'_>,
+    transfer: &mut StagedCopies<'_>,
     pool: &Pool,
     matrix: Matrix,
     pieces: &[Piece],

@@ -7,7 +7,7 @@ use wgpu::BufferUsages;
 
 use super::context::Context;
 use super::pipelines::Compilation;
-use super::readback::Staging;
+use super::readback::ReadbackBuffer;
 use super::shader::{Shader, shader, wgsl};
 use crate::backend::{Limits, Profile};
 use crate::error::{Result, ensure};
@@ -28,7 +28,7 @@ pub struct Timer {
     pub profile: Profile,
     queries: wgpu::QuerySet,
     resolved: wgpu::Buffer,
-    staging: Staging,
+    staging: ReadbackBuffer,
 }
 
 impl Timer {
@@ -44,7 +44,7 @@ impl Timer {
         );
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: count as u32 };
         let queries = context.device.create_query_set(&descriptor);
-        let mut staging = Staging::new(context, 8 * count);
+        let mut staging = ReadbackBuffer::new(context, 8 * count);
         let resolved = context.buffer("timestamps", 8 * count, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
 
         let bytes = reading_rate(context, &mut staging)?;
@@ -93,7 +93,7 @@ pub fn stream_shader() -> Shader {
 }
 
 /// In bytes a second.
-fn reading_rate(context: &Arc<Context>, staging: &mut Staging) -> Result<f64> {
+fn reading_rate(context: &Arc<Context>, staging: &mut ReadbackBuffer) -> Result<f64> {
     let bytes = READ_BYTES.min(context.binding_bytes);
     let pipeline = context.pipelines.get(&stream_shader(), false);
     Compilation::finish(context, [&pipeline].into_iter(), 0)?;

@@ -3,14 +3,12 @@
 //! A prompt's rows are tens of megabytes. The queue would make a buffer for them in each step, and fill it on one thread.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferUsages, CommandEncoder};
+use wgpu::{Buffer, CommandEncoder};
 
 use super::context::Context;
+use super::staging::Staging;
 use crate::backend::{Pool, Slice, TableRows};
 use crate::error::Result;
 
@@ -21,19 +19,17 @@ pub const LEAST_ROWS: usize = 8;
 const CHUNK_BYTES: usize = 2 << 20;
 
 pub struct Uploads {
-    chunks: Vec<Chunk>,
-    /// The step's chunks whose copies have been encoded, and those of them that are yet to be mapped again.
+    staging: Staging,
+    /// How many of the step's chunks have had their copies encoded.
     sent: usize,
-    unmapped: Range<usize>,
+    /// The chunks that follow those. A dropped step leaves its own to the next.
+    mapped: Vec<Buffer>,
+    /// Those whose copies are yet to be submitted.
+    encoded: Vec<Buffer>,
     row_bytes: usize,
     chunk_rows: usize,
     /// For each thread. The buffers are slow to read, so a row is decoded and checked here.
     scratch: Vec<Mutex<Vec<f32>>>,
-}
-
-struct Chunk {
-    buffer: Buffer,
-    is_mapped: Arc<AtomicBool>,
 }
 
 impl Uploads {
@@ -42,7 +38,15 @@ impl Uploads {
         let row_bytes = 4 * cols;
         let chunk_rows = (CHUNK_BYTES / row_bytes).clamp(1, max_rows);
         let scratch = (0..pool.threads()).map(|_| Mutex::default()).collect();
-        Self { chunks: Vec::new(), sent: 0, unmapped: 0..0, row_bytes, chunk_rows, scratch }
+        Self {
+            staging: Staging::default(),
+            sent: 0,
+            mapped: Vec::new(),
+            encoded: Vec::new(),
+            row_bytes,
+            chunk_rows,
+            scratch,
+        }
     }
 
     /// Writes at least one of the `rows`, and returns the first that the slice had no room for. Row 0 begins a step.
@@ -62,10 +66,13 @@ impl Uploads {
             let index = rows.start / self.chunk_rows;
             let first = index * self.chunk_rows;
             let run = rows.start..rows.end.min(first + self.chunk_rows);
-            self.have_mapped(context, index)?;
+            if self.mapped.len() == index - self.sent {
+                let bytes = (self.chunk_rows * self.row_bytes) as u64;
+                self.mapped.push(context.scoped(|| Ok(self.staging.take(context, bytes)))?);
+            }
             let bytes = [run.start, run.end].map(|row| ((row - first) * self.row_bytes) as u64);
             // A view begins at a multiple of eight bytes, as a row may not.
-            let view = self.chunks[index].buffer.get_mapped_range_mut(..bytes[1]);
+            let view = self.mapped[index - self.sent].get_mapped_range_mut(..bytes[1]);
             let mut view = view.map_err(|cause| context.give_up(cause))?;
             let mut rest = view.slice(bytes[0] as usize..);
             let places = Vec::from_iter(std::iter::from_fn(|| rest.split_off(..self.row_bytes)).map(Mutex::new));
@@ -82,26 +89,6 @@ impl Uploads {
         }
     }
 
-    /// A chunk that a dropped step sent may still be in use. Waiting for it could overrun a slice.
-    fn have_mapped(&mut self, context: &Context, index: usize) -> Result<()> {
-        if self.chunks.get(index).is_some_and(|chunk| chunk.is_mapped.load(Acquire)) {
-            return Ok(());
-        }
-        let descriptor = wgpu::BufferDescriptor {
-            label: Some("upload"),
-            size: (self.chunk_rows * self.row_bytes) as u64,
-            usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
-            mapped_at_creation: true,
-        };
-        let buffer = context.scoped(|| Ok(context.device.create_buffer(&descriptor)))?;
-        let chunk = Chunk { buffer, is_mapped: Arc::new(true.into()) };
-        match self.chunks.get_mut(index) {
-            Some(old) => *old = chunk,
-            None => self.chunks.push(chunk),
-        }
-        Ok(())
-    }
-
     /// Submits the chunks that the step's first `rows` have filled, so that no submission has more than a slice's.
     pub fn send_full(&mut self, context: &Context, target: &Buffer, rows: usize) {
         let full = rows / self.chunk_rows;
@@ -115,23 +102,18 @@ impl Uploads {
 
     /// Copies what is left of the step's first `rows`. Call [`Self::map_again`] once that is submitted.
     pub fn encode(&mut self, encoder: &mut CommandEncoder, target: &Buffer, rows: usize) {
-        self.unmapped = self.sent..rows.div_ceil(self.chunk_rows);
-        self.sent = self.unmapped.end;
-        for index in self.unmapped.clone() {
-            let chunk = &mut self.chunks[index];
-            let first = index * self.chunk_rows;
+        for chunk in self.mapped.drain(..rows.div_ceil(self.chunk_rows) - self.sent) {
+            let first = self.sent * self.chunk_rows;
             let [start, len] = [first, self.chunk_rows.min(rows - first)].map(|rows| (rows * self.row_bytes) as u64);
-            chunk.is_mapped = Arc::default();
-            chunk.buffer.unmap();
-            encoder.copy_buffer_to_buffer(&chunk.buffer, 0, target, start, len);
+            chunk.unmap();
+            encoder.copy_buffer_to_buffer(&chunk, 0, target, start, len);
+            self.encoded.push(chunk);
+            self.sent += 1;
         }
     }
 
     /// They are ready by the time that the step is seen to end.
     pub fn map_again(&mut self) {
-        for Chunk { buffer, is_mapped } in &self.chunks[std::mem::take(&mut self.unmapped)] {
-            let is_mapped = is_mapped.clone();
-            buffer.map_async(wgpu::MapMode::Write, .., move |outcome| is_mapped.store(outcome.is_ok(), Release));
-        }
+        self.encoded.drain(..).for_each(|chunk| self.staging.keep(chunk));
     }
 }
