@@ -57,11 +57,11 @@ impl GpuLora {
         let mut lora = Self { changes: HashMap::new(), rows, scratch_bytes: 0, _context: context.clone() };
         let mut taken_apart = Vec::new();
         context.scoped(|| {
-            context.stage(|transfer| {
-                let mut all = changes.iter().flat_map(|change| &change.factors).zip(&factors);
-                all.try_for_each(|(factor, pieces)| tiles::write_rows(transfer, &pool, factor.0, pieces, factor))
-            })?;
             for (change, pieces) in changes.iter().zip(factors.as_chunks::<2>().0) {
+                // An errand loads an adapter, even while the runtime is paused and nothing may be submitted.
+                for (factor, pieces) in change.factors.iter().zip(pieces) {
+                    tiles::write_rows(&mut &context.queue, &pool, factor.0, pieces, factor)?;
+                }
                 for (program, &whole) in graph.placed_ops() {
                     let Op::Linear { linear, input, output } = whole else { continue };
                     if linear.projection.matrix != change.matrix {

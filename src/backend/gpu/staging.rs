@@ -99,13 +99,28 @@ impl Context {
     }
 }
 
-impl StagedCopies<'_> {
+/// A way for weights to reach the device.
+pub trait Route {
     /// Has `fill` write the new bytes of a range of each buffer. That memory may be write-combined: write it in long runs.
-    pub fn write<const N: usize>(
-        &mut self,
-        targets: [(&Buffer, Range<usize>); N],
-        fill: impl FnOnce([WriteOnly<'_, [u8]>; N]),
-    ) -> Result<()> {
+    fn write(&mut self, targets: Targets<'_>, fill: impl FnOnce([WriteOnly<'_, [u8]>; 2])) -> Result<()>;
+}
+
+type Targets<'a> = [(&'a Buffer, Range<usize>); 2];
+
+/// It submits nothing, so it may be used while the runtime is paused. The bytes go with the next submission.
+impl Route for &wgpu::Queue {
+    fn write(&mut self, targets: Targets<'_>, fill: impl FnOnce([WriteOnly<'_, [u8]>; 2])) -> Result<()> {
+        let mut written = targets.each_ref().map(|(_, range)| vec![0; range.len()]);
+        fill(written.each_mut().map(|bytes| bytes.as_mut_slice().into()));
+        for ((target, range), bytes) in targets.into_iter().zip(written) {
+            self.write_buffer(target, range.start as u64, &bytes);
+        }
+        Ok(())
+    }
+}
+
+impl Route for StagedCopies<'_> {
+    fn write(&mut self, targets: Targets<'_>, fill: impl FnOnce([WriteOnly<'_, [u8]>; 2])) -> Result<()> {
         let bytes: u64 = targets.iter().map(|(_, range)| range.len() as u64).sum();
         // Runs differ in size, and a buffer should serve many.
         let size = if bytes < MOST_BYTES_UNDER_WAY { bytes.next_power_of_two() } else { bytes };

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use wgpu::Buffer;
 
 use super::context::Context;
-use super::staging::{StagedCopies, Staging};
+use super::staging::{Route, Staging};
 use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::Result;
 use crate::ir::Matrix;
@@ -79,7 +79,7 @@ pub fn allocate(context: &Context, matrix: Matrix, limit: PieceLimit) -> Result<
 }
 
 pub fn write_rows(
-    transfer: &mut StagedCopies<'_>,
+    route: &mut impl Route,
     pool: &Pool,
     matrix: Matrix,
     pieces: &[Piece],
@@ -95,7 +95,7 @@ pub fn write_rows(
         let groups = rows.len().div_ceil(GROUP);
         let place = |bytes: usize| first_group * bytes..(first_group + groups) * bytes;
         let targets = [(&piece.chunks, place(chunk_bytes)), (&piece.records, place(record_bytes))];
-        transfer.write(targets, |[mut chunks, mut records]| {
+        route.write(targets, |[mut chunks, mut records]| {
             let share = |_| (chunks.split_off(..chunk_bytes), records.split_off(..record_bytes));
             pool.for_each_chunk(&mut Vec::from_iter((0..groups).map(share)), 1, |group, share| {
                 let [(Some(staged_chunks), Some(staged_records))] = share else { unreachable!("each group has room") };

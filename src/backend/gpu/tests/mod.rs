@@ -11,3 +11,9 @@ mod step_limits;
 mod tiles;
 mod translation;
 mod uploads;
+
+/// How many the device has had. Counting them makes one.
+fn submissions(gpu: &super::Gpu) -> u32 {
+    let receipts = gpu.context.receipts();
+    receipts.submit(&gpu.context.queue, None, [receipts.signature(&gpu.context)]).receipt
+}

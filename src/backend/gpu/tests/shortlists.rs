@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::submissions;
 use crate::backend::Device;
 use crate::backend::gpu::AdapterKind;
 use crate::backend::tests::harness::{RandomModel, gpu, push_rows, step};
@@ -64,12 +65,6 @@ fn rows_that_are_held_on_the_device_come_whenever_they_are_asked_for() {
     let Some(mut gpu) = gpu(GpuKernels::Portable) else { return };
     gpu.features.kind = AdapterKind::Discrete;
     let (mut model, program) = giving_its_input();
-    let submissions = || {
-        gpu.context
-            .receipts()
-            .submit(&gpu.context.queue, None, [gpu.context.receipts().signature(&gpu.context)])
-            .receipt
-    };
 
     for (later_steps, pauses) in [(0, false), (1, false), (2, false), (3, false), (0, true), (1, true)] {
         let mut executor = model.load(&gpu);
@@ -86,16 +81,16 @@ fn rows_that_are_held_on_the_device_come_whenever_they_are_asked_for() {
         if pauses {
             gpu.wait_until_idle();
         }
-        let before = submissions();
+        let before = submissions(&gpu);
         while !rows[0].has_arrived() {}
         assert!(rows.iter().zip(values.chunks(VOCAB)).all(|(row, expected)| row.logits().unwrap() == expected));
-        let was_held = submissions() > before + 1;
+        let was_held = submissions(&gpu) > before + 1;
         assert_eq!(was_held, later_steps < 2 && !pauses);
 
         let (rows, values) = run();
-        let before = submissions();
+        let before = submissions(&gpu);
         assert_eq!(rows[7].logits().unwrap(), &values[7 * VOCAB..]);
-        assert_eq!(submissions(), before + 1, "whoever asked once will ask again");
+        assert_eq!(submissions(&gpu), before + 1, "whoever asked once will ask again");
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::submissions;
 use crate::backend::Device;
 use crate::backend::tests::harness::{ROWS, gpu};
-use crate::ir::{Graph, Matrix, ProgramBuilder};
+use crate::ir::{Graph, LowRank, Matrix, ProgramBuilder};
 use crate::options::{GpuKernels, Kv};
 use crate::quant::Format;
 
@@ -35,4 +36,15 @@ fn staging_memory_serves_again_and_goes_with_the_last_row_or_the_executor() {
         }
         assert_eq!(gpu.context.staging().buffers(), 0);
     }
+}
+
+#[test]
+fn loading_an_adapter_submits_nothing() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let mut graph = Graph::new(ROWS, Kv::F16, false);
+    let matrix = graph.add(Matrix::new(40, 64, Format::Q8_0));
+    let change = LowRank::new(&graph, matrix, &[1.0; 2 * 64], &[1.0; 40 * 2]);
+    let before = submissions(&gpu);
+    gpu.create_lora(&Arc::new(graph), &[change]).unwrap();
+    assert_eq!(submissions(&gpu), before + 1);
 }
