@@ -65,8 +65,8 @@ impl Staging {
     }
 
     #[cfg(test)]
-    pub fn buffers(&self) -> usize {
-        self.0.lock().len()
+    pub fn buffers(&self) -> Vec<Buffer> {
+        self.0.lock().iter().map(|sent| sent.buffer.clone()).collect()
     }
 }
 

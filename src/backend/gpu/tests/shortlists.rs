@@ -1,10 +1,11 @@
 //! The largest logits as the device selects them, and the whole rows that follow.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::submissions;
 use crate::backend::Device;
 use crate::backend::gpu::AdapterKind;
+use crate::backend::gpu::step::FEW_ROWS;
 use crate::backend::tests::harness::{RandomModel, gpu, push_rows, step};
 use crate::ir::{Batch, Matrix, ProgramBuilder, ProgramId};
 use crate::options::{GpuKernels, Kv};
@@ -14,7 +15,7 @@ const VOCAB: usize = 20_011;
 
 fn giving_its_input() -> (RandomModel, ProgramId) {
     let mut model = RandomModel::new(0, Kv::F32, true);
-    model.graph.max_rows = 8;
+    model.graph.max_rows = FEW_ROWS + 1;
     let table = model.matrix(Matrix::new(1, VOCAB, Format::F32));
     let mut program = ProgramBuilder::new(&mut model.graph);
     let given = program.embed(table, 1.0);
@@ -22,6 +23,14 @@ fn giving_its_input() -> (RandomModel, ProgramId) {
     let program = program.finish("test", &[logits], 8);
     model.graph.programs[0].logits = Some(logits);
     (model, program)
+}
+
+fn shortlisting_eight(program: ProgramId, values: &[f32]) -> Batch {
+    let mut batch = Batch::new(program);
+    push_rows(&mut batch, values.to_vec(), values.len() / VOCAB, 0);
+    batch.outputs.truncate(8);
+    batch.shortlisted_outputs = 8;
+    batch
 }
 
 #[test]
@@ -66,28 +75,30 @@ fn rows_that_are_held_on_the_device_come_whenever_they_are_asked_for() {
     gpu.features.kind = AdapterKind::Discrete;
     let (mut model, program) = giving_its_input();
 
-    for (later_steps, pauses) in [(0, false), (1, false), (2, false), (3, false), (0, true), (1, true)] {
+    let after_steps = [0, 1, 2, 3].map(|steps| (vec![8; steps], false));
+    let others = [(vec![], true), (vec![8], true), (vec![FEW_ROWS + 1], false)];
+    for (later_steps, pauses) in after_steps.into_iter().chain(others) {
         let mut executor = model.load(&gpu);
-        let mut run = || {
-            let values = model.floats(8 * VOCAB, 10.0);
-            let mut batch = Batch::new(program);
-            push_rows(&mut batch, values.clone(), 8, 0);
-            batch.shortlisted_outputs = 8;
-            step(&mut *executor, &batch, Duration::from_secs(1));
+        let mut run = |rows| {
+            let values = model.floats(rows * VOCAB, 10.0);
+            step(&mut *executor, &shortlisting_eight(program, &values), Duration::from_secs(1));
             (executor.take_shortlisted(), values)
         };
-        let (rows, values) = run();
-        (0..later_steps).for_each(|_| drop(run()));
+        let (rows, values) = run(8);
+        later_steps.iter().for_each(|&rows| drop(run(rows)));
         if pauses {
             gpu.wait_until_idle();
         }
         let before = submissions(&gpu);
-        while !rows[0].has_arrived() {}
+        let start = Instant::now();
+        while !rows[0].has_arrived() {
+            assert!(start.elapsed() < Duration::from_secs(60));
+        }
         assert!(rows.iter().zip(values.chunks(VOCAB)).all(|(row, expected)| row.logits().unwrap() == expected));
         let was_held = submissions(&gpu) > before + 1;
-        assert_eq!(was_held, later_steps < 2 && !pauses);
+        assert_eq!(was_held, matches!(later_steps[..], [] | [8]) && !pauses, "{later_steps:?}");
 
-        let (rows, values) = run();
+        let (rows, values) = run(8);
         let before = submissions(&gpu);
         assert_eq!(rows[7].logits().unwrap(), &values[7 * VOCAB..]);
         assert_eq!(submissions(&gpu), before + 1, "whoever asked once will ask again");

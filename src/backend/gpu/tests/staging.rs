@@ -24,17 +24,19 @@ fn staging_memory_serves_again_and_goes_with_the_last_row_or_the_executor() {
 
     for is_finished in [true, false] {
         let mut executor = gpu.create(&graph).unwrap();
+        let mut seen = Vec::new();
         for &id in &ids[..3] {
             executor.write_rows(id, &weights).unwrap();
             gpu.wait_until_idle();
-            assert_eq!(gpu.context.staging().buffers(), 1);
+            seen.extend(gpu.context.staging().buffers());
         }
+        assert_eq!(seen, vec![seen[0].clone(); 3]);
         if is_finished {
             executor.write_rows(ids[3], &weights).unwrap();
         } else {
             drop(executor);
         }
-        assert_eq!(gpu.context.staging().buffers(), 0);
+        assert!(gpu.context.staging().buffers().is_empty());
     }
 }
 
