@@ -180,21 +180,23 @@ impl Context {
         let _ = self.poll(None, Slice { deadline: Instant::now() + LONGEST_WAIT, may_wait: true });
     }
 
-    /// The bytes that may still be allocated, which are at least those that are `needed`.
+    /// The bytes that may be allocated without waiting for any to be freed.
     ///
     /// An allocation past the budget would succeed on most drivers, by pushing the host's textures out.
+    pub fn spare_bytes_now(&self) -> u64 {
+        let budget = native::budget(&self.adapter, &self.device);
+        budget.map_or(u64::MAX, |budget| {
+            ((budget.allowed as f64 * (1.0 - HOSTS_SHARE)) as u64).saturating_sub(budget.used)
+        })
+    }
+
+    /// The bytes that may still be allocated, which are at least those that are `needed`.
     pub fn spare_bytes(&self, what: &str, needed: u64) -> Result<u64> {
-        let spare = || {
-            let budget = native::budget(&self.adapter, &self.device);
-            budget.map_or(u64::MAX, |budget| {
-                ((budget.allowed as f64 * (1.0 - HOSTS_SHARE)) as u64).saturating_sub(budget.used)
-            })
-        };
-        let mut bytes = spare();
+        let mut bytes = self.spare_bytes_now();
         if bytes < needed {
             // A buffer that was dropped is freed once the work on it has ended.
             self.wait_until_idle();
-            bytes = spare();
+            bytes = self.spare_bytes_now();
         }
         let [needed_mb, spare_mb] = [needed, bytes].map(|bytes| bytes as f64 / 1e6);
         ensure!(

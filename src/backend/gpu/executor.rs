@@ -82,6 +82,7 @@ impl Executor for GpuExecutor {
 
     fn release_activations(&mut self) -> Result<()> {
         self.uploads = None;
+        self.transfers.release();
         Ok(())
     }
 

@@ -68,6 +68,11 @@ impl AllTransfers {
         // A reader tries again, and hears of the error.
         self.0.lock().retain(|transfer| transfer.upgrade().inspect(|transfer| drop(transfer.sent())).is_some());
     }
+
+    #[cfg(test)]
+    pub fn buffers_on_device(&self) -> usize {
+        self.0.lock().iter().filter_map(Weak::upgrade).filter(|each| each.buffers.lock().on_device.is_some()).count()
+    }
 }
 
 impl RowTransfers {
@@ -89,7 +94,7 @@ impl RowTransfers {
         let (older, rows) = &self.transfers[1];
         if !is_short(shape) {
             self.all.send_held();
-        } else if rows.iter().filter_map(Weak::upgrade).any(|row| row.copy.get().is_none()) {
+        } else if may_be_asked_for(rows) {
             drop(older.sent());
         }
     }
@@ -107,10 +112,20 @@ impl RowTransfers {
         buffers.held = None;
         let holds = self.may_hold && count >= LEAST_HELD_ROWS && is_short(shape) && !is_eager;
         // A device that has no room to hold them can still send them.
-        if holds && buffers.hold(&transfer.context, logits, bytes).is_ok() {
+        if holds && buffers.hold(&transfer.context, logits, bytes).is_some() {
             return Ok(());
         }
         buffers.send(&transfer.context, logits, bytes)
+    }
+
+    /// Frees the device's buffers, but for any that has the only copy of someone's row. Call between steps.
+    pub fn release(&self) {
+        for (transfer, rows) in &self.transfers {
+            let mut buffers = transfer.buffers.lock();
+            if buffers.held.is_none() || !may_be_asked_for(rows) {
+                (buffers.on_device, buffers.held) = (None, None);
+            }
+        }
     }
 
     /// The rows that were sent last, given what the shader made of them.
@@ -127,21 +142,27 @@ impl RowTransfers {
     }
 }
 
+fn may_be_asked_for(rows: &[Weak<LateRow>]) -> bool {
+    rows.iter().filter_map(Weak::upgrade).any(|row| row.copy.get().is_none())
+}
+
 fn is_short(shape: StepShape) -> bool {
     shape.count(Rows::Tokens) <= FEW_ROWS
 }
 
 impl Buffers {
-    fn hold(&mut self, context: &Context, logits: &Buffer, bytes: usize) -> Result<()> {
+    /// `None` if the device has no room.
+    fn hold(&mut self, context: &Context, logits: &Buffer, bytes: usize) -> Option<()> {
         let buffer = match self.on_device.take().filter(|buffer| buffer.size() >= bytes as u64) {
             Some(buffer) => buffer,
-            None => context.scoped(|| context.storage("logits", bytes))?,
+            None if context.spare_bytes_now() < bytes as u64 => return None,
+            None => context.scoped(|| context.storage("logits", bytes)).ok()?,
         };
         let mut encoder = context.encoder();
         encoder.copy_buffer_to_buffer(logits, 0, self.on_device.insert(buffer), 0, bytes as u64);
         context.flush(Some(encoder));
         self.held = Some(bytes);
-        Ok(())
+        Some(())
     }
 
     fn send(&mut self, context: &Context, source: &Buffer, bytes: usize) -> Result<()> {

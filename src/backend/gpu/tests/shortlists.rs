@@ -106,6 +106,29 @@ fn rows_that_are_held_on_the_device_come_whenever_they_are_asked_for() {
 }
 
 #[test]
+fn a_trim_frees_held_rows_unless_someone_may_still_ask_for_them() {
+    let Some(mut gpu) = gpu(GpuKernels::Portable) else { return };
+    gpu.features.kind = AdapterKind::Discrete;
+    let (mut model, program) = giving_its_input();
+    let mut executor = model.load(&gpu);
+    let values = model.floats(8 * VOCAB, 10.0);
+    let mut rows = Vec::new();
+    for _ in 0..2 {
+        step(&mut *executor, &shortlisting_eight(program, &values), Duration::from_secs(1));
+        rows = executor.take_shortlisted();
+    }
+    assert_eq!(gpu.transfers.buffers_on_device(), 2);
+    executor.release_activations().unwrap();
+    assert_eq!(gpu.transfers.buffers_on_device(), 1);
+
+    gpu.wait_until_idle();
+    let before = submissions(&gpu);
+    executor.release_activations().unwrap();
+    assert_eq!((gpu.transfers.buffers_on_device(), submissions(&gpu)), (0, before + 1));
+    assert_eq!(rows[7].logits().unwrap(), &values[7 * VOCAB..]);
+}
+
+#[test]
 fn a_pause_does_not_wait_for_the_results_on_a_lost_device() {
     let Some(gpu) = gpu(GpuKernels::Portable) else { return };
     let (mut model, program) = giving_its_input();
