@@ -116,7 +116,7 @@ pub trait Executor: Send {
         Ok(())
     }
 
-    /// Lets the system take back the memory of the activations, between steps.
+    /// Lets the system take back the memory of the activations, between steps. It gives a device no work.
     fn release_activations(&mut self) -> Result<()> {
         Ok(())
     }

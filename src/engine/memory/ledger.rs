@@ -159,12 +159,24 @@ impl Ledger {
             if component.backend == Backend::Cpu || may_use_gpu && batch.is_none() {
                 component.give_back(batch)?;
             }
+            if batch.is_none() {
+                component.executor.lock().release_activations()?;
+            }
         }
         Ok(())
     }
 
+    /// Does what a step or a pause kept [`Self::give_back`] from. Call between steps.
+    pub fn give_back_the_rest(&self) -> Result<()> {
+        // Unmapping the CPU's activations would overrun a slice.
+        for component in self.components().iter().filter(|component| component.backend != Backend::Cpu) {
+            component.executor.lock().release_activations()?;
+        }
+        self.shrink(None)
+    }
+
     /// Shrinks the stores to what is held in them, but for the pages that `spared` is about to take. Call between steps.
-    pub fn shrink(&self, spared: Option<(&Component, PerStore<usize>)>) -> Result<()> {
+    fn shrink(&self, spared: Option<(&Component, PerStore<usize>)>) -> Result<()> {
         for component in self.components() {
             let more = spared.filter(|(spared, _)| std::ptr::eq(*spared, &*component)).map(|(_, more)| more);
             component
@@ -291,7 +303,7 @@ impl Component {
             gaps.retain(|&page| !in_use.contains(&(store, page)));
             self.executor.lock().release_pages(store, &gaps)?;
         }
-        if in_flight.is_none() { self.executor.lock().release_activations() } else { Ok(()) }
+        Ok(())
     }
 
     fn shrink(&self, store: Store, size: usize) -> Result<()> {

@@ -96,7 +96,7 @@ impl Driver {
         if self.running.is_none() {
             let owes_memory = std::mem::take(&mut self.owes_memory);
             // A failure here leaves the stores as they were, and the next step that needs room reports it.
-            let _ = contain(|| if owes_memory { ledger.shrink(None) } else { ledger.keep_to_limit() });
+            let _ = contain(|| if owes_memory { ledger.give_back_the_rest() } else { ledger.keep_to_limit() });
         }
 
         let start = Instant::now();
