@@ -143,7 +143,7 @@ impl RowReader {
     }
 
     /// Does a fraction of a millisecond of work towards some rows, or gives them if none is left. Until it does,
-    /// call it for the same tensor. The first call settles which rows they are.
+    /// call it for the same tensor. The first call settles which rows they are, unless a later one wants fewer.
     pub fn poll(
         &mut self,
         tensor: &Tensor,
@@ -151,6 +151,8 @@ impl RowReader {
         storage: StorageFormat,
         pool: Option<&Pool>,
     ) -> Result<Option<Fetched<'_>>> {
+        // A long run that a waiting thread began must not end in a frame.
+        self.pending.take_if(|pending| pending.len() > rows.len());
         if self.pending.is_none() {
             self.begin(tensor, rows.clone(), pool)?;
         }

@@ -102,6 +102,28 @@ fn rows_that_span_chunks_are_read_once_beside_what_only_the_fingerprint_needs() 
 }
 
 #[test]
+fn a_run_that_has_begun_can_be_shortened_and_the_fingerprint_stays() {
+    let pool = Pool::new(1, Default::default()).unwrap();
+    let mut files = Counted::default();
+    let tensor = files.tensor("weights", [700, 999], 0);
+    let mut reader = RowReader::fingerprinting(Fingerprinter::new(files.blobs.clone()));
+    for _ in 0..4 {
+        assert!(reader.poll(&tensor, 0..700, Format::F32.into(), Some(&pool)).unwrap().is_none());
+    }
+    for rows in [0..32, 32..700] {
+        loop {
+            let Some(fetched) = reader.poll(&tensor, rows.clone(), Format::F32.into(), Some(&pool)).unwrap() else {
+                continue;
+            };
+            assert_eq!(fetched.rows(), rows);
+            assert_eq!(fetched.row(rows.start)[..4], ((rows.start * 999) as f32).to_le_bytes());
+            break;
+        }
+    }
+    assert_eq!(reader.poll_fingerprint(&pool).unwrap(), Some(files.fingerprint));
+}
+
+#[test]
 fn gates_and_ups_that_take_turns_are_read_once() {
     let mut files = Counted::default();
     let [rows, cols] = [450, 777];

@@ -115,7 +115,7 @@ impl Task for Load {
                 report.update(|streams| streams.progress = upload.progress());
                 return Ok(Next::Device);
             }
-            if let Some(fingerprint) = upload.advance()? {
+            if let Some(fingerprint) = upload.advance(slice)? {
                 break fingerprint;
             }
             if slice.is_over() {

@@ -25,7 +25,6 @@ pub struct Upload {
     /// The matrices that are still to be copied, each with its component's index, and the first one's next row.
     matrices: VecDeque<(usize, MatrixId, MatrixSource)>,
     row: usize,
-    is_in_frames: bool,
     /// Only for a load that goes on in a game's frames.
     read_ahead: Option<ReadAhead>,
     bytes: u64,
@@ -54,19 +53,8 @@ impl Upload {
         let reader = RowReader::fingerprinting(fingerprinter);
         let table = table.map(|table| table.opening(&model.runtime.scratch)).transpose()?;
         let bytes = model.info.weight_bytes + table.as_ref().map_or(0, TableOpening::bytes_to_copy);
-        let is_in_frames = mode.is_in_frames(&model.runtime);
-        let mut upload = Self {
-            model,
-            reader,
-            caching,
-            table,
-            matrices,
-            row: 0,
-            is_in_frames,
-            read_ahead: None,
-            bytes,
-            bytes_done: 0,
-        };
+        let mut upload =
+            Self { model, reader, caching, table, matrices, row: 0, read_ahead: None, bytes, bytes_done: 0 };
         upload.skip_mapped();
         Ok(upload)
     }
@@ -113,8 +101,9 @@ impl Upload {
         (self.bytes_done + self.table.as_ref().map_or(0, |table| table.bytes_copied)) as f32 / self.bytes as f32
     }
 
-    /// Does a fraction of a millisecond of work. Once none is left, returns the fingerprint of the weights.
-    pub fn advance(&mut self) -> Result<Option<u64>> {
+    /// Does a fraction of a millisecond of work, or up to a long run if the slice may wait. Once none is left, returns the
+    /// fingerprint of the weights.
+    pub fn advance(&mut self, slice: Slice) -> Result<Option<u64>> {
         if self.caching.check_some() {
             self.skip_mapped();
             return Ok(None);
@@ -137,7 +126,7 @@ impl Upload {
         let component = &self.model.components[index];
         let matrix = component.graph[id];
         // On the CPU a long run would save little, and its bytes would add to the peak of memory.
-        let is_short = self.is_in_frames || component.backend == Backend::Cpu;
+        let is_short = !slice.may_wait || component.backend == Backend::Cpu;
         let rows = if is_short { run_rows(matrix.cols, pool) } else { long_run_rows(matrix.cols, matrix.format, pool) };
         let wanted = self.row..source.rows.min(self.row + rows);
         let storage = StorageFormat { format: matrix.format, columns: columns.clone() };
