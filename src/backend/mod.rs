@@ -47,7 +47,7 @@ pub trait Device: Send + Sync {
     /// Allocates an adapter, for the steps of one executor of `graph`. It must not wait for a step.
     fn create_lora(&self, graph: &Arc<Graph>, changes: &[LowRank]) -> Result<LoraWeights>;
 
-    /// Whether a load should write no rows for now, since many that it wrote are still on their way.
+    /// Whether a load should wait, since many rows that it wrote are still on their way, or any once it has written all.
     fn is_behind_with_weights(&self, _slice: Slice) -> Result<bool> {
         Ok(false)
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,8 @@ pub struct Context {
     /// `None` only while the context is being opened.
     receipts: Option<Receipts>,
     staging: Mutex<Weak<Staging>>,
+    /// The submissions of weights that have not been seen to end.
+    pub staged: Arc<AtomicUsize>,
     warnings: Mutex<Vec<String>>,
     lost: Arc<OnceLock<String>>,
     _last: LastHandles,
@@ -133,6 +136,7 @@ impl Context {
             adapter: adapter.clone(),
             receipts: None,
             staging: Mutex::default(),
+            staged: Arc::default(),
             warnings: Mutex::default(),
             lost,
             _last,

@@ -4,6 +4,7 @@
 //! written by all threads at once, and serve again as soon as the device has copied them.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -77,14 +78,16 @@ impl Sent {
 }
 
 impl Context {
-    /// Whether the device has so much left to copy that no more should be staged, after any wait that `slice` allows.
+    /// Whether a load must wait for the device to copy more, after any wait that `slice` allows.
     pub fn is_behind_with_weights(&self, slice: Slice) -> Result<bool> {
         let staging = self.staging();
-        if !staging.is_full() {
-            return Ok(false);
+        // The buffers that were under way when the last load let go are freed only by a poll after their copies.
+        let is_unused = Arc::strong_count(&staging) == 1;
+        let is_behind = || if is_unused { self.staged.load(Relaxed) > 0 } else { staging.is_full() };
+        if is_behind() {
+            self.poll(None, slice)?;
         }
-        self.poll(None, slice)?;
-        Ok(staging.is_full())
+        Ok(is_behind())
     }
 
     /// Submits all that `write` writes.
@@ -94,6 +97,9 @@ impl Context {
         write(&mut copies)?;
         let StagedCopies { staging, encoder, written, .. } = copies;
         self.flush(Some(encoder));
+        let staged = self.staged.clone();
+        staged.fetch_add(1, Relaxed);
+        self.queue.on_submitted_work_done(move || _ = staged.fetch_sub(1, Relaxed));
         written.into_iter().for_each(|buffer| staging.keep(buffer));
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! The memory through which weights reach the device.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::submissions;
-use crate::backend::Device;
 use crate::backend::tests::harness::{ROWS, gpu};
+use crate::backend::{Device, Slice};
 use crate::ir::{Graph, LowRank, Matrix, ProgramBuilder};
 use crate::options::{GpuKernels, Kv};
 use crate::quant::Format;
@@ -37,6 +38,8 @@ fn staging_memory_serves_again_and_goes_with_the_last_row_or_the_executor() {
             drop(executor);
         }
         assert!(gpu.context.staging().buffers().is_empty());
+        assert!((0..60).any(|_| !gpu.is_behind_with_weights(Slice::patient()).unwrap()));
+        assert_eq!(gpu.context.staged.load(Relaxed), 0);
     }
 }
 

@@ -93,8 +93,9 @@ impl Upload {
     }
 
     pub fn waits_for_device(&self, slice: Slice) -> Result<bool> {
-        let Some(&(component, ..)) = self.matrices.front() else { return Ok(false) };
-        self.model.components[component].device.is_behind_with_weights(slice)
+        let components = &self.model.components;
+        let watched = self.matrices.front().map_or(&components[..], |&(index, ..)| &components[index..=index]);
+        watched.iter().try_fold(false, |waits, component| Ok(waits || component.device.is_behind_with_weights(slice)?))
     }
 
     pub fn progress(&self) -> f32 {
