@@ -39,11 +39,13 @@ class Engine(NamedTuple):
     device: str
 
     def figures(self, gguf: Path, tests: list[str], kernels: str) -> list[float]:
-        specs = [",".join(map(str, TESTS[name])) if name in TESTS else "first" for name in tests]
-        command = [str(self.program), str(gguf), self.device, *specs]
+        """Those of the tests, and then the first token's, when the driver has kept the shaders."""
         settings = os.environ | (NO_MATRICES if kernels == "no_matrices" else {})
-        done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=True)
-        return [float(figure) for figure in done.stdout.split()]
+        printed = ""
+        for specs in ([",".join(map(str, TESTS[name])) for name in tests], ["first"]):
+            command = [str(self.program), str(gguf), self.device, *specs]
+            printed += subprocess.check_output(command, env=settings, text=True)
+        return [float(figure) for figure in printed.split()]
 
 
 def compiled(device: str, libraries: Path, *flags: str) -> Engine:
@@ -102,7 +104,7 @@ def main() -> None:
     parser.add_argument("--gpu-kernels", default="auto", help="no_matrices holds for Vulkan0 too")
     arguments = parser.parse_args()
 
-    kernels, tests = arguments.gpu_kernels, [FIRST_TOKEN, *arguments.tests]
+    kernels, tests = arguments.gpu_kernels, [*arguments.tests, FIRST_TOKEN]
     engines = [compiled(kernels, BUILT, f"-I{HERE.parent}/include", "-linlay")]
     engines += [peer(arguments.source, build) for build in arguments.peers]
     print(f"| File | {' | '.join(tests)} | Worst cosine |\n{'| --- ' * (len(tests) + 2)}|")
@@ -111,7 +113,7 @@ def main() -> None:
         cosine = worst_cosine(gguf, kernels)
         if not cosine >= LEAST_COSINE:
             failures.append(f"{gguf} has a cosine of only {cosine}")
-        figures = [engine.figures(gguf, tests, kernels) for engine in engines]
+        figures = [engine.figures(gguf, arguments.tests, kernels) for engine in engines]
         cells = (cell(test, *each) for test, *each in zip(tests, *figures, strict=True))
         print(f"| {gguf.stem} | {' | '.join(cells)} | {cosine:.5f} |", flush=True)
     if failures:
