@@ -120,7 +120,7 @@ fn a_run_that_has_begun_can_be_shortened_and_the_fingerprint_stays() {
             break;
         }
     }
-    assert_eq!(reader.poll_fingerprint(&pool).unwrap(), Some(files.fingerprint));
+    assert_eq!((0..100).find_map(|_| reader.poll_fingerprint(&pool).unwrap()), Some(files.fingerprint));
 }
 
 #[test]

@@ -127,23 +127,3 @@ fn a_trim_frees_held_rows_unless_someone_may_still_ask_for_them() {
     assert_eq!((gpu.transfers.buffers_on_device(), submissions(&gpu)), (0, before + 1));
     assert_eq!(rows[7].logits().unwrap(), &values[7 * VOCAB..]);
 }
-
-#[test]
-fn a_pause_does_not_wait_for_the_results_on_a_lost_device() {
-    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
-    let (mut model, program) = giving_its_input();
-    let mut executor = model.load(&gpu);
-    let mut batch = Batch::new(program);
-    push_rows(&mut batch, model.floats(VOCAB, 10.0), 1, 0);
-    step(&mut *executor, &batch, Duration::from_secs(1));
-    gpu.context.device.destroy();
-    gpu.context.give_up("a test lost it");
-
-    let (sender, paused) = std::sync::mpsc::channel();
-    let pausing = std::thread::spawn(move || {
-        gpu.wait_until_idle();
-        sender.send(())
-    });
-    assert!(paused.recv_timeout(Duration::from_secs(20)).is_ok());
-    pausing.join().unwrap().unwrap();
-}

@@ -53,3 +53,16 @@ fn loading_an_adapter_submits_nothing() {
     gpu.create_lora(&Arc::new(graph), &[change]).unwrap();
     assert_eq!(submissions(&gpu), before + 1);
 }
+
+/// A real loss can't be staged: wgpu refuses to destroy a device while a step's results are in view.
+#[test]
+fn a_lost_device_is_not_polled_since_that_would_wait_for_the_view_of_the_results() {
+    let Some(gpu) = gpu(GpuKernels::Portable) else { return };
+    let buffer = gpu.context.buffer("test", 64, wgpu::BufferUsages::MAP_READ);
+    let (sender, polled) = std::sync::mpsc::channel();
+    buffer.map_async(wgpu::MapMode::Read, .., move |_| _ = sender.send(()));
+    gpu.context.give_up("a test lost it");
+    gpu.wait_until_idle();
+    assert!(gpu.context.poll(None, Slice::patient()).is_err());
+    assert!(polled.try_recv().is_err());
+}
