@@ -241,5 +241,7 @@ int main(int argc, char **argv) {
         fflush(stdout);
     }
     puts("");
-    return EXIT_SUCCESS;
+    fflush(stdout);
+    /* With llama.cpp's Vulkan back end, a usual exit crashes here. */
+    _Exit(EXIT_SUCCESS);
 }
