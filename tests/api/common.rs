@@ -49,17 +49,10 @@ pub fn tiny_llama(runtime: &Runtime) -> Model {
 /// A runtime in which tiny-llama has room for this many tokens.
 pub fn limited(backend: Backend, tokens: u64) -> Option<(Runtime, u64)> {
     let plan = inlay::plan(data("tiny-llama"), &PlanOptions::default().model(exact()).threads(1)).unwrap();
-    let options = RuntimeOptions::default().backend(backend).drive(Drive::Manual).threads(1);
-    let with_limit = |limit| unless_available(Runtime::new(&options.clone().memory_limit(limit)));
-    let limit = if backend == Backend::Gpu {
-        // The plan has room for longer steps than a GPU takes under a limit.
-        let roomy = with_limit(1 << 40)?;
-        let _model = tiny_llama(&roomy);
-        roomy.memory_bytes() + tokens * plan.gpu.kv_bytes_per_token
-    } else {
-        plan.cpu.weight_bytes + plan.cpu.activation_bytes + tokens * plan.cpu.kv_bytes_per_token
-    };
-    Some((with_limit(limit)?, limit))
+    let memory = if backend == Backend::Gpu { plan.gpu } else { plan.cpu };
+    let limit = memory.weight_bytes + memory.activation_bytes + tokens * memory.kv_bytes_per_token;
+    let options = RuntimeOptions::default().backend(backend).drive(Drive::Manual).threads(1).memory_limit(limit);
+    Some((unless_available(Runtime::new(&options))?, limit))
 }
 
 /// One decoder for each kind of state: attention, sliding windows beside attention, and recurrent layers beside it.

@@ -29,6 +29,9 @@ const ENCODER_ROWS: std::ops::RangeInclusive<usize> = STEP_ROWS..=8192;
 /// With fewer, a long prompt's attention and narrow products leave a large GPU's cores idle.
 const DECODER_ROWS: usize = 2048;
 
+/// A decoder with fewer products for a token keeps the usual rows: it is quick anyway, and is chosen to save memory.
+const LARGE_DECODER: usize = 400_000_000;
+
 /// The limit depends on no timing, so results don't either.
 pub fn step_limit(graph: &Graph, programs: &[Lowered], tiles: Option<AttentionTiles>, kind: AdapterKind) -> StepLimit {
     let rows = step_rows(graph).min(graph.max_rows);
@@ -78,7 +81,7 @@ fn step_rows(graph: &Graph) -> usize {
     let wanted = match is_encoder(graph) {
         true => (STEP_PRODUCTS / products).clamp(*ENCODER_ROWS.start(), *ENCODER_ROWS.end()),
         // A model with fewer rows has a reason: a token is many samples, or has very many heads.
-        false if graph.max_rows < STEP_ROWS => return graph.max_rows,
+        false if graph.max_rows < STEP_ROWS || products < LARGE_DECODER => return graph.max_rows,
         false => DECODER_ROWS,
     };
     (1 << wanted.min(fitting).max(1).ilog2()).max(STEP_ROWS)

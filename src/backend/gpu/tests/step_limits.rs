@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::backend::StepLimit;
 use crate::backend::gpu::features::Features;
 use crate::backend::gpu::programs::{Lowering, Programs};
-use crate::backend::gpu::{AdapterKind, Gpu};
+use crate::backend::gpu::{AdapterKind, Gpu, widened};
 use crate::backend::tests::harness::{ROWS, gpu};
 use crate::ir::{Attention, Cache, Epilogue, Graph, Matrix, ProgramBuilder, Projection, Store};
 use crate::options::{GpuKernels, Kv};
@@ -45,4 +45,22 @@ fn large_products_and_long_sequences_get_fewer_rows() {
         assert_eq!(limit(&gpu, AdapterKind::Discrete, features, None).rows, ROWS);
     }
     assert_eq!(limit(&gpu, AdapterKind::Integrated, 4096, Some(512)).attended, usize::MAX);
+}
+
+#[test]
+fn a_large_decoder_gets_as_many_rows_as_every_adapter_can_bind() {
+    let rows = |layers: usize, features: usize| {
+        let mut graph = Graph::new(ROWS, Kv::F16, false);
+        let table = graph.add(Matrix::new(1, 4096, Format::Q8_0));
+        let matrix = graph.add(Matrix::new(features, 4096, Format::Q8_0));
+        let mut program = ProgramBuilder::new(&mut graph);
+        let input = program.embed(table, 1.0);
+        for _ in 0..layers {
+            program.linear(input, None, Projection { matrix, bias: None }, Epilogue::Store);
+        }
+        let result = program.pool(input);
+        program.finish("layers", &[result], 1);
+        widened(&graph).max_rows
+    };
+    assert_eq!([rows(4, 16_384), rows(8, 16_384), rows(8, 16_385), rows(8, 100_000)], [512, 2048, 1024, 512]);
 }
