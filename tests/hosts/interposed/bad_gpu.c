@@ -172,7 +172,7 @@ static void compiles_nothing_late(void) {
             OK(il_model_warm_up(model, IL_DEFAULTS, &error));
         }
         require_exact(model, fixtures[index]);
-        REQUIRE(has_logged(runtime, "can't compile the kernel `matmul`"));
+        REQUIRE(has_logged(runtime, "can't compile the kernel `matvec`"));
         OK(il_runtime_release(runtime, &error));
     }
 }
