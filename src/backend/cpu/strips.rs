@@ -1,6 +1,6 @@
 //! Weights repacked into strips of 32 rows, each one unbroken stream of cache lines.
 //!
-//! A row is a lane, so products need no horizontal sums. A float strip is `[column][32 lanes]`. `blocks.rs` has
+//! A row is a lane, so products need no horizontal sums. A float strip is `[column][32 lanes]`. `blocks/` has
 //! the quantised ones.
 
 use std::borrow::Cow;
