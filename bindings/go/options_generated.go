@@ -204,6 +204,7 @@ const (
 	CPUKernelsAVX512    CPUKernels = "avx512"
 	CPUKernelsNeon      CPUKernels = "neon"
 	CPUKernelsNeonDot   CPUKernels = "neon_dot"
+	CPUKernelsNeonI8mm  CPUKernels = "neon_i8mm"
 )
 
 // Drive is one of the choices below. The name of a choice that a later library adds converts to it.

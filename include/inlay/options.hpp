@@ -58,6 +58,7 @@ enum class CpuKernels : std::int32_t {
     avx512,
     neon,
     neon_dot,
+    neon_i8mm,
 };
 
 /// The library's name for it, or "unknown".
@@ -71,6 +72,7 @@ constexpr const char *to_string(CpuKernels value) noexcept {
         case CpuKernels::avx512: return "avx512";
         case CpuKernels::neon: return "neon";
         case CpuKernels::neon_dot: return "neon_dot";
+        case CpuKernels::neon_i8mm: return "neon_i8mm";
     }
     return "unknown";
 }

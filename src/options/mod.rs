@@ -86,6 +86,8 @@ choices! {
         Neon = "neon",
         /// 64-bit Arm with `sdot`.
         NeonDot = "neon_dot",
+        /// 64-bit Arm with `sdot` and i8mm.
+        NeonI8mm = "neon_i8mm",
     }
 }
 

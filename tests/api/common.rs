@@ -27,9 +27,9 @@ pub fn gpu() -> Option<Runtime> {
     unless_available(Runtime::new(&RuntimeOptions::default().backend(Backend::Gpu)))
 }
 
-pub const TUNED_TIERS: [CpuKernels; 6] = {
+pub const TUNED_TIERS: [CpuKernels; 7] = {
     use CpuKernels::*;
-    [Portable, Avx2, AvxVnni, Avx512, Neon, NeonDot]
+    [Portable, Avx2, AvxVnni, Avx512, Neon, NeonDot, NeonI8mm]
 };
 
 /// The reference, and each tier that this CPU has.

@@ -1986,6 +1986,9 @@ namespace Inlay
 
         /// <summary>The value <c>neon_dot</c>.</summary>
         NeonDot = 7,
+
+        /// <summary>The value <c>neon_i8mm</c>.</summary>
+        NeonI8mm = 8,
     }
 
     /// <summary>The values of an option. Later versions may add more.</summary>
@@ -2176,7 +2179,7 @@ namespace Inlay
         internal static readonly string[] Backend =
             { "auto", "cpu", "gpu" };
         internal static readonly string[] CpuKernels =
-            { "auto", "reference", "portable", "avx2", "avx_vnni", "avx512", "neon", "neon_dot" };
+            { "auto", "reference", "portable", "avx2", "avx_vnni", "avx512", "neon", "neon_dot", "neon_i8mm" };
         internal static readonly string[] Drive =
             { "background", "manual" };
         internal static readonly string[] GpuKernels =

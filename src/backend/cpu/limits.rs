@@ -3,6 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
+#[cfg(target_arch = "aarch64")]
+use super::isa::neon_pairs::NeonPairs;
 use super::isa::{Line, Simd};
 use super::product::{prefetch, unrolled};
 use super::stages::even_part;
@@ -87,6 +89,25 @@ pub fn integer_products<S: Simd, const IS_WIDE: bool>(simd: S, pool: &Pool) -> f
                     weights,
                     #[inline(always)]
                     |index, sum| simd.dot(IS_WIDE, sum, weights, simd.spread(&inputs[index])),
+                );
+            },
+        );
+    })
+}
+
+#[cfg(target_arch = "aarch64")]
+pub fn pair_products<const HAS_I8MM: bool>(isa: NeonPairs<HAS_I8MM>, pool: &Pool) -> f64 {
+    type S = super::isa::neon::Neon<true>;
+    // Each lane takes eight columns at once.
+    best_rate(pool, pool.threads() * ROUNDS * S::FLOAT_SUMS * 2 * PRODUCTS[1], |_| {
+        isa.enter(
+            #[inline(always)]
+            || {
+                let bytes = black_box(isa.simd.dot_start(false, 1));
+                repeat::<S, _>(
+                    bytes,
+                    #[inline(always)]
+                    |_, sum| isa.dot(false, sum, bytes, bytes, 0),
                 );
             },
         );

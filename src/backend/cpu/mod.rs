@@ -11,11 +11,15 @@ mod linear;
 mod low_rank;
 mod math;
 mod pages;
+#[cfg(target_arch = "aarch64")]
+mod pairs;
 mod product;
 mod recurrent;
 mod slots;
 mod stages;
 mod strips;
+#[cfg(all(test, target_arch = "aarch64"))]
+mod tests;
 mod unpacked;
 
 use std::sync::Arc;
@@ -24,11 +28,11 @@ use blocks::IntegerKernels;
 use executor::CpuExecutor;
 pub use executor::footprint;
 use isa::Simd;
-#[cfg(target_arch = "aarch64")]
-use isa::neon::Neon;
 use isa::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use isa::{avx2::Avx2, avx512::Avx512};
+#[cfg(target_arch = "aarch64")]
+use isa::{neon::Neon, neon_pairs::NeonPairs};
 pub use slots::starts as slot_starts;
 
 use super::reference::Reference;
@@ -38,14 +42,18 @@ use crate::ir::{Graph, LoraWeights, LowRank};
 use crate::options::CpuKernels;
 
 /// The tiers of every architecture.
-pub const FASTEST_FIRST: [CpuKernels; 6] = {
+pub const FASTEST_FIRST: [CpuKernels; 7] = {
     use CpuKernels::*;
-    [Avx512, AvxVnni, Avx2, NeonDot, Neon, Portable]
+    [Avx512, AvxVnni, Avx2, NeonI8mm, NeonDot, Neon, Portable]
 };
 
 /// The device for a tier of kernels.
 pub fn open(kernels: CpuKernels, pool: &Arc<Pool>) -> Result<Arc<dyn Device>> {
-    fn device<S: Simd>(simd: Option<S>, integers: Option<impl Simd>, pool: &Arc<Pool>) -> Option<Arc<dyn Device>> {
+    fn device<S: Simd>(
+        simd: Option<S>,
+        integers: Option<impl IntegerKernels + 'static>,
+        pool: &Arc<Pool>,
+    ) -> Option<Arc<dyn Device>> {
         Some(Arc::new(Cpu { simd: simd?, integers: Arc::new(integers?), pool: pool.clone() }))
     }
     let found = match kernels {
@@ -61,7 +69,9 @@ pub fn open(kernels: CpuKernels, pool: &Arc<Pool>) -> Result<Arc<dyn Device>> {
         #[cfg(target_arch = "aarch64")]
         CpuKernels::Neon => device(Neon::<false>::detect(), Neon::<false>::detect(), pool),
         #[cfg(target_arch = "aarch64")]
-        CpuKernels::NeonDot => device(Neon::<false>::detect(), Neon::<true>::detect(), pool),
+        CpuKernels::NeonDot => device(Neon::<false>::detect(), NeonPairs::<false>::detect(), pool),
+        #[cfg(target_arch = "aarch64")]
+        CpuKernels::NeonI8mm => device(Neon::<false>::detect(), NeonPairs::<true>::detect(), pool),
         _ => None,
     };
     found.ok_or_else(|| error!(Unsupported, "this CPU can't run `cpu_kernels` = {}: use auto", kernels.name()))

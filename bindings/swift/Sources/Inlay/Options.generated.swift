@@ -58,6 +58,8 @@ public struct CpuKernels: RawRepresentable, Hashable, Sendable {
     public static let neon = Self(rawValue: "neon")
     /// `neon_dot`
     public static let neonDot = Self(rawValue: "neon_dot")
+    /// `neon_i8mm`
+    public static let neonI8mm = Self(rawValue: "neon_i8mm")
 }
 
 /// The values of an option. Later versions may add more.

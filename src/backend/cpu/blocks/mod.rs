@@ -114,8 +114,7 @@ fn add_blocks<S: Simd>(
         sums: &mut [Sums],
         ahead: usize,
     ) {
-        let strip =
-            Packed::<SHAPE> { lines, table: kernel_table(const { Layout::SHAPES[SHAPE] }.with_table_of(layout)) };
+        let strip = Packed::<SHAPE>::new(layout, lines);
         if const { S::UNPACKS_AHEAD && unpacked::pays_for(Layout::SHAPES[SHAPE]) } && sums.len() >= unpacked::MIN_ROWS {
             return unpacked::add(simd, strip, inputs, sums);
         }
@@ -136,9 +135,6 @@ fn block_tile<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usiz
     sums: &mut [Sums],
     ahead: usize,
 ) {
-    let layout = const { Layout::SHAPES[SHAPE] };
-    let blocks = blocks(layout);
-    let lines = unit_lines(layout);
     let count = strip.blocks();
     let rows = inputs.rows::<ROWS>(count);
     let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
@@ -150,10 +146,7 @@ fn block_tile<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usiz
             let inputs: [_; ROWS] = std::array::from_fn(|row| rows[row].get_unchecked(index));
             (strip.block(index, first_half), inputs)
         };
-        let first_line = index / blocks * lines + index % blocks * lines / blocks;
-        for line in 0..lines.div_ceil(blocks) {
-            simd.prefetch_stream(strip.lines.as_ptr().wrapping_add(first_line + line).cast::<u8>().wrapping_add(ahead));
-        }
+        strip.prefetch(simd, index, ahead);
         add_block::<S, SHAPE, ROWS, HALVES>(simd, block, inputs, &mut tile);
     }
     store_tile(simd, tile, sums, first_half);
@@ -185,7 +178,23 @@ pub trait BlockWeights<S: Simd>: Copy {
     fn grid(self, simd: S, group: usize, half: usize) -> [S::Floats; 2];
 }
 
-impl<const SHAPE: usize> Packed<'_, SHAPE> {
+impl<'a, const SHAPE: usize> Packed<'a, SHAPE> {
+    #[inline(always)]
+    pub fn new(layout: Layout, lines: &'a [Line]) -> Self {
+        Self { lines, table: kernel_table(const { Layout::SHAPES[SHAPE] }.with_table_of(layout)) }
+    }
+
+    /// Fetches a block's share of the lines that lie `ahead` bytes on.
+    #[inline(always)]
+    pub fn prefetch<S: Simd>(&self, simd: S, index: usize, ahead: usize) {
+        let layout = const { Layout::SHAPES[SHAPE] };
+        let (blocks, lines) = (blocks(layout), unit_lines(layout));
+        let first_line = index / blocks * lines + index % blocks * lines / blocks;
+        for line in 0..lines.div_ceil(blocks) {
+            simd.prefetch_stream(self.lines.as_ptr().wrapping_add(first_line + line).cast::<u8>().wrapping_add(ahead));
+        }
+    }
+
     #[inline(always)]
     pub fn blocks(&self) -> usize {
         let layout = const { Layout::SHAPES[SHAPE] };
@@ -212,25 +221,43 @@ impl<const SHAPE: usize> Packed<'_, SHAPE> {
     }
 }
 
-impl<S: Simd, const SHAPE: usize> BlockWeights<S> for PackedBlock<'_, SHAPE> {
+impl<'a, const SHAPE: usize> PackedBlock<'a, SHAPE> {
+    /// One word of the planes, for each half of the lanes.
     #[inline(always)]
-    fn levels(self, simd: S, quad: usize, half: usize) -> S::Ints {
+    pub fn word(self, word: usize) -> &'a [Line; 2] {
+        &self.planes.as_chunks().0[word]
+    }
+
+    /// As [`BlockWeights::levels`]. `load` takes the index of a word, and the bits of its plane.
+    #[inline(always)]
+    pub fn levels_from<S: Simd>(self, simd: S, quad: usize, load: impl Fn(usize, usize) -> S::Ints) -> S::Ints {
         let [low, high] = const { Layout::SHAPES[SHAPE].planes() };
-        let half = self.first_half + half;
-        let mut levels = simd.load_line(&self.planes[2 * (high + quad % low) + half]);
+        let mut levels = load(high + quad % low, low);
         if low < 8 {
             // Signs are 2 apart.
             let to = const { matches!(Layout::SHAPES[SHAPE].levels, Levels::Signs) as usize };
             levels = simd.bit_field(levels, quad / low * low, low, to);
         }
         if high > 0 {
-            let line = simd.load_line(&self.planes[2 * (quad % high) + half]);
+            let line = load(quad % high, high);
             levels = simd.or(levels, simd.bit_field(line, quad / high * high, high, low));
         }
         if const { matches!(Layout::SHAPES[SHAPE].levels, Levels::Fp4 | Levels::Table(_)) } {
             levels = simd.look_up(const { Layout::SHAPES[SHAPE].is_wide() }, self.table, levels);
         }
         levels
+    }
+}
+
+impl<S: Simd, const SHAPE: usize> BlockWeights<S> for PackedBlock<'_, SHAPE> {
+    #[inline(always)]
+    fn levels(self, simd: S, quad: usize, half: usize) -> S::Ints {
+        self.levels_from(
+            simd,
+            quad,
+            #[inline(always)]
+            |word, _| simd.load_line(&self.planes[2 * word + self.first_half + half]),
+        )
     }
 
     #[inline(always)]
@@ -245,7 +272,7 @@ impl<S: Simd, const SHAPE: usize> BlockWeights<S> for PackedBlock<'_, SHAPE> {
     }
 }
 
-/// tile += inputs × block. All products with int8 inputs come here, and so have the same bits.
+/// tile += inputs × block
 #[inline(always)]
 pub fn add_block<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usize>(
     simd: S,
@@ -267,7 +294,7 @@ fn add_group<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usize
     inputs: [&InputBlock; ROWS],
     tile: &mut [[S::Floats; HALVES]; ROWS],
 ) {
-    let (layout, is_wide) = const { (Layout::SHAPES[SHAPE], Layout::SHAPES[SHAPE].is_wide()) };
+    let is_wide = const { Layout::SHAPES[SHAPE].is_wide() };
     let ([low, _], quads) = const { (Layout::SHAPES[SHAPE].planes(), Layout::SHAPES[SHAPE].group_len() / 4) };
     let mut dots = [[simd.dot_start(is_wide, 0); HALVES]; ROWS];
     for row in 0..ROWS {
@@ -282,24 +309,41 @@ fn add_group<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usize
             weights[half] = block.levels(simd, quad, half);
         }
         for row in 0..ROWS {
-            let input = simd.spread(&inputs[row].quants[quad]);
+            let input = simd.load_quad(&inputs[row].quants, quad);
             for half in 0..HALVES {
-                dots[row][half] = simd.dot(is_wide, dots[row][half], weights[half], input);
+                dots[row][half] = simd.dot_quad(is_wide, dots[row][half], weights[half], input, quad);
+            }
+        }
+        if const { Layout::SHAPES[SHAPE].planes()[1] > 0 } {
+            for row in 0..ROWS {
+                for half in 0..HALVES {
+                    simd.settle(dots[row][half]);
+                }
             }
         }
     });
 
     for half in 0..HALVES {
-        let [scales, offsets] = block.grid(simd, group, half);
+        let grid = block.grid(simd, group, half);
         for row in 0..ROWS {
-            let input = inputs[row];
-            let dot = simd.dot_finish(is_wide, dots[row][half]);
-            tile[row][half] = simd.mul_add(dot, simd.mul(scales, simd.splat(input.scale)), tile[row][half]);
-            if layout.has_offset {
-                tile[row][half] = simd.mul_add(offsets, simd.splat(input.sums[group]), tile[row][half]);
-            }
+            let input = [simd.splat(inputs[row].scale), simd.splat(inputs[row].sums[group])];
+            tile[row][half] = add_scaled::<S, SHAPE>(simd, dots[row][half], grid, input, tile[row][half]);
         }
     }
+}
+
+/// Adds a group's integer products to `sums`. All products with int8 inputs come here, and so have the same bits.
+#[inline(always)]
+pub fn add_scaled<S: Simd, const SHAPE: usize>(
+    simd: S,
+    dots: S::Ints,
+    [scales, offsets]: [S::Floats; 2],
+    [input_scale, input_sum]: [S::Floats; 2],
+    sums: S::Floats,
+) -> S::Floats {
+    let dots = simd.dot_finish(const { Layout::SHAPES[SHAPE].is_wide() }, dots);
+    let sums = simd.mul_add(dots, simd.mul(scales, input_scale), sums);
+    if const { Layout::SHAPES[SHAPE].has_offset } { simd.mul_add(offsets, input_sum, sums) } else { sums }
 }
 
 /// One group's scales (`kind` 0) or offsets (1), for half of the lanes. The inputs' scale has the layout's multiplier.

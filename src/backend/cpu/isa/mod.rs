@@ -8,6 +8,8 @@ pub mod avx2;
 pub mod avx512;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
+#[cfg(target_arch = "aarch64")]
+pub mod neon_pairs;
 pub mod portable;
 
 use half::{bf16, f16};
@@ -97,7 +99,28 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn spread(self, inputs: &i32) -> Self::Ints;
     /// Adds to each lane the products of its four weights with its four inputs, which [`Self::spread`] gave.
     fn dot(self, is_wide: bool, sums: Self::Ints, weights: Self::Ints, inputs: Self::Ints) -> Self::Ints;
+    /// What [`Self::dot_quad`] takes for one word of a block's inputs.
+    #[inline(always)]
+    fn load_quad(self, inputs: &[i32; 8], quad: usize) -> Self::Ints {
+        self.spread(&inputs[quad])
+    }
+    /// As [`Self::dot`], for sets that can pick the word from a register and needn't spread it.
+    #[inline(always)]
+    fn dot_quad(
+        self,
+        is_wide: bool,
+        sums: Self::Ints,
+        weights: Self::Ints,
+        inputs: Self::Ints,
+        _quad: usize,
+    ) -> Self::Ints {
+        self.dot(is_wide, sums, weights, inputs)
+    }
     fn dot_finish(self, is_wide: bool, sums: Self::Ints) -> Self::Floats;
+
+    /// Has the compiler finish these sums before it loads anything more, where it would load too much and spill it.
+    #[inline(always)]
+    fn settle(self, _sums: Self::Ints) {}
 
     /// A hint: the address needn't be valid.
     fn prefetch(self, address: *const u8);

@@ -12,8 +12,8 @@ use half::{bf16, f16};
 
 use super::{LANES, Line, Simd, each, top_bit};
 
-type Floats = [float32x4_t; 4];
-type Ints = [int8x16_t; 4];
+pub type Floats = [float32x4_t; 4];
+pub type Ints = [int8x16_t; 4];
 
 #[derive(Clone, Copy)]
 pub struct Neon<const HAS_DOT: bool>(());
@@ -31,6 +31,8 @@ macro_rules! four {
     };
 }
 
+pub(super) use four;
+
 macro_rules! binary {
     ($($name:ident => $intrinsic:ident),+) => {$(
         #[inline(always)]
@@ -44,9 +46,12 @@ macro_rules! binary {
 
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot(mut sums: int8x16_t, left: int8x16_t, right: int8x16_t) -> int8x16_t {
+fn sdot<const WORD: usize>(mut sums: int8x16_t, weights: int8x16_t, inputs: int8x16_t) -> int8x16_t {
     unsafe {
-        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) left, in(vreg) right, options(pure, nomem, nostack));
+        asm!(
+            "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]",
+            inout(vreg) sums, in(vreg) weights, in(vreg) inputs, const WORD, options(pure, nomem, nostack),
+        );
     }
     sums
 }
@@ -71,6 +76,28 @@ fn to_floats(bytes: int8x16_t) -> Floats {
     four!(part => {
         vcvtq_f32_s32(if part % 2 == 0 { vmovl_s16(vget_low_s16(words[part / 2])) } else { vmovl_high_s16(words[part / 2]) })
     })
+}
+
+/// Adds to each lane the products of its four weights with one word of the inputs.
+///
+/// # Safety
+/// The CPU has `sdot`.
+#[inline(always)]
+pub unsafe fn sdot_by_word(sums: int8x16_t, weights: int8x16_t, inputs: int8x16_t, word: usize) -> int8x16_t {
+    unsafe {
+        match word {
+            0 => sdot::<0>(sums, weights, inputs),
+            1 => sdot::<1>(sums, weights, inputs),
+            2 => sdot::<2>(sums, weights, inputs),
+            _ => sdot::<3>(sums, weights, inputs),
+        }
+    }
+}
+
+/// Both sides of Arm's products are signed. Small quants are already, and whole bytes lose their 128 here.
+#[inline(always)]
+pub fn signed(weights: Ints) -> Ints {
+    four!(part => veorq_s8(weights[part], vdupq_n_s8(i8::MIN)))
 }
 
 /// What `sdot` does to two registers. Two products fit 16 bits, since no input is −128.
@@ -207,11 +234,20 @@ impl<const HAS_DOT: bool> Simd for Neon<HAS_DOT> {
     }
 
     #[inline(always)]
-    fn dot(self, is_wide: bool, sums: Ints, weights: Ints, [inputs, ..]: Ints) -> Ints {
-        // Both sides of the product are signed. Small quants are already, and whole bytes lose their 128.
-        let weights = if is_wide { four!(part => veorq_s8(weights[part], vdupq_n_s8(i8::MIN))) } else { weights };
+    fn dot(self, is_wide: bool, sums: Ints, weights: Ints, inputs: Ints) -> Ints {
+        self.dot_quad(is_wide, sums, weights, inputs, 0)
+    }
+
+    #[inline(always)]
+    fn load_quad(self, inputs: &[i32; 8], quad: usize) -> Ints {
+        if HAS_DOT { [cast(inputs.as_chunks::<4>().0[quad / 4]); 4] } else { self.spread(&inputs[quad]) }
+    }
+
+    #[inline(always)]
+    fn dot_quad(self, is_wide: bool, sums: Ints, weights: Ints, [inputs, ..]: Ints, quad: usize) -> Ints {
+        let weights = if is_wide { signed(weights) } else { weights };
         if HAS_DOT {
-            return four!(part => sdot(sums[part], weights[part], inputs));
+            return four!(part => sdot_by_word(sums[part], weights[part], inputs, quad % 4));
         }
         let [a, b] = dot_by_halves([sums[0], sums[1]], [weights[0], weights[1]], inputs);
         let [c, d] = dot_by_halves([sums[2], sums[3]], [weights[2], weights[3]], inputs);
@@ -221,6 +257,15 @@ impl<const HAS_DOT: bool> Simd for Neon<HAS_DOT> {
     #[inline(always)]
     fn dot_finish(self, _: bool, sums: Ints) -> Floats {
         four!(part => vcvtq_f32_s32(cast(sums[part])))
+    }
+
+    #[inline(always)]
+    fn settle(self, [a, b, c, d]: Ints) {
+        if HAS_DOT {
+            unsafe {
+                asm!("/* {:v} {:v} {:v} {:v} */", in(vreg) a, in(vreg) b, in(vreg) c, in(vreg) d, options(nostack, preserves_flags))
+            }
+        }
     }
 
     #[inline(always)]
