@@ -6,7 +6,8 @@ use std::time::Instant;
 #[cfg(target_arch = "aarch64")]
 use super::isa::neon_pairs::NeonPairs;
 use super::isa::{Line, Simd};
-use super::product::{prefetch, unrolled};
+use super::prefetch::STREAM_AHEAD;
+use super::product::unrolled;
 use super::stages::even_part;
 use crate::backend::Pool;
 
@@ -28,6 +29,7 @@ fn best_rate(pool: &Pool, amount: usize, work: impl Fn(usize) + Sync) -> f64 {
 
 /// Reads the weights themselves, so that the caches help just as much as they can help a step.
 pub fn bytes<S: Simd>(simd: S, pool: &Pool, lines: &[Line]) -> f64 {
+    let ahead = *STREAM_AHEAD;
     let rate = |streams: usize| {
         best_rate(pool, size_of_val(lines), |part| {
             let lines = &lines[even_part(lines.len(), pool.threads(), part)];
@@ -38,7 +40,7 @@ pub fn bytes<S: Simd>(simd: S, pool: &Pool, lines: &[Line]) -> f64 {
                     let len = lines.len() / streams;
                     for index in 0..len {
                         for stream in 0..streams {
-                            prefetch(simd, &lines[stream * len + index], S::STREAM_AHEAD);
+                            simd.prefetch_stream(lines[stream * len + index].as_ptr().wrapping_add(ahead));
                             all = simd.or(all, simd.load_line(&lines[stream * len + index]));
                         }
                     }

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::blocks::{self, InputBlock, IntegerKernels};
 use super::experts::Groups;
-use super::isa::{LANES, Line, Simd};
+use super::isa::{LANES, Simd};
 use super::low_rank::{Change, CpuLora};
 use super::math::{activate, gate, load_some, normalize, store_some};
 use super::product::{Inputs, Sums};
 use super::stages::{MEMORY_BOUND_ROWS, Paused, Stages, TILE_PRODUCTS, even_part, tapered_part};
-use super::strips::{STRIP, Strip, Strips, lane_of, strip_lines};
+use super::strips::{STRIP, Strip, Strips, lane_of};
 use crate::error::Result;
 use crate::ir::{Batch, Epilogue, Graph, Linear, Matrix, Op, Routing, Rows};
 use crate::memory::{Arena, Shared, SharedArena};
@@ -20,6 +20,9 @@ pub const TILE_ROWS: usize = 96;
 
 /// A thread has several parts, so that a faster or freer core can take more than its share.
 const PARTS_PER_THREAD: usize = 3;
+
+/// Floats so far apart share a set of the first-level cache.
+const CACHE_WAY_FLOATS: usize = 1024;
 
 pub struct LinearScratch {
     pub floats: SharedArena<f32>,
@@ -49,11 +52,10 @@ impl Sizes {
                 rows *= experts.routing.choices;
                 (most.choices, most.experts) = (most.choices.max(rows), most.experts.max(matrix.experts));
             }
-            let is_integer = integer_layout(graph, matrix).is_some();
-            if !is_integer || linear.norm.is_some() {
+            if copies_input(graph, linear) {
                 most.floats = most.floats.max(rows * float_stride(matrix));
             }
-            if is_integer {
+            if integer_layout(graph, matrix).is_some() {
                 most.blocks = most.blocks.max(rows * matrix.cols.div_ceil(BLOCK));
             }
         }
@@ -95,6 +97,15 @@ fn integer_layout(graph: &Graph, matrix: Matrix) -> Option<Layout> {
     matrix.format.layout().filter(|_| !graph.exact)
 }
 
+/// Whether rows pass through the scratch as floats. Without a norm, only those that would compete for cache sets do, and
+/// those of experts, which are put in order.
+#[inline(always)]
+fn copies_input(graph: &Graph, linear: Linear) -> bool {
+    let matrix = graph[linear.projection.matrix];
+    let is_awkward = linear.experts.is_some() || matrix.cols.is_multiple_of(CACHE_WAY_FLOATS);
+    linear.norm.is_some() || is_awkward && integer_layout(graph, matrix).is_none()
+}
+
 /// An odd number of cache lines, so that the rows of a tile don't compete for the same cache sets.
 fn float_stride(matrix: Matrix) -> usize {
     (matrix.cols.div_ceil(LANES) | 1) * LANES
@@ -121,7 +132,10 @@ impl<S: Simd> LinearOp<'_, S> {
     pub fn run(&self, stages: &mut Stages<'_>) -> std::result::Result<(), Paused> {
         let groups = self.linear.experts.map(|_| &self.scratch.groups);
         let rows = groups.map_or(self.batch.count(self.kind), |groups| groups.order.len());
-        stages.run_rows(rows, |rows, _| {
+        let is_ready = !copies_input(self.graph, self.linear)
+            && integer_layout(self.graph, self.matrix()).is_none()
+            && self.batch.loras.is_empty();
+        stages.run_rows(if is_ready { 0 } else { rows }, |rows, _| {
             self.simd.enter(
                 #[inline(always)]
                 || self.prepare(rows.clone()),
@@ -174,7 +188,7 @@ impl<S: Simd> LinearOp<'_, S> {
         let blocks = matrix.cols.div_ceil(BLOCK);
         for row in rows {
             let mut input = &self.input[self.places(row).0 * cols..][..cols];
-            if self.linear.norm.is_some() || layout.is_none() {
+            if copies_input(self.graph, self.linear) {
                 // SAFETY: in this stage only the tile that owns a row touches that row's scratch.
                 let floats = unsafe { self.scratch.floats.part(row * float_stride(matrix), cols) };
                 match self.linear.norm {
@@ -223,14 +237,13 @@ impl<S: Simd> LinearOp<'_, S> {
             if integer_layout(self.graph, matrix).is_some() { (0, rows.start) } else { (rows.start, 0) };
         // SAFETY: only the stage before writes to the scratch.
         let (floats, blocks) = unsafe { (self.scratch.floats.all().read(), self.scratch.blocks.all().read()) };
-        let floats = Inputs { data: floats, stride: float_stride(matrix) }.skip(float_row, 0);
+        let floats = match copies_input(self.graph, self.linear) {
+            true => Inputs { data: floats, stride: float_stride(matrix) },
+            false => Inputs { data: self.input, stride: matrix.cols },
+        };
+        let floats = floats.skip(float_row, 0);
         let blocks = Inputs { data: blocks, stride: matrix.cols.div_ceil(BLOCK) }.skip(block_row, 0);
         let first_strip = expert * matrix.expert_stride() / STRIP;
-        // Many rows make several passes over a strip, which leaves time to fetch all of the next one.
-        let ahead = match rows.len() > MEMORY_BOUND_ROWS {
-            true => strip_lines(matrix) * size_of::<Line>(),
-            false => S::STREAM_AHEAD,
-        };
 
         let mut sums = AlignedSums::new();
         for strip in strips {
@@ -238,11 +251,11 @@ impl<S: Simd> LinearOp<'_, S> {
                 projection.bias.map_or([0.0; STRIP], |bias| self.scratch.biases[bias.index()][first_strip + strip]);
             let sums = sums.filled(rows.len(), bias);
             match (self.strips.strip(projection.matrix, first_strip + strip), self.graph.exact) {
-                (Strip::Blocks(layout, strip), false) => self.integers.add_blocks(layout, strip, blocks, sums, ahead),
+                (Strip::Blocks(layout, strip), false) => self.integers.add_blocks(layout, strip, blocks, sums),
                 (Strip::Blocks(layout, strip), true) => {
                     blocks::add_dequantized(simd, layout, strip, matrix.cols, floats, sums)
                 }
-                (strip, _) => strip.add(simd, floats, sums, ahead),
+                (strip, _) => strip.add(simd, floats, sums),
             }
             if !self.batch.loras.is_empty() {
                 for (run, change) in self.changes(rows.clone()) {

@@ -62,12 +62,7 @@ impl Change<'_> {
         for first in rows.clone().step_by(SHRUNK_ROWS) {
             for strip in 0..self.rank.div_ceil(STRIP) {
                 let sums = &mut [[0.0; STRIP]; SHRUNK_ROWS][..SHRUNK_ROWS.min(rows.end - first)];
-                strips.strip(Id::new(2 * self.index), strip).add(
-                    simd,
-                    inputs.skip(first - rows.start, 0),
-                    sums,
-                    S::STREAM_AHEAD,
-                );
+                strips.strip(Id::new(2 * self.index), strip).add(simd, inputs.skip(first - rows.start, 0), sums);
                 for (row, sums) in (first..).zip(sums) {
                     // SAFETY: the caller has the row to itself.
                     unsafe { shrunk.part(row * stride + strip * STRIP, STRIP) }.copy_from_slice(sums);
@@ -84,6 +79,6 @@ impl Change<'_> {
         let CpuLora { strips, shrunk, stride, .. } = self.lora;
         // SAFETY: only shrinking writes there.
         let inputs = Inputs { data: unsafe { shrunk.all().read() }, stride: *stride }.skip(first, 0);
-        strips.strip(Id::new(2 * self.index + 1), strip).add(simd, inputs, sums, S::STREAM_AHEAD);
+        strips.strip(Id::new(2 * self.index + 1), strip).add(simd, inputs, sums);
     }
 }

@@ -13,6 +13,7 @@ mod math;
 mod pages;
 #[cfg(target_arch = "aarch64")]
 mod pairs;
+mod prefetch;
 mod product;
 mod recurrent;
 mod slots;

@@ -15,6 +15,7 @@ use super::isa::neon::{Floats, Ints};
 use super::isa::neon_pairs::{NeonPairs, PAIR_LANES, Words};
 use super::isa::{Line, Simd};
 use super::limits;
+use super::prefetch::STREAM_AHEAD;
 use super::product::{Inputs, Sums, unrolled};
 use super::strips::STRIP;
 use crate::backend::Pool;
@@ -59,23 +60,16 @@ impl<const HAS_I8MM: bool> IntegerKernels for NeonPairs<HAS_I8MM> {
         self.simd.quantize(values, layout, blocks);
     }
 
-    fn add_blocks(
-        &self,
-        layout: Layout,
-        strip: &[Line],
-        inputs: Inputs<'_, InputBlock>,
-        sums: &mut [Sums],
-        ahead: usize,
-    ) {
+    fn add_blocks(&self, layout: Layout, strip: &[Line], inputs: Inputs<'_, InputBlock>, sums: &mut [Sums]) {
         for (pass, sums) in sums.chunks_mut(2 * PAIRS).enumerate() {
             let inputs = inputs.skip(pass * 2 * PAIRS, 0);
             match sums.len() {
                 2 if const { HAS_I8MM } => {
-                    for_shape!(layout, SHAPE => add_pairs::<HAS_I8MM, SHAPE, 1>(*self, layout, strip, inputs, sums, ahead))
+                    for_shape!(layout, SHAPE => add_pairs::<HAS_I8MM, SHAPE, 1>(*self, layout, strip, inputs, sums))
                 }
-                ..MIN_ROWS => self.simd.add_blocks(layout, strip, inputs, sums, ahead),
+                ..MIN_ROWS => self.simd.add_blocks(layout, strip, inputs, sums),
                 _ => {
-                    for_shape!(layout, SHAPE => add_pairs::<HAS_I8MM, SHAPE, PAIRS>(*self, layout, strip, inputs, sums, ahead))
+                    for_shape!(layout, SHAPE => add_pairs::<HAS_I8MM, SHAPE, PAIRS>(*self, layout, strip, inputs, sums))
                 }
             }
         }
@@ -94,7 +88,6 @@ fn add_pairs<const HAS_I8MM: bool, const SHAPE: usize, const MOST: usize>(
     lines: &[Line],
     inputs: Inputs<'_, InputBlock>,
     sums: &mut [Sums],
-    ahead: usize,
 ) {
     let mut room = [MaybeUninit::uninit(); MOST];
     let tiles = join_sums(isa, sums, &mut room);
@@ -102,7 +95,7 @@ fn add_pairs<const HAS_I8MM: bool, const SHAPE: usize, const MOST: usize>(
         #[inline(always)]
         || {
             let rows = if MOST == 1 { 2 } else { sums.len() };
-            add_strip::<HAS_I8MM, SHAPE, MOST>(isa, Packed::new(layout, lines), inputs, rows, tiles, ahead);
+            add_strip::<HAS_I8MM, SHAPE, MOST>(isa, Packed::new(layout, lines), inputs, rows, tiles);
         },
     );
     split_sums(isa, tiles, sums);
@@ -115,7 +108,6 @@ fn add_strip<const HAS_I8MM: bool, const SHAPE: usize, const MOST: usize>(
     inputs: Inputs<'_, InputBlock>,
     rows: usize,
     tiles: &mut [[Floats; QUARTERS]],
-    ahead: usize,
 ) {
     assert!(rows >= 2);
     let tiles = &mut tiles[..rows.div_ceil(2)];
@@ -126,8 +118,9 @@ fn add_strip<const HAS_I8MM: bool, const SHAPE: usize, const MOST: usize>(
     let pairs = unsafe { room.assume_init_mut() };
     let last_row = (rows - 1) * inputs.stride;
     assert!(last_row + strip.blocks() <= inputs.data.len());
+    let mut prefetch = strip.prefetch(*STREAM_AHEAD, 1);
     for index in 0..strip.blocks() {
-        strip.prefetch(isa.simd, index, ahead);
+        prefetch.advance(isa.simd, Packed::<SHAPE>::BLOCK_BYTES);
         // SAFETY: no row starts after the last, which has this block.
         let block = |row: usize| unsafe { inputs.data.get_unchecked(row + index) };
         for (number, pair) in pairs.iter_mut().enumerate() {

@@ -8,11 +8,15 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use super::isa::{LANES, Line, Simd};
+use super::isa::{LANES, Simd};
+use super::prefetch::{Prefetch, STREAM_AHEAD};
 use super::strips::STRIP;
 
 /// One input row's results for the 32 lanes of a strip.
 pub type Sums = [f32; STRIP];
+
+/// Several passes take a strip in stretches of this size, which stay in the first-level cache.
+const STRETCH_BYTES: usize = 16 << 10;
 
 /// Rows that start `stride` elements apart.
 #[derive(Clone, Copy)]
@@ -61,23 +65,38 @@ pub fn next_tile_rows(rows_left: usize, most: usize) -> usize {
     rows_left.div_ceil(rows_left.div_ceil(most))
 }
 
+/// Whether a product of so many rows keeps all its sums in `registers`, and so reads its weights once.
+#[inline(always)]
+pub fn is_one_pass(rows: usize, registers: usize) -> bool {
+    2 * rows <= registers
+}
+
+/// How often [`for_each_tile`] goes over a strip.
+#[inline(always)]
+pub fn passes(rows: usize, registers: usize, most_rows: usize) -> usize {
+    let tiles = rows.div_ceil(registers.min(most_rows));
+    // Tiles differ by a row at most, so these have too many to take both halves at once.
+    let tall_tiles = rows.saturating_sub(tiles * (registers / 2)).min(tiles);
+    tiles + tall_tiles
+}
+
 /// Covers `sums` with register tiles of at most `$most` rows. A tile takes both halves of the strip at once if
-/// `$registers` sums allow it. The last tile prefetches `$ahead` bytes on, and the others only a stream's distance.
+/// `$registers` sums allow it. `$prefetch` makes the [`Prefetch`] that they share from the count of their passes.
 macro_rules! for_each_tile {
-    ($tile:ident::<$isa:ty, $format:tt>($simd:expr, $strip:expr, $inputs:expr, $sums:expr, $ahead:expr),
+    ($tile:ident::<$isa:ty, $format:tt>($simd:expr, $strip:expr, $inputs:expr, $sums:expr), $prefetch:expr,
      $registers:expr, $most:literal: $($rows:literal)+) => {{
         let count = $sums.len();
+        let prefetch = &mut $prefetch($crate::backend::cpu::product::passes(count, $registers, $most));
         let mut first = 0;
         while first < count {
             let rows = $crate::backend::cpu::product::next_tile_rows(count - first, $registers.min($most));
-            let ahead = if first + rows == count { $ahead } else { <$isa>::STREAM_AHEAD };
             let inputs = $inputs.skip(first, 0);
             let sums = &mut $sums[first..];
             match rows {
-                $($rows if const { 2 * $rows <= $registers } => $tile::<$isa, $format, $rows, 2>($simd, $strip, 0, inputs, sums, ahead),
+                $($rows if const { 2 * $rows <= $registers } => $tile::<$isa, $format, $rows, 2>($simd, $strip, 0, inputs, sums, prefetch),
                 $rows if const { $rows <= $registers && 2 * $rows > $registers } => {
                     for half in 0..2 {
-                        $tile::<$isa, $format, $rows, 1>($simd, $strip, half, inputs, sums, ahead);
+                        $tile::<$isa, $format, $rows, 1>($simd, $strip, half, inputs, sums, prefetch);
                     }
                 })+
                 _ => unreachable!(),
@@ -109,10 +128,23 @@ pub fn add_floats<S: Simd, T: Element>(
     sums: &mut [Sums],
     ahead: usize,
 ) {
+    let prefetch = |passes| Prefetch::new(strip, ahead, size_of::<[T; STRIP]>().div_ceil(passes));
     simd.enter(
         #[inline(always)]
-        || for_each_tile!(float_tile::<S, T>(simd, strip, inputs, sums, ahead), S::FLOAT_SUMS, 8: 1 2 3 4 5 6 7 8),
+        || for_each_tile!(float_tile::<S, T>(simd, strip, inputs, sums), prefetch, S::FLOAT_SUMS, 8: 1 2 3 4 5 6 7 8),
     );
+}
+
+/// [`add_floats`] for a strip that comes from memory, and is followed by the next.
+#[inline(always)]
+pub fn add_streamed<S: Simd, T: Element>(simd: S, strip: &[[T; STRIP]], inputs: Inputs<'_, f32>, sums: &mut [Sums]) {
+    if is_one_pass(sums.len(), S::FLOAT_SUMS) {
+        return add_floats(simd, strip, inputs, sums, *STREAM_AHEAD);
+    }
+    let cols = STRETCH_BYTES / size_of::<[T; STRIP]>();
+    for (index, stretch) in strip.chunks(cols).enumerate() {
+        add_floats(simd, stretch, inputs.skip(0, index * cols), sums, STRETCH_BYTES);
+    }
 }
 
 #[inline(always)]
@@ -122,12 +154,12 @@ fn float_tile<S: Simd, T: Element, const ROWS: usize, const HALVES: usize>(
     first_half: usize,
     inputs: Inputs<'_, f32>,
     sums: &mut [Sums],
-    ahead: usize,
+    prefetch: &mut Prefetch,
 ) {
     let inputs = inputs.rows::<ROWS>(strip.len());
     let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
     for col in 0..strip.len() {
-        prefetch(simd, &strip[col], ahead);
+        prefetch.advance(simd, HALVES * size_of::<[T; LANES]>());
         for half in 0..HALVES {
             let weights = T::load(simd, &strip[col].as_chunks().0[first_half + half]);
             for row in 0..ROWS {
@@ -136,15 +168,6 @@ fn float_tile<S: Simd, T: Element, const ROWS: usize, const HALVES: usize>(
         }
     }
     store_tile(simd, tile, sums, first_half);
-}
-
-#[inline(always)]
-pub fn prefetch<S: Simd, T>(simd: S, current: &T, ahead: usize) {
-    for line in 0..size_of::<T>() / size_of::<Line>() {
-        simd.prefetch_stream(
-            std::ptr::from_ref(current).cast::<u8>().wrapping_add(ahead).wrapping_add(line * size_of::<Line>()),
-        );
-    }
 }
 
 #[inline(always)]

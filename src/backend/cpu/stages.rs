@@ -66,10 +66,9 @@ impl<'a> Stages<'a> {
 
     /// A stage that runs `work(rows, thread)` on runs of rows.
     pub fn run_rows(&mut self, rows: usize, work: impl Fn(Range<usize>, usize) + Sync) -> Result<(), Paused> {
-        const TILE_ROWS: usize = 8;
-        self.run(rows.div_ceil(TILE_ROWS), |tile, thread| {
-            work(tile * TILE_ROWS..rows.min((tile + 1) * TILE_ROWS), thread)
-        })
+        const MOST_ROWS: usize = 8;
+        let each = (rows / self.threads()).clamp(1, MOST_ROWS);
+        self.run(rows.div_ceil(each), |tile, thread| work(tile * each..rows.min((tile + 1) * each), thread))
     }
 
     pub fn finish_op(self) {

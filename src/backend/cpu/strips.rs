@@ -11,7 +11,7 @@ use memmap2::Mmap;
 
 use super::blocks;
 use super::isa::{LANES, Line, Simd};
-use super::product::{Inputs, Sums, add_floats};
+use super::product::{Inputs, Sums, add_streamed};
 use crate::backend::{Pool, ROW_GRAIN, RowSource};
 use crate::error::Result;
 use crate::ir::{EXPERT_GRAIN, Graph, Matrix, MatrixId};
@@ -34,11 +34,11 @@ pub enum Strip<'a> {
 impl Strip<'_> {
     /// sums += inputs × strip, for a strip of floats.
     #[inline(always)]
-    pub fn add<S: Simd>(self, simd: S, inputs: Inputs<'_, f32>, sums: &mut [Sums], ahead: usize) {
+    pub fn add<S: Simd>(self, simd: S, inputs: Inputs<'_, f32>, sums: &mut [Sums]) {
         match self {
-            Self::F32(strip) => add_floats(simd, strip, inputs, sums, ahead),
-            Self::F16(strip) => add_floats(simd, strip, inputs, sums, ahead),
-            Self::Bf16(strip) => add_floats(simd, strip, inputs, sums, ahead),
+            Self::F32(strip) => add_streamed(simd, strip, inputs, sums),
+            Self::F16(strip) => add_streamed(simd, strip, inputs, sums),
+            Self::Bf16(strip) => add_streamed(simd, strip, inputs, sums),
             Self::Blocks(..) => unreachable!("the strip is quantised"),
         }
     }

@@ -52,12 +52,12 @@ fn arm_tiers_have_the_same_bits_for_any_rows() {
 
         let mut expected = biases.clone();
         for (row, sums) in expected.chunks_mut(1).enumerate() {
-            tiers[0].add_blocks(layout, &strip, inputs.skip(row, 0), sums, 0);
+            tiers[0].add_blocks(layout, &strip, inputs.skip(row, 0), sums);
         }
         for tier in &tiers {
             for rows in [1, 2, 3, 4, 5, 8, 49, 50, ROWS] {
                 let mut sums = biases[..rows].to_vec();
-                tier.add_blocks(layout, &strip, inputs, &mut sums, 0);
+                tier.add_blocks(layout, &strip, inputs, &mut sums);
                 let is_same = cast_slice::<_, u32>(&sums) == cast_slice::<_, u32>(&expected[..rows]);
                 assert!(is_same, "{} differs in {rows} rows of {layout:?}", tier.name());
             }
@@ -86,7 +86,7 @@ fn products_to_count() {
             for rows in [1, 2, 3, 4, 8, 96] {
                 let mut sums = vec![[0.0; STRIP]; rows];
                 instruction_mark();
-                tier.add_blocks(layout, &strip, Inputs { data: &blocks, stride: COLS / BLOCK }, &mut sums, 0);
+                tier.add_blocks(layout, &strip, Inputs { data: &blocks, stride: COLS / BLOCK }, &mut sums);
                 instruction_mark();
                 println!("product {} {name} {rows} {}", tier.name(), rows * STRIP * COLS);
             }

@@ -4,19 +4,21 @@
 
 use std::mem::MaybeUninit;
 
-use super::blocks::{BlockWeights, InputBlock, Packed, add_block};
-use super::isa::Simd;
+use super::blocks::{BlockWeights, InputBlock, Packed, STRETCH, add_block};
+use super::isa::{Line, Simd};
+use super::prefetch::Prefetch;
 use super::product::{Inputs, Sums, load_tile, next_tile_rows, store_tile, unrolled};
 use crate::quant::{BLOCK, Layout};
 
-/// With fewer, unpacking costs more than it saves.
-pub const MIN_ROWS: usize = 16;
+/// With fewer, unpacking costs more than it saves. From so many on, no tile is more than a row short of the tallest.
+pub const fn min_rows<S: Simd>() -> usize {
+    4 * tile_size::<S>()[0]
+}
 
-/// The blocks of a stretch. They stay in the first-level cache, beside the sums.
-const STRETCH: usize = 16;
-
-/// The most rows of a tile. From [`MIN_ROWS`] on, none has more than one fewer.
-const TILE_ROWS: usize = 4;
+/// The most rows of a tile, and its halves of the strip.
+const fn tile_size<S: Simd>() -> [usize; 2] {
+    if S::INT_SUMS >= 12 { [6, 2] } else { [4, 1] }
+}
 
 /// One block, for half of the lanes.
 #[derive(Clone, Copy)]
@@ -26,21 +28,16 @@ struct Unpacked<S: Simd> {
     grids: [[S::Floats; 2]; 2],
 }
 
-impl<S: Simd> BlockWeights<S> for &Unpacked<S> {
+impl<S: Simd, const HALVES: usize> BlockWeights<S> for [&Unpacked<S>; HALVES] {
     #[inline(always)]
-    fn levels(self, _: S, quad: usize, _: usize) -> S::Ints {
-        self.levels[quad]
+    fn levels(self, _: S, quad: usize, half: usize) -> S::Ints {
+        self[half].levels[quad]
     }
 
     #[inline(always)]
-    fn grid(self, _: S, group: usize, _: usize) -> [S::Floats; 2] {
-        self.grids[group]
+    fn grid(self, _: S, group: usize, half: usize) -> [S::Floats; 2] {
+        self[half].grids[group]
     }
-}
-
-/// Whole bytes and plain nibbles have too little to unpack.
-pub const fn pays_for(layout: Layout) -> bool {
-    !layout.is_wide() && layout.shape() != Layout::Q4_0.shape()
 }
 
 /// sums += inputs × strip
@@ -60,33 +57,26 @@ pub fn add<S: Simd, const SHAPE: usize>(
         (false, true) => multiply::<S, { Layout::Q2_K.shape() }>,
     };
     let mut room = [[MaybeUninit::uninit(); STRETCH]; 2];
-    let stretch_bytes = size_of_val(strip.lines) / strip.blocks() * STRETCH;
+    let [tile_rows, halves] = tile_size::<S>();
+    let passes = sums.len().div_ceil(tile_rows) * 2 / halves;
     for first in (0..strip.blocks()).step_by(STRETCH) {
-        let count = STRETCH.min(strip.blocks() - first);
+        let strip = strip.stretch(first, STRETCH);
+        let count = strip.blocks();
         simd.enter(
             #[inline(always)]
             || {
                 for index in 0..count {
                     for half in 0..2 {
                         // SAFETY: the strip has this block.
-                        room[half][index].write(unpack::<S, SHAPE>(simd, unsafe { strip.block(first + index, half) }));
+                        room[half][index].write(unpack::<S, SHAPE>(simd, unsafe { strip.block(index, half) }));
                     }
                 }
             },
         );
         // SAFETY: so many were just written.
         let halves = room.each_ref().map(|half| unsafe { half[..count].assume_init_ref() });
-        let end = size_of_val(strip.lines) * (first + count) / strip.blocks();
-        let next = Prefetch { start: strip.lines.as_ptr().cast::<u8>().wrapping_add(end), bytes: stretch_bytes };
-        multiply(simd, halves, inputs.skip(0, first), sums, next);
+        multiply(simd, halves, inputs.skip(0, first), sums, strip.prefetch(size_of_val(strip.lines), passes));
     }
-}
-
-/// Bytes that will be unpacked next.
-#[derive(Clone, Copy)]
-struct Prefetch {
-    start: *const u8,
-    bytes: usize,
 }
 
 #[inline(always)]
@@ -103,48 +93,61 @@ fn multiply<S: Simd, const SHAPE: usize>(
     halves: [&[Unpacked<S>]; 2],
     inputs: Inputs<'_, InputBlock>,
     sums: &mut [Sums],
-    next: Prefetch,
+    prefetch: Prefetch,
 ) {
     simd.enter(
         #[inline(always)]
-        || {
-            let tiles = sums.len().div_ceil(TILE_ROWS);
-            // The fetches are spread over all tiles, so that none waits for memory.
-            let mut ahead = Prefetch { start: next.start, bytes: next.bytes.div_ceil(2 * tiles * halves[0].len()) };
-            let mut first = 0;
-            while first < sums.len() {
-                let rows = next_tile_rows(sums.len() - first, TILE_ROWS);
-                let inputs = inputs.skip(first, 0);
-                let sums = &mut sums[first..first + rows];
-                for half in 0..2 {
-                    match rows {
-                        TILE_ROWS => tile::<S, SHAPE, TILE_ROWS>(simd, halves[half], half, inputs, sums, &mut ahead),
-                        _ => tile::<S, SHAPE, { TILE_ROWS - 1 }>(simd, halves[half], half, inputs, sums, &mut ahead),
-                    }
-                }
-                first += rows;
-            }
+        || match const { tile_size::<S>()[1] == 2 } {
+            true => tiles::<S, SHAPE, 6, 5, 2>(simd, halves, inputs, sums, prefetch),
+            false => tiles::<S, SHAPE, 4, 3, 1>(simd, halves, inputs, sums, prefetch),
         },
     );
 }
 
 #[inline(always)]
-fn tile<S: Simd, const SHAPE: usize, const ROWS: usize>(
+fn tiles<S: Simd, const SHAPE: usize, const TALL: usize, const SHORT: usize, const HALVES: usize>(
     simd: S,
-    blocks: &[Unpacked<S>],
-    half: usize,
+    halves: [&[Unpacked<S>]; 2],
     inputs: Inputs<'_, InputBlock>,
     sums: &mut [Sums],
-    ahead: &mut Prefetch,
+    mut prefetch: Prefetch,
 ) {
-    let rows = inputs.rows::<ROWS>(blocks.len());
-    let mut tile = load_tile::<S, ROWS, 1>(simd, sums, half);
-    for (index, block) in blocks.iter().enumerate() {
-        simd.prefetch_stream(ahead.start);
-        ahead.start = ahead.start.wrapping_add(ahead.bytes);
-        // SAFETY: each row has as many blocks.
-        let inputs = std::array::from_fn(|row| unsafe { rows[row].get_unchecked(index) });
-        add_block::<S, SHAPE, ROWS, 1>(simd, block, inputs, &mut tile);
+    let mut first = 0;
+    while first < sums.len() {
+        let rows = next_tile_rows(sums.len() - first, TALL);
+        let inputs = inputs.skip(first, 0);
+        let sums = &mut sums[first..first + rows];
+        for (half, &blocks) in halves.as_chunks::<HALVES>().0.iter().enumerate() {
+            match rows == TALL {
+                true => tile::<S, SHAPE, TALL, HALVES>(simd, blocks, half, inputs, sums, &mut prefetch),
+                false => tile::<S, SHAPE, SHORT, HALVES>(simd, blocks, half, inputs, sums, &mut prefetch),
+            }
+        }
+        first += rows;
     }
-    store_tile(simd, tile, sums, half);
+}
+
+#[inline(always)]
+fn tile<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usize>(
+    simd: S,
+    halves: [&[Unpacked<S>]; HALVES],
+    first_half: usize,
+    inputs: Inputs<'_, InputBlock>,
+    sums: &mut [Sums],
+    prefetch: &mut Prefetch,
+) {
+    let count = halves[0].len();
+    let rows = inputs.rows::<ROWS>(count);
+    let mut tile = load_tile::<S, ROWS, HALVES>(simd, sums, first_half);
+    for index in 0..count {
+        // Few rows leave some lines to the CPU's own prefetcher.
+        prefetch.advance(simd, HALVES * size_of::<Line>());
+        // SAFETY: each half and each row has as many blocks.
+        let (block, inputs) = unsafe {
+            let block: [_; HALVES] = std::array::from_fn(|half| halves[half].get_unchecked(index));
+            (block, std::array::from_fn(|row| rows[row].get_unchecked(index)))
+        };
+        add_block::<S, SHAPE, ROWS, HALVES>(simd, block, inputs, &mut tile);
+    }
+    store_tile(simd, tile, sums, first_half);
 }

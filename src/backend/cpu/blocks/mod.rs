@@ -13,11 +13,15 @@ pub use packing::{add_lane, pack};
 use packing::{blocks, dequantize, groups, places, unit_lines};
 
 use super::isa::{LANES, Line, Simd};
-use super::product::{Inputs, Sums, add_floats, for_each_tile, load_tile, store_tile, unrolled};
+use super::prefetch::{Prefetch, STREAM_AHEAD};
+use super::product::{Inputs, Sums, add_floats, for_each_tile, is_one_pass, load_tile, store_tile, unrolled};
 use super::strips::STRIP;
 use super::{limits, unpacked};
 use crate::backend::Pool;
 use crate::quant::{BLOCK, Layout, Levels, for_shape};
+
+/// Several passes take a strip in stretches of so many blocks, which stay in the first-level cache beside the sums.
+pub const STRETCH: usize = 16;
 
 /// The kernel multiplies levels with this added, and takes it off again, which keeps its sums small.
 const fn middle(layout: Layout) -> i32 {
@@ -54,15 +58,8 @@ pub trait IntegerKernels: Send + Sync {
     /// Quantises a row for a product with weights of this layout.
     fn quantize(&self, values: &[f32], layout: Layout, blocks: &mut [InputBlock]);
 
-    /// sums += inputs × strip. `ahead` is as for [`add_floats`].
-    fn add_blocks(
-        &self,
-        layout: Layout,
-        strip: &[Line],
-        inputs: Inputs<'_, InputBlock>,
-        sums: &mut [Sums],
-        ahead: usize,
-    );
+    /// sums += inputs × strip. It fetches the start of the strip that follows.
+    fn add_blocks(&self, layout: Layout, strip: &[Line], inputs: Inputs<'_, InputBlock>, sums: &mut [Sums]);
 
     /// The most products in a second, for wide weights and for others.
     fn limits(&self, pool: &Pool) -> [f64; 2];
@@ -80,15 +77,8 @@ impl<S: Simd> IntegerKernels for S {
         );
     }
 
-    fn add_blocks(
-        &self,
-        layout: Layout,
-        strip: &[Line],
-        inputs: Inputs<'_, InputBlock>,
-        sums: &mut [Sums],
-        ahead: usize,
-    ) {
-        add_blocks(*self, layout, strip, inputs, sums, ahead);
+    fn add_blocks(&self, layout: Layout, strip: &[Line], inputs: Inputs<'_, InputBlock>, sums: &mut [Sums]) {
+        add_blocks(*self, layout, strip, inputs, sums);
     }
 
     fn limits(&self, pool: &Pool) -> [f64; 2] {
@@ -97,14 +87,7 @@ impl<S: Simd> IntegerKernels for S {
 }
 
 #[inline(always)]
-fn add_blocks<S: Simd>(
-    simd: S,
-    layout: Layout,
-    strip: &[Line],
-    inputs: Inputs<'_, InputBlock>,
-    sums: &mut [Sums],
-    ahead: usize,
-) {
+fn add_blocks<S: Simd>(simd: S, layout: Layout, strip: &[Line], inputs: Inputs<'_, InputBlock>, sums: &mut [Sums]) {
     #[inline(never)]
     fn add<S: Simd, const SHAPE: usize>(
         simd: S,
@@ -112,18 +95,27 @@ fn add_blocks<S: Simd>(
         lines: &[Line],
         inputs: Inputs<'_, InputBlock>,
         sums: &mut [Sums],
-        ahead: usize,
     ) {
         let strip = Packed::<SHAPE>::new(layout, lines);
-        if const { S::UNPACKS_AHEAD && unpacked::pays_for(Layout::SHAPES[SHAPE]) } && sums.len() >= unpacked::MIN_ROWS {
+        if const { S::UNPACKS_AHEAD && !Layout::SHAPES[SHAPE].is_wide() } && sums.len() >= unpacked::min_rows::<S>() {
             return unpacked::add(simd, strip, inputs, sums);
         }
+        let (blocks, ahead) = match is_one_pass(sums.len(), S::INT_SUMS) {
+            true => (strip.blocks(), *STREAM_AHEAD),
+            false => (STRETCH, STRETCH * Packed::<SHAPE>::BLOCK_BYTES),
+        };
         simd.enter(
             #[inline(always)]
-            || for_each_tile!(block_tile::<S, SHAPE>(simd, strip, inputs, sums, ahead), S::INT_SUMS, 6: 1 2 3 4 5 6),
+            || {
+                for first in (0..strip.blocks()).step_by(blocks) {
+                    let (strip, inputs) = (strip.stretch(first, blocks), inputs.skip(0, first));
+                    let prefetch = |passes| strip.prefetch(ahead, passes);
+                    for_each_tile!(block_tile::<S, SHAPE>(simd, strip, inputs, sums), prefetch, S::INT_SUMS, 6: 1 2 3 4 5 6);
+                }
+            },
         );
     }
-    for_shape!(layout, SHAPE => add::<S, SHAPE>(simd, layout, strip, inputs, sums, ahead));
+    for_shape!(layout, SHAPE => add::<S, SHAPE>(simd, layout, strip, inputs, sums));
 }
 
 #[inline(always)]
@@ -133,7 +125,7 @@ fn block_tile<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usiz
     first_half: usize,
     inputs: Inputs<'_, InputBlock>,
     sums: &mut [Sums],
-    ahead: usize,
+    prefetch: &mut Prefetch,
 ) {
     let count = strip.blocks();
     let rows = inputs.rows::<ROWS>(count);
@@ -146,7 +138,7 @@ fn block_tile<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usiz
             let inputs: [_; ROWS] = std::array::from_fn(|row| rows[row].get_unchecked(index));
             (strip.block(index, first_half), inputs)
         };
-        strip.prefetch(simd, index, ahead);
+        prefetch.advance(simd, HALVES * Packed::<SHAPE>::BLOCK_BYTES / 2);
         add_block::<S, SHAPE, ROWS, HALVES>(simd, block, inputs, &mut tile);
     }
     store_tile(simd, tile, sums, first_half);
@@ -179,20 +171,25 @@ pub trait BlockWeights<S: Simd>: Copy {
 }
 
 impl<'a, const SHAPE: usize> Packed<'a, SHAPE> {
+    /// With its share of its unit's factors.
+    pub const BLOCK_BYTES: usize = STRIP * Layout::SHAPES[SHAPE].unit_bytes() / blocks(Layout::SHAPES[SHAPE]);
+
     #[inline(always)]
     pub fn new(layout: Layout, lines: &'a [Line]) -> Self {
         Self { lines, table: kernel_table(const { Layout::SHAPES[SHAPE] }.with_table_of(layout)) }
     }
 
-    /// Fetches a block's share of the lines that lie `ahead` bytes on.
+    /// Up to `count` blocks from `first` on. Both make whole units.
     #[inline(always)]
-    pub fn prefetch<S: Simd>(&self, simd: S, index: usize, ahead: usize) {
-        let layout = const { Layout::SHAPES[SHAPE] };
-        let (blocks, lines) = (blocks(layout), unit_lines(layout));
-        let first_line = index / blocks * lines + index % blocks * lines / blocks;
-        for line in 0..lines.div_ceil(blocks) {
-            simd.prefetch_stream(self.lines.as_ptr().wrapping_add(first_line + line).cast::<u8>().wrapping_add(ahead));
-        }
+    pub fn stretch(self, first: usize, count: usize) -> Self {
+        let line_of = |block: usize| self.lines.len().min(block * Self::BLOCK_BYTES / size_of::<Line>());
+        Self { lines: &self.lines[line_of(first)..line_of(first + count)], ..self }
+    }
+
+    /// Fetches what lies `ahead` bytes on, with a step for each block in each of the `passes`.
+    #[inline(always)]
+    pub fn prefetch(&self, ahead: usize, passes: usize) -> Prefetch {
+        Prefetch::new(self.lines, ahead, Self::BLOCK_BYTES.div_ceil(passes))
     }
 
     #[inline(always)]

@@ -45,7 +45,7 @@ impl Simd for Avx512 {
     const NAME: &'static str = "avx512";
     const FLOAT_SUMS: usize = 16;
     const INT_SUMS: usize = 12;
-    const STREAM_AHEAD: usize = 1024;
+    const UNPACKS_AHEAD: bool = true;
 
     type Floats = __m512;
     type Ints = __m512i;

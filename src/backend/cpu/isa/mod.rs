@@ -42,10 +42,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const FLOAT_SUMS: usize;
     /// How many integer sums stay in registers in a product's inner loop.
     const INT_SUMS: usize;
-    /// Whether products of many rows unpack their weights once, which pays where tiles have few rows.
+    /// Whether products of many rows unpack their weights once, into memory.
     const UNPACKS_AHEAD: bool = false;
-    /// How far ahead of a stream from memory to prefetch, in bytes.
-    const STREAM_AHEAD: usize = 2048;
 
     type Floats: Copy;
     /// Four bytes a lane, or one integer sum a lane.
