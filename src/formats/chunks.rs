@@ -149,7 +149,11 @@ fn read_chunk(chunk: &Chunk, buffer: &mut [u8], fingerprinter: &Fingerprinter) -
     Ok(())
 }
 
-fn for_each<T: Send>(pool: Option<&Pool>, items: &mut [T], work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
+pub fn for_each<T: Send>(
+    pool: Option<&Pool>,
+    items: &mut [T],
+    work: impl Fn(&mut T) -> Result<()> + Sync,
+) -> Result<()> {
     let Some(pool) = pool else { return items.iter_mut().try_for_each(work) };
     let outcome = Mutex::new(Ok(()));
     pool.for_each_chunk(items, 1, |_, item| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::chunks::{Chunk, Chunks, threads};
+use super::chunks::{Chunk, Chunks, for_each, threads};
 use super::row::{Row, row_range, stored_floats};
 use super::tensor::{Encoding, Gathering, Leaf};
 use super::whole::Spares;
@@ -27,14 +27,26 @@ const CONVERTING_TIME: Duration = Duration::from_micros(250);
 
 const TILE_ROWS: usize = 8;
 
+/// Fewer rows are found sooner than another thread is woken.
+const LEAST_LOCATED_ROWS: usize = 256;
+
+/// The address of a row's leaf and the row's index there, unless it is zeros.
+type Place = Option<(usize, usize)>;
+
+/// What some rows are read from.
+#[derive(Default)]
+struct Needs<'a> {
+    leaves: Vec<&'a Arc<Leaf>>,
+    chunks: Vec<Chunk>,
+}
+
 #[derive(Default)]
 pub struct RowReader {
     /// The rows of the run, until they have been given out.
     pending: Option<Range<usize>>,
     /// The leaves of the run. A leaf that isn't stored row after row has its parts, for as long as runs need them.
     leaves: Vec<(Arc<Leaf>, Vec<Whole>)>,
-    /// Each row's leaf and its place there, unless it is zeros.
-    places: Vec<Option<(usize, usize)>>,
+    places: Vec<Place>,
     chunks: Chunks,
     spares: Spares,
     /// The run's rows, if they are converted ahead.
@@ -113,8 +125,9 @@ impl Fetched<'_> {
 
     /// `None` for a row of zeros.
     fn stored_row(&self, row: usize) -> Option<Row<'_>> {
-        let (leaf, row) = self.reader.places[row - self.rows.start]?;
-        let (leaf, parts) = &self.reader.leaves[leaf];
+        let (address, row) = self.reader.places[row - self.rows.start]?;
+        let found = self.reader.leaves.iter().find(|(leaf, _)| Arc::as_ptr(leaf).addr() == address);
+        let (leaf, parts) = found.expect("the run has its rows' leaves");
         Some(Row { leaf, row, cols: self.cols, chunks: &self.reader.chunks, parts })
     }
 }
@@ -131,6 +144,35 @@ pub(super) fn copy_rows(source: &dyn RowSource, rows: Range<usize>, output: &mut
     match pool {
         Some(pool) => pool.for_each_chunk(output, tile_rows * row_bytes, copy_tile),
         None => copy_tile(0, output),
+    }
+}
+
+impl<'a> Needs<'a> {
+    /// Fills `places` for the rows from `first` on.
+    fn of_rows(tensor: &'a Tensor, first: usize, places: &mut [Place]) -> Self {
+        let mut needs = Self::default();
+        for (row, place) in (first..).zip(places) {
+            let found = tensor.leaf_row(row);
+            *place = found.map(|(leaf, row)| (Arc::as_ptr(leaf).addr(), row));
+            let Some((leaf, row)) = found else { continue };
+            needs.add_leaf(leaf);
+            if let Encoding::Rows(Stored { blob, .. }, kind) = &leaf.encoding {
+                for index in Chunk::indices(&row_range(*kind, tensor.cols, row)) {
+                    // Most rows are in a chunk that was just listed, even where gates and ups take turns.
+                    let mut latest = needs.chunks.iter().rev().take(2);
+                    if !latest.any(|chunk| chunk.index == index && chunk.blob.id() == blob.id()) {
+                        needs.chunks.push(Chunk { blob: blob.clone(), index });
+                    }
+                }
+            }
+        }
+        needs
+    }
+
+    fn add_leaf(&mut self, leaf: &'a Arc<Leaf>) {
+        if !self.leaves.iter().rev().any(|other| Arc::ptr_eq(other, leaf)) {
+            self.leaves.push(leaf);
+        }
     }
 }
 
@@ -199,30 +241,22 @@ impl RowReader {
     }
 
     fn begin(&mut self, tensor: &Tensor, rows: Range<usize>, pool: Option<&Pool>) -> Result<()> {
-        let mut leaves: Vec<&Arc<Leaf>> = Vec::new();
-        let mut needed: Vec<Chunk> = Vec::new();
-        self.places.clear();
-        for row in rows {
-            let Some((leaf, row)) = tensor.leaf_row(row) else {
-                self.places.push(None);
-                continue;
-            };
-            let index = leaves.iter().rposition(|other| Arc::ptr_eq(other, leaf)).unwrap_or_else(|| {
-                leaves.push(leaf);
-                leaves.len() - 1
-            });
-            self.places.push(Some((index, row)));
-            if let Encoding::Rows(Stored { blob, .. }, kind) = &leaf.encoding {
-                for index in Chunk::indices(&row_range(*kind, tensor.cols, row)) {
-                    // Most rows are in a chunk that was just listed, even where gates and ups take turns.
-                    if !needed.iter().rev().take(2).any(|chunk| chunk.index == index && chunk.blob.id() == blob.id()) {
-                        needed.push(Chunk { blob: blob.clone(), index });
-                    }
-                }
-            }
+        // Experts have millions of short rows, and one thread would take longer to find them than all take to pack them.
+        let tile_rows = rows.len().div_ceil(threads(pool)).max(LEAST_LOCATED_ROWS);
+        self.places.resize(rows.len(), None);
+        let tiles = rows.step_by(tile_rows).zip(self.places.chunks_mut(tile_rows));
+        let mut tiles: Vec<_> = tiles.map(|(first, places)| (first, places, Needs::default())).collect();
+        for_each(pool, &mut tiles, |(first, places, needs)| {
+            *needs = Needs::of_rows(tensor, *first, places);
+            Ok(())
+        })?;
+        let mut all = Needs::default();
+        for (_, _, needs) in tiles {
+            needs.leaves.into_iter().for_each(|leaf| all.add_leaf(leaf));
+            all.chunks.extend(needs.chunks);
         }
-        self.chunks.want(needed, pool);
-        self.keep_only(&leaves)?;
+        self.chunks.want(all.chunks, pool);
+        self.keep_only(&all.leaves)?;
         self.converted.clear();
         self.tiles_converted = 0;
         Ok(())
