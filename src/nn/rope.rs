@@ -13,6 +13,7 @@ use crate::ir::Rope;
 pub const TRAINED: &str = "original_max_position_embeddings";
 
 pub const PROPORTIONAL: &str = "proportional";
+const KINDS: [&str; 6] = ["default", "linear", "llama3", "yarn", "longrope", PROPORTIONAL];
 
 pub struct RopeSpec {
     pub base: f32,
@@ -117,6 +118,10 @@ impl RopeSpec {
         let share = sharer.get::<f64>("partial_rotary_factor")?.unwrap_or(1.0);
         let kind: Option<String> =
             section.as_ref().map(|section| section.get(type_key(section))).transpose()?.flatten();
+        let is_known = |kind: &str| KINDS.contains(&kind) || quirks.has_old_names && kind == "su";
+        if let Some(section) = section.as_ref().filter(|_| !kind.as_deref().is_none_or(is_known)) {
+            return Err(section.unsupported(type_key(section), &KINDS.join(", ")));
+        }
         let is_proportional = kind.as_deref() == Some(PROPORTIONAL);
         if share != 1.0 && !quirks.is_partial && !is_proportional {
             return Err(sharer.unsupported("partial_rotary_factor", "1 in this family"));
@@ -161,8 +166,7 @@ impl RopeSpec {
         trained: Result<usize>,
         quirks: RopeQuirks,
     ) -> Result<Scaling> {
-        let type_key = type_key(section);
-        let Some(kind) = section.get::<String>(type_key)?.filter(|kind| kind != "default") else {
+        let Some(kind) = section.get::<String>(type_key(section))?.filter(|kind| kind != "default") else {
             return Ok(Scaling::None);
         };
         let trained = trained?;
@@ -214,7 +218,7 @@ impl RopeSpec {
                 self.reach = ((f64::from(stretch) * trained as f64) as usize).min(1 << 24);
                 Ok(Scaling::Yarn(yarn))
             }
-            _ => Err(section.unsupported(type_key, "default, linear, llama3, yarn, longrope, proportional")),
+            _ => unreachable!("the kind was checked"),
         }
     }
 }

@@ -165,6 +165,11 @@ fn each_broken_folder_has_its_own_message() {
         (changed("lfm2", json!({"layer_types": ["conv", "mamba", "conv"]})), Status::Unsupported, "mamba"),
         (changed("gpt2", json!({"is_causal": false})), Status::Unsupported, "`is_causal`"),
         (changed("lfm2", json!({"is_causal": false})), Status::Unsupported, "`is_causal`"),
+        (
+            configured(json!({"rope_parameters": {"rope_type": "proportionel", "partial_rotary_factor": 0.5}})),
+            Status::Unsupported,
+            "rope_type",
+        ),
         (changed("phi3", json!({"partial_rotary_factor": 0.5})), Status::BadModel, "`short_factor`"),
         (changed("qwen3-moe", json!({"num_experts_per_tok": 999})), Status::BadModel, "`num_experts_per_tok`"),
     ];
