@@ -44,12 +44,6 @@ struct Staged {
     blocks: array<Block, WEIGHT_LOADS>,
 }
 
-// The row and the chunk of a slab that a thread's load is for. Where there are too few, threads repeat one.
-fn input_place(load: u32, thread: u32) -> vec2<u32> {
-    let index = (load * THREADS + thread) % (TILE_ROWS * SLAB_CHUNKS);
-    return vec2(index / SLAB_CHUNKS, index % SLAB_CHUNKS);
-}
-
 // The feature and the block that a thread's load of weights is for, in the order of their memory.
 fn weight_place(load: u32, thread: u32) -> vec2<u32> {
     let index = (load * THREADS + thread) % (TILE_FEATURES * SLAB_BLOCKS);
@@ -64,7 +58,7 @@ fn first_chunk(share: Share, row: u32) -> u32 {
 fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Staged {
     var staged: Staged;
     for (var load = 0u; load < INPUT_LOADS; load++) {
-        let place = input_place(load, thread);
+        let place = load_place(load, thread, TILE_ROWS, SLAB_CHUNKS);
         let chunk = 4u * first_block + place.y;
         if BLOCKS % RUN_BLOCKS == 0u || chunk < VALUE_CHUNKS {
             staged.inputs[load] = narrowed[first_chunk(share, place.x) + chunk];
@@ -101,7 +95,7 @@ fn stage_weights(at: u32, quad: vec4<f16>) {
 
 fn stage(staged: Staged, thread: u32) {
     for (var load = 0u; load < INPUT_LOADS; load++) { // unrolled
-        let place = input_place(load, thread);
+        let place = load_place(load, thread, TILE_ROWS, SLAB_CHUNKS);
         stage_input(place.x * SLAB_STRIDE + 2u * place.y, staged.inputs[load].xy);
         stage_input(place.x * SLAB_STRIDE + 2u * place.y + 1u, staged.inputs[load].zw);
     }

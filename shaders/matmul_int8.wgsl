@@ -38,23 +38,12 @@ struct Staged {
     blocks: array<Block, WEIGHT_LOADS>,
 }
 
-// The row and the block of a slab that a thread's load is for. Where there are too few, threads repeat one.
-fn input_place(load: u32, thread: u32) -> vec2<u32> {
-    let index = (load * THREADS + thread) % (TILE_ROWS * SLAB_BLOCKS);
-    return vec2(index / SLAB_BLOCKS, index % SLAB_BLOCKS);
-}
-
-fn weight_place(load: u32, thread: u32) -> vec2<u32> {
-    let index = (load * THREADS + thread) % (TILE_FEATURES * SLAB_BLOCKS);
-    return vec2(index % TILE_FEATURES, index / TILE_FEATURES);
-}
-
 // Rows and features past an edge repeat the last, and `finish` drops their results. Blocks past it have no scale.
 fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Staged {
     var inputs: array<Bytes, INPUT_LOADS>;
     var blocks: array<Block, WEIGHT_LOADS>;
     for (var load = 0u; load < INPUT_LOADS; load++) {
-        let place = input_place(load, thread);
+        let place = load_place(load, thread, TILE_ROWS, SLAB_BLOCKS);
         let first = input_row(share.first + min(place.x, share.count - 1u)) * ROW_CHUNKS;
         let block = min(first_block + place.y, BLOCKS - 1u);
         let is_inside = BLOCKS % SLAB_BLOCKS == 0u || first_block + place.y < BLOCKS;
@@ -62,7 +51,7 @@ fn fetch(share: Share, first_feature: u32, first_block: u32, thread: u32) -> Sta
         inputs[load] = Bytes(narrowed[first + 2u * block], narrowed[first + 2u * block + 1u], floats);
     }
     for (var load = 0u; load < WEIGHT_LOADS; load++) {
-        let place = weight_place(load, thread);
+        let place = load_place(load, thread, SLAB_BLOCKS, TILE_FEATURES).yx;
         let row = share.first_feature + min(first_feature + place.x, PIECE_FEATURES - 1u);
         blocks[load] = load_block(row, min(first_block + place.y, BLOCKS - 1u));
     }
@@ -86,14 +75,14 @@ fn weights_start(block: u32, feature: u32) -> u32 {
 
 fn stage(staged: Staged, thread: u32) {
     for (var load = 0u; load < INPUT_LOADS; load++) {
-        let place = input_place(load, thread);
+        let place = load_place(load, thread, TILE_ROWS, SLAB_BLOCKS);
         let at = place.y * 3u * INPUT_STRIDE + place.x;
         slab_inputs[at] = staged.inputs[load].low;
         slab_inputs[at + INPUT_STRIDE] = staged.inputs[load].high;
         slab_inputs[at + 2u * INPUT_STRIDE] = staged.inputs[load].floats;
     }
     for (var load = 0u; load < WEIGHT_LOADS; load++) {
-        let place = weight_place(load, thread);
+        let place = load_place(load, thread, SLAB_BLOCKS, TILE_FEATURES).yx;
         let at = weights_start(place.y, place.x);
         let block = staged.blocks[load];
         let grids = vec4(block_grid(block, 0u), block_grid(block, 1u)) * vec2(SIGNED_UNIT, 1.0).xyxy;

@@ -19,7 +19,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         let pair = round * THREADS + thread;
         let low = quads[2u * round];
         let high = quads[2u * round + 1u];
-        let peak = bitcast<f32>(neighbours_max(max(peak_bits(low), peak_bits(high)), 4u));
+        let peak = bitcast<f32>(neighbours_max(max(max(peak_bits(low), peak_bits(high)), LEAST_PEAK), 4u));
         let half_sum = neighbours_sum(dot(low + high, vec4(factor)), 1u, 2u);
         let other_sum = subgroupShuffleXor(half_sum, 2u);
         let summary = select(vec2(peak * factor / 127.0, half_sum + other_sum), vec2(half_sum, other_sum), pair % 2u == 1u);

@@ -14,13 +14,24 @@ const ROUNDS = (COLS + THREADS - 1u) / THREADS;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let start = workgroup.x * COLS;
+    // All is loaded at once: after a barrier, each load would add its whole latency.
     var values: array<f32, ROUNDS>;
+    var gains: array<f32, ROUNDS>;
+    var addends: array<f32, ROUNDS>;
     var sum = 0.0;
     for (var round = 0u; round < ROUNDS; round++) {
-        let column = round * THREADS + thread;
-        values[round] = select(0.0, input[start + min(column, COLS - 1u)], column < COLS);
+        let column = min(round * THREADS + thread, COLS - 1u);
+        values[round] = select(0.0, input[start + column], round * THREADS + thread < COLS);
         sum += values[round];
+        gains[round] = gain[column];
+        if LAYER_NORM {
+            addends[round] = bias[column];
+        }
+        if ACCUMULATE {
+            addends[round] += output[start + column];
+        }
     }
+    let last_factor = select(1.0, factor[0], HAS_FACTOR);
     var centre = 0.0;
     if LAYER_NORM {
         centre = workgroup_sum(thread, sum) / f32(COLS);
@@ -34,19 +45,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let scale = inverse_root(workgroup_sum(thread, squares) / f32(COLS) + EPSILON);
 
     for (var round = 0u; round < ROUNDS; round++) {
-        let column = min(round * THREADS + thread, COLS - 1u);
-        var value = values[round] * scale * gain[column];
-        if LAYER_NORM {
-            value += bias[column];
-        }
-        if round * THREADS + thread < COLS {
-            if ACCUMULATE {
-                value += output[start + column];
-            }
-            if HAS_FACTOR {
-                value *= factor[0];
-            }
-            output[start + column] = value;
+        let column = round * THREADS + thread;
+        if column < COLS {
+            output[start + column] = (values[round] * scale * gains[round] + addends[round]) * last_factor;
         }
     }
 }

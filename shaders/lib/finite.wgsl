@@ -15,8 +15,12 @@ fn is_finite(x: f32) -> bool {
     return size_bits(x) < INFINITY_BITS;
 }
 
+fn peak_bits(quad: vec4<f32>) -> u32 {
+    return max(max(size_bits(quad.x), size_bits(quad.y)), max(size_bits(quad.z), size_bits(quad.w)));
+}
+
 fn are_finite(quad: vec4<f32>) -> bool {
-    return max(max(size_bits(quad.x), size_bits(quad.y)), max(size_bits(quad.z), size_bits(quad.w))) < INFINITY_BITS;
+    return peak_bits(quad) < INFINITY_BITS;
 }
 
 // `result`, or a NaN if the `input` that it was computed from is one.

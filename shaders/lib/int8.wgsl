@@ -1,10 +1,7 @@
 // Rounding inputs to int8.
 
-// Sizes order as their bits do, and then one that is not a number is the largest and spoils the product.
-fn peak_bits(values: vec4<f32>) -> u32 {
-    let sizes = bitcast<vec4<u32>>(abs(values));
-    return max(max(sizes.x, sizes.y), max(max(sizes.z, sizes.w), 0x0C000000u));
-}
+// The `peak_bits` of a block of zeros, whose reciprocal must be finite.
+const LEAST_PEAK = 0x0C000000u;
 
 // The `peak` becomes 127.
 fn rounded_bytes(values: vec4<f32>, peak: f32) -> u32 {

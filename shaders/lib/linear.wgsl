@@ -7,7 +7,7 @@
 //   FIRST_FEATURE, PIECE_FEATURES   those of them that the bound piece holds
 //   OUTPUT_STRIDE, FIRST_OUTPUT     where the results lie in the output
 //   FACTOR                          multiplies the products and the biases
-//   ACCUMULATE, and those of weights.wgsl and epilogue.wgsl
+//   ACCUMULATE, THREADS, and those of weights.wgsl and epilogue.wgsl
 
 // The rows of one workgroup, and where in the piece their weights start.
 struct Share {
@@ -17,6 +17,12 @@ struct Share {
 }
 
 @group(0) @binding(1) var<storage, read_write> output: array<f32>;
+
+// The row and the column of a rectangle that a thread's load is for. Where there are too few, threads repeat one.
+fn load_place(load: u32, thread: u32, rows: u32, cols: u32) -> vec2<u32> {
+    let index = (load * THREADS + thread) % (rows * cols);
+    return vec2(index / cols, index % cols);
+}
 
 // In these, `feature` is even, and counts from the piece's first.
 fn is_result(share: Share, row: u32, feature: u32) -> bool {

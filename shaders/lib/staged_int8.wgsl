@@ -7,7 +7,7 @@ var<workgroup> staged_quants: array<array<u32, STAGED_QUADS>, BATCH>;
 var<workgroup> staged_scales: array<array<vec2<f32>, STAGED_QUADS / 4u>, BATCH>;
 
 fn stage(row: u32, first_quad: u32, unit: Unit) {
-    var own_peak = 0u;
+    var own_peak = LEAST_PEAK;
     var own_sum = 0.0;
     for (var i = 0u; i < UNIT_QUADS; i++) {
         own_peak = max(own_peak, peak_bits(unit[i]));

@@ -9,7 +9,7 @@ use super::shader::Shader;
 use super::step::{AttentionMode, StepShape};
 use crate::ir::{MatrixId, Part, Routing, Rows, ValueId, VectorId};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Resource {
     Value(ValueId),
     Vector(VectorId),
@@ -28,7 +28,7 @@ pub enum Resource {
 }
 
 /// One side of a grid.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
     Fixed(usize),
     /// A workgroup for each so many rows.
@@ -48,7 +48,7 @@ pub enum Extent {
     ExpertTiles(Routing, usize),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum When {
     Always,
     Rows(Rows, RangeInclusive<usize>),
@@ -131,6 +131,13 @@ impl Dispatch {
     /// The last binding is written too if it is a store.
     pub fn writes_store(&self) -> bool {
         matches!(self.resources.last(), Some(Resource::Store(_)))
+    }
+
+    /// Whether both prepare the same input in the same way, in the same steps.
+    pub fn narrows_as(&self, other: &Self) -> bool {
+        self.resources[0] == Resource::Interim
+            && (&self.shader, &self.resources, &self.grid, &self.when)
+                == (&other.shader, &other.resources, &other.grid, &other.when)
     }
 
     /// Whether loading compiles it: with these, a step of any size can run if the driver refuses all others.

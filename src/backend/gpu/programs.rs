@@ -17,7 +17,7 @@ use super::step_rows::{is_too_slow_row_by_row, step_limit};
 use super::tiles::PieceLimit;
 use crate::backend::StepLimit;
 use crate::error::{Error, Result};
-use crate::ir::{Batch, Graph, MatrixId, Op, ProgramId};
+use crate::ir::{Batch, Epilogue, Graph, MatrixId, Op, ProgramId};
 
 /// What turns a graph's ops into kernels.
 pub struct Lowering {
@@ -101,12 +101,20 @@ impl Lowering {
         let graph = &*self.graph;
         let program = &self.graph[id];
         let mut lowered = Lowered::default();
+        // The last op's kernels, if it is a product that adapters never give others.
+        let mut before = Vec::new();
         for &op in &program.ops {
             let lower_on = |path| lower::lower(graph, program, path, self.limit, op);
-            lowered.kernels.extend(match is_attention(op) {
+            let kernels = match is_attention(op) {
                 true => Kernel::of_each(&self.context, lower_on(attention)?),
                 false => self.first_working(self.best_for(op), lower_on)?.1,
-            });
+            };
+            // Queries, keys and values in different formats are several products of one input.
+            let is_done =
+                |kernel: &Kernel| before.iter().any(|done: &Kernel| done.dispatch.narrows_as(&kernel.dispatch));
+            lowered.kernels.extend(kernels.iter().filter(|kernel| !is_done(kernel)).cloned());
+            let is_plain = matches!(op, Op::Linear { linear, .. } if linear.epilogue == Epilogue::Store);
+            before = if is_plain { kernels } else { Vec::new() };
             lowered.ends.push(lowered.kernels.len());
         }
         let shortlist = shortlist::lower(graph, program).map(|dispatch| Kernel::new(&self.context, dispatch));

@@ -90,8 +90,8 @@ impl Shader {
     }
 
     /// For a workgroup that adds up what some `wanted` threads have.
-    pub fn reducing(self, wanted: usize) -> Self {
-        self.with(wgsl!("lib/reduce")).size("THREADS", wanted.next_power_of_two().clamp(64, 256))
+    pub fn reducing(self, device: &Features, wanted: usize) -> Self {
+        self.with(wgsl!("lib/reduce")).neighbours(device).size("THREADS", wanted.next_power_of_two().clamp(64, 256))
     }
 
     /// For threads that pass values to their neighbours, where the device lets them.

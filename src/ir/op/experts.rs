@@ -3,7 +3,7 @@
 use crate::ir::{ValueId, VectorId};
 
 /// Makes a linear op run once for each of a token's choices, with that expert's rows. The results lie side by side.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Experts {
     pub routing: Routing,
     /// Without them, every token takes all the experts in order.
@@ -15,7 +15,7 @@ pub struct Experts {
 /// A token's routes are its chosen experts' indices, best first, then their weights, then the shared expert's weight.
 ///
 /// Weights are the softmax of the experts' logits. The shared expert's is the sigmoid of one more logit.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Routing {
     pub experts: usize,
     pub choices: usize,
@@ -28,7 +28,7 @@ pub struct Routing {
 /// Routing by groups, in which a weight is the sigmoid of the expert's logit, and a rating is that plus a bias.
 ///
 /// The experts with the best ratings are chosen, out of those groups whose two best ratings add up to most.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Grouping {
     pub biases: VectorId,
     /// Of neighbouring experts.

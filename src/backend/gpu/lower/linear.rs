@@ -297,13 +297,12 @@ impl Product {
     fn narrow(&self, each: Extent) -> Option<Dispatch> {
         let shader = match self.arithmetic() {
             Arithmetic::Floats => return None,
-            Arithmetic::Int8 => {
-                shader!("narrow_int8").with(wgsl!("lib/narrowed_int8")).with(wgsl!("lib/int8")).neighbours(&self.device)
-            }
+            Arithmetic::Int8 => shader!("narrow_int8").with(wgsl!("lib/narrowed_int8")).with(wgsl!("lib/int8")),
             Arithmetic::Fragments(_) => shader!("narrow").with(wgsl!("lib/narrowed")),
         };
         let cols = self.matrix.cols;
-        let shader = self.with_input(shader).with(wgsl!("lib/whole_row")).size("COLS", cols).reducing(cols / 8);
+        let shader =
+            self.with_input(shader).with(wgsl!("lib/whole_row")).size("COLS", cols).reducing(&self.device, cols / 8);
         let resources = [Resource::Interim, self.input, Resource::Unused, Resource::Unused, self.gain()];
         Some(Dispatch::new(shader, &resources, &[each]).costing(Work::Fixed(8 * cols)))
     }

@@ -93,7 +93,7 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
                 NormKind::Layer { bias } => Some(bias),
             };
             let shader = shader!("norm")
-                .reducing(shape.width / 4)
+                .reducing(&device, shape.width / 4)
                 .size("COLS", shape.width)
                 .float("EPSILON", norm.epsilon)
                 .define("LAYER_NORM", bias.is_some())
@@ -104,7 +104,7 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
         }
         Op::Modulate { modulation, projected, embeddings, .. } => {
             let shader = shader!("modulate")
-                .reducing(shape.width)
+                .reducing(&device, shape.width)
                 .size("COLS", shape.width)
                 .size("INPUT_COLS", graph[projected].width)
                 .float("EPSILON", modulation.norm.epsilon)
@@ -134,7 +134,8 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
                 routing.choices,
                 routing.experts
             );
-            let shader = routed(shader!("route"), routing).reducing(routing.experts).with(wgsl!("lib/activations"));
+            let shader =
+                routed(shader!("route"), routing).reducing(&device, routing.experts).with(wgsl!("lib/activations"));
             let grouping = routing.grouping;
             let shader = shader.define("NORMALIZE", routing.normalize);
             let shader = shader
@@ -172,7 +173,9 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
             recurrent::selective_scan(graph, &device, scan, [input, gates], output)?
         }
         Op::Convolve { convolution, input, output } => recurrent::convolve(graph, convolution, input, output),
-        Op::DeltaRule { rule, qkv, gates, output } => recurrent::delta_rule(graph, rule, [qkv, gates], output)?,
+        Op::DeltaRule { rule, qkv, gates, output } => {
+            recurrent::delta_rule(graph, &device, rule, [qkv, gates], output)?
+        }
     })
 }
 

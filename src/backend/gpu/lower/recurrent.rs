@@ -41,6 +41,7 @@ pub fn convolve(graph: &Graph, convolution: Convolution, input: ValueId, output:
 
 pub fn delta_rule(
     graph: &Graph,
+    device: &Features,
     rule: DeltaRule,
     [qkv, gates]: [ValueId; 2],
     output: ValueId,
@@ -65,7 +66,7 @@ pub fn delta_rule(
     let grid = [Extent::Fixed(value_dim.div_ceil(COLUMNS)), Extent::Fixed(value_heads), Extent::Segments];
     Ok(vec![
         Dispatch::new(scan, &with_state(given, state), &grid).costing(Work::PerSegmentRow(2 * COLUMNS * key_dim)),
-        gated_norm(graph, rule.ending(), gates, output),
+        gated_norm(graph, device, rule.ending(), gates, output),
     ])
 }
 
@@ -96,16 +97,16 @@ pub fn selective_scan(
     let grid = [Extent::Fixed(head_dim.div_ceil(COLUMNS)), Extent::Fixed(heads), Extent::Segments];
     Ok(vec![
         Dispatch::new(shader, &with_state(given, state), &grid).costing(Work::PerSegmentRow(COLUMNS * state_dim)),
-        gated_norm(graph, scan.ending(), gates, output),
+        gated_norm(graph, device, scan.ending(), gates, output),
     ])
 }
 
-fn gated_norm(graph: &Graph, ending: GatedNorm, gates: ValueId, output: ValueId) -> Dispatch {
+fn gated_norm(graph: &Graph, device: &Features, ending: GatedNorm, gates: ValueId, output: ValueId) -> Dispatch {
     let GatedNorm { norm, run, gates_first, gates_width } = ending;
     let cols = graph[output].width;
     let shader = shader!("gated_norm")
         .with(wgsl!("lib/activations"))
-        .reducing(run)
+        .reducing(device, run)
         .size("COLS", cols)
         .size("RUN", run)
         .size("GAINS", graph[norm.gain].len())

@@ -194,10 +194,11 @@ impl AttentionTile {
     /// The wider the heads, the more subgroups share the fewer queries. `None` if even those don't fit.
     pub fn choose(device: &Features, head_dim: usize) -> Option<Self> {
         let fragments = device.fragments.filter(|_| head_dim.is_multiple_of(16))?;
-        let all =
-            [[4, 4, 2, 1], [4, 8, 1, 1], [2, 8, 1, 2]].map(|[query_fragments, subgroups, scores_down, dim_parts]| {
-                Self { fragments, query_fragments, subgroups, scores_down, dim_parts }
-            });
+        // Each subgroup needs a fragment of the values to itself.
+        let first = if head_dim <= 2 * fragments.side { [2, 2, 1, 1] } else { [4, 4, 2, 1] };
+        let all = [first, [4, 8, 1, 1], [2, 8, 1, 2]].map(|[query_fragments, subgroups, scores_down, dim_parts]| {
+            Self { fragments, query_fragments, subgroups, scores_down, dim_parts }
+        });
         all.into_iter().find(|tile| tile.fits(device, head_dim))
     }
 
