@@ -285,8 +285,11 @@ fn add_pair<const HAS_I8MM: bool, const SHAPE: usize>(
             let octet = group * octets + step;
             dots = isa.dot(layout.is_wide() && !is_signed, dots, weights.levels[octet], inputs.quants, octet);
         });
-        let input_grid = [isa.spread(inputs.scale), isa.spread(inputs.sums[group])];
-        sums = add_scaled::<_, SHAPE>(isa.simd, dots, weights.grids[group], input_grid, sums);
+        let [scales, offsets] = weights.grids[group];
+        sums = add_scaled(isa.simd, isa.simd.dot_finish(false, dots), scales, isa.spread(inputs.scale), sums);
+        if layout.has_offset {
+            sums = isa.simd.mul_add(offsets, isa.spread(inputs.sums[group]), sums);
+        }
     });
     sums
 }

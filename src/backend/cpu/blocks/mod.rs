@@ -252,11 +252,12 @@ impl<'a, const SHAPE: usize> PackedBlock<'a, SHAPE> {
 impl<S: Simd, const SHAPE: usize> BlockWeights<S> for PackedBlock<'_, SHAPE> {
     #[inline(always)]
     fn levels(self, simd: S, quad: usize, half: usize) -> S::Ints {
+        let half = self.first_half + half;
         self.levels_from(
             simd,
             quad,
             #[inline(always)]
-            |word, _| simd.load_line(&self.planes[2 * word + self.first_half + half]),
+            |word, _| simd.load_line(&self.planes[2 * word + half]),
         )
     }
 
@@ -324,26 +325,29 @@ fn add_group<S: Simd, const SHAPE: usize, const ROWS: usize, const HALVES: usize
     });
 
     for half in 0..HALVES {
-        let grid = block.grid(simd, group, half);
+        let [scales, offsets] = block.grid(simd, group, half);
         for row in 0..ROWS {
-            let input = [simd.splat(inputs[row].scale), simd.splat(inputs[row].sums[group])];
-            tile[row][half] = add_scaled::<S, SHAPE>(simd, dots[row][half], grid, input, tile[row][half]);
+            let input = inputs[row];
+            let dot = simd.dot_finish(is_wide, dots[row][half]);
+            tile[row][half] = add_scaled(simd, dot, scales, simd.splat(input.scale), tile[row][half]);
+            if const { Layout::SHAPES[SHAPE].has_offset } {
+                tile[row][half] = simd.mul_add(offsets, simd.splat(input.sums[group]), tile[row][half]);
+            }
         }
     }
 }
 
-/// Adds a group's integer products to `sums`. All products with int8 inputs come here, and so have the same bits.
+/// Adds a group's integer products to `sums`. All products with int8 inputs come here, and then add any offsets times
+/// the inputs' sum, so they have the same bits.
 #[inline(always)]
-pub fn add_scaled<S: Simd, const SHAPE: usize>(
+pub fn add_scaled<S: Simd>(
     simd: S,
-    dots: S::Ints,
-    [scales, offsets]: [S::Floats; 2],
-    [input_scale, input_sum]: [S::Floats; 2],
+    dots: S::Floats,
+    scales: S::Floats,
+    input_scale: S::Floats,
     sums: S::Floats,
 ) -> S::Floats {
-    let dots = simd.dot_finish(const { Layout::SHAPES[SHAPE].is_wide() }, dots);
-    let sums = simd.mul_add(dots, simd.mul(scales, input_scale), sums);
-    if const { Layout::SHAPES[SHAPE].has_offset } { simd.mul_add(offsets, input_sum, sums) } else { sums }
+    simd.mul_add(dots, simd.mul(scales, input_scale), sums)
 }
 
 /// One group's scales (`kind` 0) or offsets (1), for half of the lanes. The inputs' scale has the layout's multiplier.
