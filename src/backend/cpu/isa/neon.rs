@@ -74,7 +74,7 @@ fn narrow(floats: float32x4_t) -> uint16x4_t {
 fn to_floats(bytes: int8x16_t) -> Floats {
     let words = unsafe { [vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)] };
     four!(part => {
-        vcvtq_f32_s32(if part % 2 == 0 { vmovl_s16(vget_low_s16(words[part / 2])) } else { vmovl_high_s16(words[part / 2]) })
+        vcvtq_f32_s32(if part.is_multiple_of(2) { vmovl_s16(vget_low_s16(words[part / 2])) } else { vmovl_high_s16(words[part / 2]) })
     })
 }
 
