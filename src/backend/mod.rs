@@ -62,7 +62,7 @@ pub trait Device: Send + Sync {
 
     /// Whether products of many rows have f16 operands, unless the graph is exact.
     #[cfg(test)]
-    fn rounds_to_f16(&self) -> bool {
+    fn rounds_to_f16(&self, _weights: crate::quant::Format) -> bool {
         false
     }
 }

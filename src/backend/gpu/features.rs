@@ -11,6 +11,8 @@ pub struct Features {
     pub neighbours: usize,
     /// Dot products of bytes are one instruction. Their kernels need subgroups too.
     pub int8: bool,
+    /// Arithmetic in f16, for products that have neither cooperative matrices nor int8. It needs subgroups too.
+    pub halves: bool,
     pub fragments: Option<Fragments>,
     /// Kernels that take several rows at a time, or share one. Without them, those for one row take each in turn.
     pub tiled: bool,
@@ -53,7 +55,7 @@ impl Features {
             | wgpu::Features::PIPELINE_CACHE;
         asked &= match kernels {
             GpuKernels::Auto => plain | FOR_FRAGMENTS,
-            GpuKernels::NoMatrices => plain | wgpu::Features::SUBGROUP,
+            GpuKernels::NoMatrices => plain | wgpu::Features::SUBGROUP | wgpu::Features::SHADER_F16,
             GpuKernels::Portable => plain,
         };
         if kernels == GpuKernels::Portable {
@@ -84,6 +86,7 @@ impl Features {
             neighbours: if has_subgroups { smallest_subgroup.min(MOST_NEIGHBOURS) } else { 1 },
             // Apple's GPUs multiply bytes one by one.
             int8: has_subgroups && !is_metal,
+            halves: has_subgroups && asked.contains(wgpu::Features::SHADER_F16),
             fragments: side.map(|side| Fragments { side: side as usize, largest_subgroup, is_metal }),
             tiled: true,
             hides_loop_counts: info.backend == wgpu::Backend::Dx12,
@@ -97,7 +100,7 @@ impl Features {
 
     /// Without subgroups, and all that needs them.
     pub fn base(self) -> Self {
-        Self { neighbours: 1, int8: false, fragments: None, ..self }
+        Self { neighbours: 1, int8: false, halves: false, fragments: None, ..self }
     }
 
     /// The paths that an op may take, fastest first. The last two have only kernels that loading compiles.

@@ -115,8 +115,9 @@ impl Device for Gpu {
     }
 
     #[cfg(test)]
-    fn rounds_to_f16(&self) -> bool {
-        self.features.fragments.is_some()
+    fn rounds_to_f16(&self, weights: crate::quant::Format) -> bool {
+        let Features { fragments, halves, int8, .. } = self.features;
+        weights != crate::quant::Format::F32 && (fragments.is_some() || halves && !(int8 && weights.is_quantized()))
     }
 
     fn create_lora(&self, graph: &Arc<Graph>, changes: &[LowRank]) -> Result<ir::LoraWeights> {

@@ -66,12 +66,18 @@ pub fn passing(gpu: &Gpu, claimed: Features) -> Result<Features> {
     };
     let base = claimed.base();
     ensure!(is_right(base)?, NoDevice, "{} gives wrong results: update its driver, or use the CPU", gpu.name());
-    let with_subgroups = Features { fragments: None, ..claimed };
+    let with_subgroups = Features { halves: false, fragments: None, ..claimed };
     let name = if claimed.int8 { "int8 dot products" } else { "subgroups" };
     let plain = if with_subgroups != base && passes(name, with_subgroups)? { with_subgroups } else { base };
     let with_fragments = Features { neighbours: claimed.neighbours, fragments: claimed.fragments, ..plain };
-    let has_fragments = claimed.fragments.is_some() && passes("cooperative matrices", with_fragments)?;
-    Ok(if has_fragments { with_fragments } else { plain })
+    if claimed.fragments.is_some() && passes("cooperative matrices", with_fragments)? {
+        // They leave f16 arithmetic too little to do to be worth a check.
+        return Ok(with_fragments);
+    }
+    // With int8 the trial's matrix would not reach those kernels.
+    let halves =
+        claimed.halves && plain != base && passes("f16 arithmetic", Features { int8: false, halves: true, ..plain })?;
+    Ok(Features { halves, ..plain })
 }
 
 fn is_close((expected, actual): (&Vec<f32>, &Vec<f32>)) -> bool {

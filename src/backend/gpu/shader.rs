@@ -102,8 +102,13 @@ impl Shader {
         }
     }
 
+    pub fn enable(mut self, extension: &str) -> Self {
+        self.header.insert_str(0, &format!("enable {extension};\n"));
+        self
+    }
+
     pub fn fragments(mut self, Fragments { side, largest_subgroup, is_metal }: Fragments) -> Self {
-        self.header.insert_str(0, "enable f16;\nenable wgpu_cooperative_matrix;\n");
+        self = self.enable("wgpu_cooperative_matrix").enable("f16");
         for (name, kind) in [("Left", "f16, A"), ("Right", "f16, B"), ("Sum", "f32, C")] {
             self.header += &format!("alias {name}Fragment = coop_mat{side}x{side}<{kind}>;\n");
         }

@@ -238,8 +238,9 @@ impl RandomModel {
 
     /// Where weights and activations are multiplied as f16, none can be tighter than that type's.
     pub fn tolerance_on(&self, device: &dyn Device, tolerance: f32) -> f32 {
-        let has_halves = !self.graph.exact && self.graph.matrices.iter().any(|matrix| matrix.format != Format::F32);
-        if has_halves && device.rounds_to_f16() { tolerance.max(F16_TOLERANCE) } else { tolerance }
+        let has_halves =
+            !self.graph.exact && self.graph.matrices.iter().any(|matrix| device.rounds_to_f16(matrix.format));
+        if has_halves { tolerance.max(F16_TOLERANCE) } else { tolerance }
     }
 }
 

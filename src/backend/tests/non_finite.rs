@@ -33,7 +33,7 @@ macro_rules! on_cpu_and_gpu {
 }
 
 on_cpu_and_gpu! {
-    norms: PORTABLE;
+    norms: BOTH_KERNELS;
     products: ALL_KERNELS;
     clamped_gates: BOTH_KERNELS;
     caches: BOTH_KERNELS;

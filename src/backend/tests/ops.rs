@@ -16,10 +16,10 @@ use crate::quant::{BLOCK, Format, Layout};
 
 on_each_device! {
     lookups_and_pooling: 100, 10, PORTABLE;
-    norms: 100, 8, PORTABLE;
+    norms: 100, 8, BOTH_KERNELS;
     linear: 400, 16, ALL_KERNELS;
     layouts: 8, 1, ALL_KERNELS;
-    routing: 200, 8, PORTABLE;
+    routing: 200, 8, BOTH_KERNELS;
     grouped_routing: 100, 6, PORTABLE;
     experts: 100, 5, ALL_KERNELS;
     a_matrix_for_each_part: 50, 3, ALL_KERNELS;
@@ -210,8 +210,10 @@ fn linear_shaped(devices: &[Arc<dyn Device>], cases: u32, shape: impl Strategy<V
 /// Each layout as a table, and as one of two matrices that fill an output, from a reordered input.
 fn layouts(devices: &[Arc<dyn Device>], cases: u32) {
     for layout in Layout::all() {
+        // A device that gets only one case must take its fast kernels.
+        let done = std::cell::Cell::new(0);
         for_cases(cases, (any::<u64>(), 1..3usize, awkward(70), 2..9usize), |(seed, units, width, few)| {
-            let mut model = RandomModel::new(seed, Kv::F32, seed % 4 == 0);
+            let mut model = RandomModel::new(seed, Kv::F32, done.replace(done.get() + 1) % 4 == 3);
             // An odd count of short units leaves a GPU's last chunks and runs part empty.
             let cols = if units == 1 && !layout.has_steps() { 3 * layout.unit_len() } else { 256 * units };
             let table = model.table(width, cols, Format::Blocks(layout));

@@ -2,7 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::tiling::{FragmentTile, PLAIN_TILE_FEATURES, VectorTile, fills_plain_tiles, int8_tile_rows};
+use super::tiling::{
+    FragmentTile, PLAIN_TILE_FEATURES, PLAIN_TILE_THREADS, VectorTile, fills_plain_tiles, int8_tile_rows,
+};
 use super::{routed, vector};
 use crate::backend::gpu::dispatch::{Dispatch, Extent, Resource, When, Work};
 use crate::backend::gpu::features::{Features, Fragments};
@@ -132,7 +134,8 @@ impl Product {
         let stride = graph[output].width / linear.choices();
         let input = Resource::Value(input);
         let output = Resource::Value(output);
-        let device = if graph.exact { Features { int8: false, fragments: None, ..device } } else { device };
+        let device =
+            if graph.exact { Features { int8: false, halves: false, fragments: None, ..device } } else { device };
         Self { device, matrix, norm, expert_biases, factor, epilogue, input, output, stride, first_output }
     }
 
@@ -262,6 +265,13 @@ impl Product {
         let shader =
             shader!("matmul").size("TILE_ROWS", tile_rows).define("HIDES_COUNT", self.device.hides_loop_counts);
         let shader = self.with_input(shader);
+        // The neighbours that stage a row share its peak.
+        let stagers = PLAIN_TILE_THREADS / tile_rows;
+        let shader = match self.device.halves && self.matrix.format != Format::F32 && stagers <= self.device.neighbours
+        {
+            true => shader.enable("f16").with(wgsl!("lib/operands_f16")).neighbours(&self.device),
+            false => shader.with(wgsl!("lib/operands_f32")),
+        };
         let grid = [each, Extent::Fixed(operands.features.len().div_ceil(PLAIN_TILE_FEATURES))];
         self.dispatch(shader, operands, self.input, grid, PLAIN_TILE_FEATURES * tile_rows / ROWS_PER_READ[0])
     }

@@ -88,8 +88,9 @@ impl VectorTile {
     }
 }
 
-/// The features of a tile of `matmul.wgsl` and of `matmul_int8.wgsl`.
+/// The features and the threads of a tile of `matmul.wgsl` and of `matmul_int8.wgsl`.
 pub const PLAIN_TILE_FEATURES: usize = 64;
+pub const PLAIN_TILE_THREADS: usize = 128;
 
 /// Whether `matmul.wgsl` suits a step of `rows`. A router's few features would leave most of a tile empty, or most of a
 /// large GPU's cores without one.
@@ -126,7 +127,10 @@ const fn tile([rows, features]: [usize; 2], patch: [usize; 2], slab_blocks: usiz
 impl FragmentTile {
     /// The largest first, each with the workgroups that it needs on a hundred cores. Where there are few, they have deep
     /// slabs and many subgroups, to keep as much memory in flight.
-    const ALL: [(Self, usize); 11] = [
+    const ALL: [(Self, usize); 13] = [
+        (tile([128, 128], [64, 32], 2, 1), 200),
+        // Where the larger would leave half of the cores idle in its second round.
+        (tile([128, 96], [64, 48], 1, 1), 180),
         (tile([128, 128], [64, 32], 2, 1), 75),
         (tile([64, 128], [64, 32], 1, 1), 500),
         (tile([64, 64], [64, 32], 2, 2), 150),

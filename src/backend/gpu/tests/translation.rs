@@ -29,6 +29,7 @@ const WHOLE: PieceLimit = PieceLimit { bytes: 1 << 30, weights: usize::MAX };
 const WEBGPU: Features = Features {
     neighbours: 1,
     int8: false,
+    halves: false,
     fragments: None,
     tiled: true,
     hides_loop_counts: true,
@@ -52,7 +53,7 @@ fn adapters() -> [Features; 8] {
         workgroup_bytes: kilobytes << 10,
         ..WEBGPU
     };
-    let with_int8 = |device| Features { neighbours: 4, int8: true, ..device };
+    let with_int8 = |device| Features { neighbours: 4, int8: true, halves: true, ..device };
     [
         WEBGPU,
         with_int8(WEBGPU),
@@ -184,7 +185,8 @@ fn translate(shader: &Shader, device: Features) {
         naga::front::wgsl::parse_str(&source).unwrap_or_else(|cause| panic!("{}", cause.emit_to_string(&source)));
     let mut allowed = Capabilities::empty();
     allowed.set(Capabilities::SUBGROUP, device.neighbours > 1);
-    allowed.set(Capabilities::SHADER_FLOAT16 | Capabilities::COOPERATIVE_MATRIX, device.fragments.is_some());
+    allowed.set(Capabilities::SHADER_FLOAT16, device.halves || device.fragments.is_some());
+    allowed.set(Capabilities::COOPERATIVE_MATRIX, device.fragments.is_some());
     let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
     let info = info.unwrap_or_else(|cause| panic!("{}", cause.emit_to_string(&source)));
 
@@ -216,7 +218,8 @@ fn translate(shader: &Shader, device: Features) {
     }
     to_metal();
     // The oldest and the newest that DXC writes, and the first in which a dot product of bytes is one instruction.
-    for shader_model in [ShaderModel::V6_0, ShaderModel::V6_4, ShaderModel::V6_9] {
+    let oldest = if source.contains("enable f16") { ShaderModel::V6_2 } else { ShaderModel::V6_0 };
+    for shader_model in [oldest, ShaderModel::V6_4, ShaderModel::V6_9] {
         hlsl::translate(shader.name, &module, &info, shader_model);
     }
     if device.neighbours == 1 {
