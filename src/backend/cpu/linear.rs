@@ -7,7 +7,7 @@ use super::experts::Groups;
 use super::isa::{LANES, Simd};
 use super::low_rank::{Change, CpuLora};
 use super::math::{activate, gate, load_some, normalize, store_some};
-use super::product::{Inputs, Sums};
+use super::product::{Inputs, Sums, next_tile_rows};
 use super::stages::{MEMORY_BOUND_ROWS, Paused, Stages, TILE_PRODUCTS, even_part, tapered_part};
 use super::strips::{STRIP, Strip, Strips, lane_of};
 use crate::error::Result;
@@ -20,6 +20,9 @@ pub const TILE_ROWS: usize = 96;
 
 /// A thread has several parts, so that a faster or freer core can take more than its share.
 const PARTS_PER_THREAD: usize = 3;
+
+/// The most strips that one row is multiplied with at a time.
+const STREAMS: usize = 4;
 
 /// Floats so far apart share a set of the first-level cache.
 const CACHE_WAY_FLOATS: usize = 1024;
@@ -149,7 +152,8 @@ impl<S: Simd> LinearOp<'_, S> {
         let run_rows = groups.map_or(rows, |_| rows.div_ceil(runs)).clamp(MEMORY_BOUND_ROWS, TILE_ROWS);
         let strips = matrix.rows.div_ceil(STRIP);
         let products = matrix.rows * matrix.cols * run_rows;
-        let fewest = products.div_ceil(TILE_PRODUCTS);
+        let fewest =
+            products.div_ceil(TILE_PRODUCTS).min(strips.div_ceil(self.strips_at_once(rows.div_ceil(runs.max(1)))));
         let wanted = PARTS_PER_THREAD * threads;
         // The first of tapered parts is twice the mean, and must still be short.
         let strip_parts = fewest.max(wanted).min(strips);
@@ -170,6 +174,11 @@ impl<S: Simd> LinearOp<'_, S> {
     #[inline(always)]
     fn matrix(&self) -> Matrix {
         self.graph[self.linear.projection.matrix]
+    }
+
+    #[inline(always)]
+    fn strips_at_once(&self, rows: usize) -> usize {
+        if rows == 1 && integer_layout(self.graph, self.matrix()).is_some() { STREAMS } else { 1 }
     }
 
     /// A row's place in the input, and in the output.
@@ -245,26 +254,42 @@ impl<S: Simd> LinearOp<'_, S> {
         let blocks = Inputs { data: blocks, stride: matrix.cols.div_ceil(BLOCK) }.skip(block_row, 0);
         let first_strip = expert * matrix.expert_stride() / STRIP;
 
-        let mut sums = AlignedSums::new();
-        for strip in strips {
+        let mut room = AlignedSums::new();
+        let mut rest = strips;
+        while !rest.is_empty() {
+            let strips = rest.start..rest.start + next_tile_rows(rest.len(), self.strips_at_once(rows.len()));
+            rest.start = strips.end;
+            let stored = first_strip + strips.start..first_strip + strips.end;
             let bias =
-                projection.bias.map_or([0.0; STRIP], |bias| self.scratch.biases[bias.index()][first_strip + strip]);
-            let sums = sums.filled(rows.len(), bias);
-            match (self.strips.strip(projection.matrix, first_strip + strip), self.graph.exact) {
+                |strip: usize| projection.bias.map_or([0.0; STRIP], |bias| self.scratch.biases[bias.index()][strip]);
+            let sums = room.filled(rows.len(), stored.clone().map(bias));
+            match (self.strips.strip(projection.matrix, stored.start), self.graph.exact) {
+                (Strip::Blocks(layout, _), false) if rows.len() == 1 => {
+                    self.integers.add_strips(layout, self.strips.lines_of(projection.matrix, stored), blocks.data, sums)
+                }
                 (Strip::Blocks(layout, strip), false) => self.integers.add_blocks(layout, strip, blocks, sums),
                 (Strip::Blocks(layout, strip), true) => {
                     blocks::add_dequantized(simd, layout, strip, matrix.cols, floats, sums)
                 }
                 (strip, _) => strip.add(simd, floats, sums),
             }
-            if !self.batch.loras.is_empty() {
-                for (run, change) in self.changes(rows.clone()) {
-                    let sums = &mut sums[run.start - rows.start..run.end - rows.start];
-                    // SAFETY: the stage before did the shrinking.
-                    unsafe { change.expand(simd, strip, run.start, sums) };
-                }
+            for (strip, sums) in strips.zip(sums.chunks_mut(rows.len())) {
+                self.expand(rows.clone(), strip, sums);
+                self.finish(rows.clone(), strip, sums);
             }
-            self.finish(rows.clone(), strip, sums);
+        }
+    }
+
+    /// The second half of the adapters' products.
+    #[inline(always)]
+    fn expand(&self, rows: Range<usize>, strip: usize, sums: &mut [Sums]) {
+        if self.batch.loras.is_empty() {
+            return;
+        }
+        for (run, change) in self.changes(rows.clone()) {
+            let sums = &mut sums[run.start - rows.start..run.end - rows.start];
+            // SAFETY: the stage before did the shrinking.
+            unsafe { change.expand(self.simd, strip, run.start, sums) };
         }
     }
 
@@ -308,10 +333,15 @@ impl AlignedSums {
         Self([const { std::mem::MaybeUninit::uninit() }; TILE_ROWS])
     }
 
+    /// So many `rows` for each strip, which start as its bias.
     #[inline(always)]
-    fn filled(&mut self, rows: usize, value: Sums) -> &mut [Sums] {
-        let sums = &mut self.0[..rows];
-        sums.fill(std::mem::MaybeUninit::new(value));
+    fn filled(&mut self, rows: usize, biases: impl Iterator<Item = Sums>) -> &mut [Sums] {
+        let mut len = 0;
+        for bias in biases {
+            self.0[len..len + rows].fill(std::mem::MaybeUninit::new(bias));
+            len += rows;
+        }
+        let sums = &mut self.0[..len];
         // SAFETY: every element was just written.
         unsafe { sums.assume_init_mut() }
     }

@@ -75,6 +75,10 @@ impl<const HAS_I8MM: bool> IntegerKernels for NeonPairs<HAS_I8MM> {
         }
     }
 
+    fn add_strips(&self, layout: Layout, strips: &[Line], input: &[InputBlock], sums: &mut [Sums]) {
+        self.simd.add_strips(layout, strips, input, sums);
+    }
+
     fn limits(&self, pool: &Pool) -> [f64; 2] {
         [limits::pair_products(*self, pool); 2]
     }

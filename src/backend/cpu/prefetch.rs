@@ -21,6 +21,9 @@ pub static STREAM_AHEAD: LazyLock<usize> = LazyLock::new(|| {
     2048
 });
 
+/// Several streams share that distance, down to this.
+pub const LEAST_AHEAD: usize = 512;
+
 /// Fetches a run of bytes in even steps. A product that makes several passes over its weights spreads the next ones'
 /// fetches over all of them: otherwise memory would be idle in all passes but one.
 pub struct Prefetch {

@@ -4,6 +4,7 @@
 //! the quantised ones.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
@@ -141,10 +142,15 @@ impl Strips {
     }
 
     #[inline(always)]
-    pub fn strip(&self, id: MatrixId, index: usize) -> Strip<'_> {
+    pub fn lines_of(&self, id: MatrixId, strips: Range<usize>) -> &[Line] {
         let (matrix, start) = self.matrices[id.index()];
-        let lines = &self.lines()[start + index * strip_lines(matrix)..][..strip_lines(matrix)];
-        match matrix.format {
+        &self.lines()[start + strips.start * strip_lines(matrix)..][..strips.len() * strip_lines(matrix)]
+    }
+
+    #[inline(always)]
+    pub fn strip(&self, id: MatrixId, index: usize) -> Strip<'_> {
+        let lines = self.lines_of(id, index..index + 1);
+        match self.matrices[id.index()].0.format {
             Format::F32 => Strip::F32(cast_slice(lines)),
             Format::F16 => Strip::F16(cast_slice(lines)),
             Format::Bf16 => Strip::Bf16(cast_slice(lines)),
@@ -183,7 +189,7 @@ fn matrix_lines(matrix: Matrix) -> usize {
     matrix.stored_rows().div_ceil(STRIP) * strip_lines(matrix)
 }
 
-pub fn strip_lines(matrix: Matrix) -> usize {
+fn strip_lines(matrix: Matrix) -> usize {
     STRIP * matrix.format.row_bytes(matrix.cols) / size_of::<Line>()
 }
 

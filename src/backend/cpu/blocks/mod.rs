@@ -13,7 +13,7 @@ pub use packing::{add_lane, pack};
 use packing::{blocks, dequantize, groups, places, unit_lines};
 
 use super::isa::{LANES, Line, Simd};
-use super::prefetch::{Prefetch, STREAM_AHEAD};
+use super::prefetch::{LEAST_AHEAD, Prefetch, STREAM_AHEAD};
 use super::product::{Inputs, Sums, add_floats, for_each_tile, is_one_pass, load_tile, store_tile, unrolled};
 use super::strips::STRIP;
 use super::{limits, unpacked};
@@ -61,6 +61,9 @@ pub trait IntegerKernels: Send + Sync {
     /// sums += inputs × strip. It fetches the start of the strip that follows.
     fn add_blocks(&self, layout: Layout, strip: &[Line], inputs: Inputs<'_, InputBlock>, sums: &mut [Sums]);
 
+    /// The same for one row and some strips that follow each other, with sums for each.
+    fn add_strips(&self, layout: Layout, strips: &[Line], input: &[InputBlock], sums: &mut [Sums]);
+
     /// The most products in a second, for wide weights and for others.
     fn limits(&self, pool: &Pool) -> [f64; 2];
 }
@@ -79,6 +82,10 @@ impl<S: Simd> IntegerKernels for S {
 
     fn add_blocks(&self, layout: Layout, strip: &[Line], inputs: Inputs<'_, InputBlock>, sums: &mut [Sums]) {
         add_blocks(*self, layout, strip, inputs, sums);
+    }
+
+    fn add_strips(&self, layout: Layout, strips: &[Line], input: &[InputBlock], sums: &mut [Sums]) {
+        for_shape!(layout, SHAPE => add_strips::<S, SHAPE>(*self, layout, strips, input, sums));
     }
 
     fn limits(&self, pool: &Pool) -> [f64; 2] {
@@ -116,6 +123,37 @@ fn add_blocks<S: Simd>(simd: S, layout: Layout, strip: &[Line], inputs: Inputs<'
         );
     }
     for_shape!(layout, SHAPE => add::<S, SHAPE>(simd, layout, strip, inputs, sums));
+}
+
+/// The strips take turns block by block, since a core reads several streams faster than one.
+#[inline(never)]
+fn add_strips<S: Simd, const SHAPE: usize>(
+    simd: S,
+    layout: Layout,
+    lines: &[Line],
+    input: &[InputBlock],
+    sums: &mut [Sums],
+) {
+    let strips = Packed::<SHAPE>::new(layout, lines);
+    let blocks = strips.blocks() / sums.len();
+    let strip_lines = lines.len() / sums.len();
+    let ahead = (*STREAM_AHEAD / sums.len()).max(LEAST_AHEAD);
+    let block_bytes = Packed::<SHAPE>::BLOCK_BYTES;
+    simd.enter(
+        #[inline(always)]
+        || {
+            for (index, input) in input[..blocks].iter().enumerate() {
+                for (lines, sums) in lines.chunks_exact(strip_lines).zip(sums.chunks_mut(1)) {
+                    let strip = Packed::<SHAPE> { lines, ..strips };
+                    strip.prefetch(index * block_bytes + ahead, 1).advance(simd, block_bytes);
+                    let mut tile = load_tile::<S, 1, 2>(simd, sums, 0);
+                    // SAFETY: each strip has so many blocks.
+                    add_block::<S, SHAPE, 1, 2>(simd, unsafe { strip.block(index, 0) }, [input], &mut tile);
+                    store_tile(simd, tile, sums, 0);
+                }
+            }
+        },
+    );
 }
 
 #[inline(always)]
@@ -220,6 +258,7 @@ impl<'a, const SHAPE: usize> Packed<'a, SHAPE> {
 
 impl<'a, const SHAPE: usize> PackedBlock<'a, SHAPE> {
     /// One word of the planes, for each half of the lanes.
+    #[cfg(target_arch = "aarch64")]
     #[inline(always)]
     pub fn word(self, word: usize) -> &'a [Line; 2] {
         &self.planes.as_chunks().0[word]
