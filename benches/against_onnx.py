@@ -22,6 +22,8 @@ from workloads import PROSE, random_texts
 
 ONNX_ID = "Xenova/all-MiniLM-L6-v2"
 ONNX_FILES = {"fp32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
+# inlay's `weights`, and the precision that they are compared with.
+PAIRS = (("f32", "fp32"), ("q8_0", "fp32"), ("q8_0", "int8"), ("q4_k_m", "int8"))
 # The count of texts, their fewest and most tokens, and the batch sizes to try.
 KINDS = {"10 to 40 tokens": (256, 10, 40, (8, 16, 32)), "128 tokens": (48, 128, 128, (2, 4, 16))}
 
@@ -72,7 +74,7 @@ def main() -> None:
     peers = {precision: OnnxEmbedder(precision, arguments.threads) for precision in ONNX_FILES}
     ours = {
         weights: on_cpu(arguments.folder, arguments.threads, arguments.cpu_kernels, weights)
-        for weights in ("f32", "q8_0")
+        for weights in ("f32", "q8_0", "q4_k_m")
     }
     print(heading("ONNX Runtime"))
     for kind, (count, fewest, most, sizes) in KINDS.items():
@@ -81,7 +83,7 @@ def main() -> None:
             precision: best([partial(rate, partial(peer.embed, texts, size)) for size in sizes])
             for precision, peer in peers.items()
         }
-        for weights, precision in (("f32", "fp32"), ("q8_0", "fp32"), ("q8_0", "int8")):
+        for weights, precision in PAIRS:
             run, name = (
                 partial(rate, partial(ours[weights].embed, texts)),
                 f"{weights}, {precision}",

@@ -70,7 +70,9 @@ class LlamaCpu:
         self._lengths = list(self._marked_lengths)
 
     def decode(self, tokens: Sequence[int], sequence: int) -> None:
-        self._run([(token, sequence, i == len(tokens) - 1) for i, token in enumerate(tokens)])
+        rows = [(token, sequence, i == len(tokens) - 1) for i, token in enumerate(tokens)]
+        for first in range(0, len(rows), BATCH):
+            self._run(rows[first : first + BATCH])
 
     def step(self, tokens: Sequence[int]) -> None:
         self._run([(token, sequence, True) for sequence, token in enumerate(tokens)])

@@ -86,7 +86,10 @@ fn products_to_count() {
             for rows in [1, 2, 3, 4, 8, 96] {
                 let mut sums = vec![[0.0; STRIP]; rows];
                 instruction_mark();
-                tier.add_blocks(layout, &strip, Inputs { data: &blocks, stride: COLS / BLOCK }, &mut sums);
+                match rows {
+                    1 => tier.add_strips(layout, &strip, &blocks, &mut sums),
+                    _ => tier.add_blocks(layout, &strip, Inputs { data: &blocks, stride: COLS / BLOCK }, &mut sums),
+                }
                 instruction_mark();
                 println!("product {} {name} {rows} {}", tier.name(), rows * STRIP * COLS);
             }

@@ -20,6 +20,12 @@ pub struct InputBlock {
     pub sums: [f32; 2],
 }
 
+/// Of a small whole number. A cast would test it for NaNs and overflows.
+#[inline(always)]
+fn whole(value: f32) -> i32 {
+    (value + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
+}
+
 #[inline(always)]
 pub fn quantize<S: Simd>(simd: S, values: &[f32], layout: Layout, blocks: &mut [InputBlock]) {
     const FIRST_PAIRS: [f32; LANES] = [1., 1., 0., 0., 1., 1., 0., 0., 1., 1., 0., 0., 1., 1., 0., 0.];
@@ -38,7 +44,7 @@ pub fn quantize<S: Simd>(simd: S, values: &[f32], layout: Layout, blocks: &mut [
             let sum = simd.reduce_sum(quants);
             let first = simd.reduce_sum(simd.mul(quants, simd.load(&FIRST_PAIRS)));
             block.offsets[group] =
-                simd.dot_offset([first, sum - first].map(|sum| (sum as i32).wrapping_mul(-middle(layout))));
+                simd.dot_offset([first, sum - first].map(|sum| whole(sum).wrapping_mul(-middle(layout))));
             // Zero, unless an input is not a number: then the product mustn't be one either.
             block.scale += sum * 0.0;
             block.sums[group] = sum * block.scale;
