@@ -3,10 +3,9 @@
 // A workgroup owns TILE_ROWS rows by 64 features, and each thread PATCH_ROWS rows of four features. Columns are walked
 // a block at a time, staged in workgroup memory.
 //
-// Constants: those of lib/linear.wgsl and lib/input.wgsl; TILE_ROWS, which is 16, 32 or 64; HIDES_COUNT.
+// Constants: those of lib/linear.wgsl and lib/input.wgsl; THREADS, two for each feature; TILE_ROWS, which is 16, 32 or 64; HIDES_COUNT.
 // Grid: (rows / TILE_ROWS, PIECE_FEATURES / 64), rounded up. With experts, the first is group.wgsl's tiles.
 
-const THREADS = 128u;
 const TILE_FEATURES = 64u;
 const PATCHES_ACROSS = TILE_FEATURES / 4u;
 const PATCH_ROWS = TILE_ROWS * PATCHES_ACROSS / THREADS;

@@ -1,6 +1,6 @@
 // Rounding inputs to int8.
 
-// The `peak_bits` of a block of zeros, whose reciprocal must be finite.
+// The least `peak_bits` that counts, so that a block of zeros has a finite reciprocal.
 const LEAST_PEAK = 0x0C000000u;
 
 // The `peak` becomes 127.

@@ -38,7 +38,7 @@ impl Prefetch {
         Self { next: current.as_ptr().cast::<u8>().wrapping_add(ahead), step }
     }
 
-    /// `most` is a constant that the step doesn't exceed.
+    /// Fetches up to `most` bytes of the next step. That should be a constant.
     #[inline(always)]
     pub fn advance<S: Simd>(&mut self, simd: S, most: usize) {
         for line in 0..most.div_ceil(size_of::<Line>()) {

@@ -10,6 +10,10 @@ use super::prefetch::Prefetch;
 use super::product::{Inputs, Sums, load_tile, next_tile_rows, store_tile, unrolled};
 use crate::quant::{BLOCK, Layout};
 
+/// The most rows of a tile that takes both halves of the strip, and of one that takes either.
+const WIDE_ROWS: usize = 6;
+const NARROW_ROWS: usize = 4;
+
 /// With fewer, unpacking costs more than it saves. From so many on, no tile is more than a row short of the tallest.
 pub const fn min_rows<S: Simd>() -> usize {
     4 * tile_size::<S>()[0]
@@ -17,7 +21,7 @@ pub const fn min_rows<S: Simd>() -> usize {
 
 /// The most rows of a tile, and its halves of the strip.
 const fn tile_size<S: Simd>() -> [usize; 2] {
-    if S::INT_SUMS >= 12 { [6, 2] } else { [4, 1] }
+    if S::INT_SUMS >= 2 * WIDE_ROWS { [WIDE_ROWS, 2] } else { [NARROW_ROWS, 1] }
 }
 
 /// One block, for half of the lanes.
@@ -98,8 +102,8 @@ fn multiply<S: Simd, const SHAPE: usize>(
     simd.enter(
         #[inline(always)]
         || match const { tile_size::<S>()[1] == 2 } {
-            true => tiles::<S, SHAPE, 6, 5, 2>(simd, halves, inputs, sums, prefetch),
-            false => tiles::<S, SHAPE, 4, 3, 1>(simd, halves, inputs, sums, prefetch),
+            true => tiles::<S, SHAPE, WIDE_ROWS, { WIDE_ROWS - 1 }, 2>(simd, halves, inputs, sums, prefetch),
+            false => tiles::<S, SHAPE, NARROW_ROWS, { NARROW_ROWS - 1 }, 1>(simd, halves, inputs, sums, prefetch),
         },
     );
 }

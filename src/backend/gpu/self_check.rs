@@ -5,9 +5,9 @@ use std::sync::Arc;
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-use super::Gpu;
 use super::executor::GpuExecutor;
 use super::features::Features;
+use super::{AdapterKind, Gpu};
 use crate::backend::reference::Reference;
 use crate::backend::{Device, Executor};
 use crate::error::{Result, Status, ensure};
@@ -48,7 +48,9 @@ pub fn passing(gpu: &Gpu, claimed: Features) -> Result<Features> {
     let trial = Trial::new();
     let expected = trial.run(&mut *Reference.create(&trial.graph)?)?;
     let is_right = |features: Features| -> Result<bool> {
-        let mut executor = GpuExecutor::new(gpu, Features { cores: 1, ..features }, &trial.graph)?;
+        // A discrete GPU would leave so narrow a matrix to the kernel for few rows.
+        let kind = if features.kind == AdapterKind::Discrete { AdapterKind::Integrated } else { features.kind };
+        let mut executor = GpuExecutor::new(gpu, Features { cores: 1, kind, ..features }, &trial.graph)?;
         let actual = trial.run(&mut executor)?;
         // Or the next path down would pass in the place of this one.
         executor.refusal().map_or(Ok(()), Err)?;

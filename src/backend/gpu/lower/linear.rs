@@ -264,7 +264,7 @@ impl Product {
     fn matmul(&self, operands: &Operands, tile_rows: usize, each: Extent) -> Dispatch {
         let shader =
             shader!("matmul").size("TILE_ROWS", tile_rows).define("HIDES_COUNT", self.device.hides_loop_counts);
-        let shader = self.with_input(shader);
+        let shader = self.with_input(shader).size("THREADS", PLAIN_TILE_THREADS);
         // The neighbours that stage a row share its peak.
         let stagers = PLAIN_TILE_THREADS / tile_rows;
         let shader = match self.device.halves && self.matrix.format != Format::F32 && stagers <= self.device.neighbours

@@ -88,7 +88,7 @@ impl VectorTile {
     }
 }
 
-/// The features and the threads of a tile of `matmul.wgsl` and of `matmul_int8.wgsl`.
+/// The features of a tile of `matmul.wgsl` and of `matmul_int8.wgsl`, and the threads of the former.
 pub const PLAIN_TILE_FEATURES: usize = 64;
 pub const PLAIN_TILE_THREADS: usize = 128;
 
@@ -125,7 +125,7 @@ const fn tile([rows, features]: [usize; 2], patch: [usize; 2], slab_blocks: usiz
 }
 
 impl FragmentTile {
-    /// The largest first, each with the workgroups that it needs on a hundred cores. Where there are few, they have deep
+    /// The first that a step can fill is taken. Each is listed with the workgroups that it needs on a hundred cores. Where there are few, they have deep
     /// slabs and many subgroups, to keep as much memory in flight.
     const ALL: [(Self, usize); 13] = [
         (tile([128, 128], [64, 32], 2, 1), 200),
@@ -159,7 +159,8 @@ impl FragmentTile {
                 && slabs + 4 * (tile.rows + subgroups * fragments.side.pow(2)) + 16 <= device.workgroup_bytes
                 && if is_fixed { tile.rows == rows } else { tile.rows <= rows }
         };
-        let mut fitting = Self::ALL.into_iter().filter(fits);
+        // The second only stands in for the first.
+        let mut fitting = Self::ALL.into_iter().skip(if fits(&Self::ALL[0]) { 0 } else { 2 }).filter(fits);
         let is_busy = |(tile, needed): &(Self, usize)| {
             100 * rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= needed * device.cores
         };
