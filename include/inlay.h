@@ -1620,6 +1620,29 @@ il_status il_job_labels(il_job job, il_label *out, size_t cap, size_t *len, il_e
 il_status il_speak(il_model model, const char *text, size_t n, il_options options, il_job *out, il_error *error);
 
 /**
+ * Starts a job that transcribes `n` samples from -1 to 1, of which one channel has `sample_rate` in a second.
+ * il_job_read_text gives the words of each 30 s once they are known, and il_job_result all of them, with their language
+ * and times. Silence and noise give no words. Cancelled, the job ends with IL_OK and IL_FINISH_CANCELLED, and keeps the
+ * words that it has given.
+ *
+ * Options: `language`, `prompt`, `timestamps`, `translate`, `skip_silence`, `padding_ms`, `max_tokens`, `channels`,
+ * `priority`. docs/hearing.md describes them.
+ *
+ * Ownership: release `*out` with il_job_release. The samples are not used after the call.
+ * Threading: checks and copies the samples on this thread, and then returns.
+ * Errors: IL_ERR_UNSUPPORTED if the model doesn't transcribe; IL_ERR_INVALID_ARGUMENT for no samples, one that is not
+ * a number, a rate outside 1000 to 768000, or a language that the model lacks; IL_ERR_CONTEXT_FULL if the prompt doesn't
+ * fit; IL_ERR_OUT_OF_MEMORY if the audio doesn't fit `memory_limit`.
+ */
+il_status il_transcribe(il_model model,
+                        const float *samples,
+                        size_t n,
+                        uint32_t sample_rate,
+                        il_options options,
+                        il_job *out,
+                        il_error *error);
+
+/**
  * Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,
  * gets 1 if the job has ended, also with an error.
  *
@@ -1697,7 +1720,7 @@ il_status il_job_read_floats(il_job job, float *out, size_t cap, size_t *len, il
 il_status il_job_result(il_job job, char *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Tells how a generation that has ended went: the figures of il_job_result, without JSON.
+ * Tells how a generation, a speech or a transcription that has ended went: the figures of il_job_result, without JSON.
  *
  * Threading: never blocks.
  * Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a

@@ -38,7 +38,7 @@ def compile_for(target: str, with_command: bool) -> Compiled:
         command = Path(artifact(cargo(target, "build", "--bin", "il"), "il")["executable"])
     # rustc writes this file only when it runs, so it lives beside the build that it describes.
     listing = target_folder() / f"native-static-libs-{target}.txt"
-    library = ["--lib", "--no-default-features", "--crate-type", "staticlib"]
+    library = ["--lib", "--no-default-features", "--features=hearing", "--crate-type", "staticlib"]
     # With one unit, each generic function is in the library once.
     flags = ["-Ccodegen-units=1", f"--print=native-static-libs={listing}"]
     messages = cargo(target, "rustc", *library, "--", *flags)

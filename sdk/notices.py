@@ -14,7 +14,7 @@ RULE = "=" * 100
 
 
 def linked_crates(target: str, with_command: bool) -> list[dict[str, Any]]:
-    features = [] if with_command else ["--no-default-features"]
+    features = [] if with_command else ["--no-default-features", "--features=hearing"]
     flags = ["--locked", "--edges=normal,no-proc-macro", "--prefix=none", "--format={p}"]
     tree = run("cargo", "tree", *flags, "--target", target, *features)
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()[1:]}
@@ -51,7 +51,8 @@ def write_notices(folder: Path, target: str, with_command: bool) -> None:
     opening = (
         "inlay contains the crates below, and Rust's standard library (MIT OR Apache-2.0).\n"
         "The codebooks of GGUF's IQ types are ggml's: "
-        "MIT, Copyright (c) 2023-2026 The ggml authors."
+        "MIT, Copyright (c) 2023-2026 The ggml authors.\n"
+        "Each crate's source is at https://crates.io/crates/NAME/VERSION."
     )
     (folder / "THIRD-PARTY.txt").write_text("\n\n".join([opening, *sections, ""]), encoding="utf-8")
 

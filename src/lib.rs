@@ -22,6 +22,9 @@
 //! # }
 //! ```
 
+#![cfg_attr(not(feature = "hearing"), allow(dead_code, reason = "only the families that hear use some ops"))]
+
+mod audio;
 mod backend;
 mod cache;
 mod convert;
@@ -53,7 +56,7 @@ pub use backend::OpProfile;
 pub use backend::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{
     Classification, Embeddings, FinishReason, Job, Label, Lora, Memory, MemoryPlan, Model, ModelInfo, Runtime, Session,
-    Snapshot, Summary, Token, ToolCall, Verdict, plan,
+    Snapshot, Summary, TimedText, Token, ToolCall, Transcription, Verdict, plan,
 };
 pub use error::{Error, Result, Status};
 #[doc(hidden)]

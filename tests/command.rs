@@ -213,6 +213,99 @@ fn speak_writes_the_references_samples_as_a_wav_file_or_leaves_the_old_one() {
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
+#[cfg(feature = "hearing")]
+mod transcribe {
+    use std::path::Path;
+
+    use hound::{SampleFormat, WavSpec, WavWriter};
+
+    use super::*;
+
+    const COMMAND: [&str; 8] =
+        ["transcribe", "--backend", "cpu", "--precision", "exact", "-m", "tests/data/whisper", "--language=en"];
+
+    fn transcribe(file: &str, flags: &[&str]) -> (i32, String, String) {
+        il(&[&COMMAND[..], &[file], flags].concat())
+    }
+
+    /// The `sound` of tests/reference/hearing.py, as whole numbers or as floats.
+    fn write_wav(path: &Path, samples: i64, channels: u16, bits_per_sample: u16) -> String {
+        let sample_format = if bits_per_sample == 32 { SampleFormat::Float } else { SampleFormat::Int };
+        let mut wav =
+            WavWriter::create(path, WavSpec { channels, sample_rate: 16_000, bits_per_sample, sample_format }).unwrap();
+        for index in (0..samples * i64::from(channels)).map(|index| index / i64::from(channels)) {
+            let level = (index * index / 997 % 200 - 100) * ((index / 3000 + 1) % 3);
+            match sample_format {
+                SampleFormat::Float => wav.write_sample(level as f32 / 256.0).unwrap(),
+                SampleFormat::Int => wav.write_sample((level << (bits_per_sample - 9)) as i32).unwrap(),
+            }
+        }
+        wav.finalize().unwrap();
+        path.to_str().unwrap().into()
+    }
+
+    fn plain_text() -> String {
+        let gold: Value = serde_json::from_slice(&std::fs::read("tests/data/whisper/gold.json").unwrap()).unwrap();
+        gold["cases"][0]["segments"][0]["text"].as_str().unwrap().into()
+    }
+
+    #[test]
+    fn every_kind_of_file_gives_the_gold_text() {
+        let folder = tempfile::tempdir().unwrap();
+        let wavs = [(1, 16), (2, 24), (3, 32)]
+            .map(|(channels, bits)| write_wav(&folder.path().join(format!("{bits}")), 16_000, channels, bits));
+        for file in wavs.iter().map(String::as_str).chain(["tests/data/sounds/buzz.flac"]) {
+            let (code, stdout, stderr) = transcribe(file, &[]);
+            assert_eq!((code, stdout), (0, plain_text() + "\n"), "{file}: {stderr}");
+        }
+        // Random weights hear something else in what these lose.
+        for file in ["tests/data/sounds/buzz.mp3", "tests/data/sounds/buzz.ogg"] {
+            let result = il_json(&[&COMMAND[..], &[file, "--max-tokens=2"]].concat());
+            assert!(
+                result["duration"] == 1.0 && result["language"] == "en" && result["text"] != "",
+                "{file}: {result}"
+            );
+        }
+    }
+
+    #[test]
+    fn subtitles_have_the_gold_times() {
+        let folder = tempfile::tempdir().unwrap();
+        let wav = write_wav(&folder.path().join("timed.wav"), 32_000, 1, 16);
+        assert_eq!(transcribe(&wav, &["--format=srt"]).1, "1\n00:00:00,080 --> 00:00:01,820\nx\n\n");
+        let output = folder.path().join("timed.vtt");
+        assert_eq!(transcribe(&wav, &["-o", output.to_str().unwrap()]).1, "");
+        assert_eq!(std::fs::read_to_string(output).unwrap(), "WEBVTT\n\n1\n00:00:00.080 --> 00:00:01.820\nx\n\n");
+        assert!(transcribe(&wav, &["-o", &wav]).2.contains("would replace"));
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_with_its_fault() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("sound");
+        let wav = |samples, bits| std::fs::read(write_wav(&path, samples, 1, bits)).unwrap();
+        let mut with_nan = wav(100, 32);
+        with_nan.last_chunk_mut::<4>().unwrap().copy_from_slice(&f32::NAN.to_le_bytes());
+        let mut cases = vec![
+            (Vec::new(), "it is empty"),
+            (wav(0, 16), "no samples"),
+            (wav(100, 16)[..30].to_vec(), "cut off"),
+            (wav(16_000, 16)[..20_000].to_vec(), "cut off after 0."),
+            (b"These are words, and no sound.".repeat(9), "WAV, FLAC, MP3 or Ogg"),
+            (with_nan, "sample 99 is NaN"),
+        ];
+        for kind in ["flac", "mp3", "ogg"] {
+            let bytes = std::fs::read(format!("tests/data/sounds/buzz.{kind}")).unwrap();
+            cases.push((bytes[..bytes.len() * 4 / 5].to_vec(), "cut off"));
+        }
+        for (index, (bytes, words)) in cases.into_iter().enumerate() {
+            std::fs::write(&path, bytes).unwrap();
+            let (code, stdout, stderr) = transcribe(path.to_str().unwrap(), &[]);
+            assert!(code == 1 && stdout.is_empty() && stderr.contains(words), "{index}: {stdout}{stderr}");
+        }
+    }
+}
+
 #[test]
 fn plan_needs_only_a_config() {
     let folder = tempfile::tempdir().unwrap();

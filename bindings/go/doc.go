@@ -1,5 +1,5 @@
 // Package inlay runs language models inside your program: chat, constrained generation, embeddings, reranking,
-// classifying and speech, on the CPU or a GPU.
+// classifying, speech and hearing, on the CPU or a GPU.
 //
 // A [Runtime] owns the threads and the device, and loads a [Model]. A [Session] of that model holds one conversation,
 // and a [Snapshot] holds a session's state at one moment. All of them are safe for concurrent use, but a session runs

@@ -43,8 +43,9 @@ func (j *Job[T]) Resume() error {
 	return j.state.call(func(e *C.il_error) { C.il_job_resume(j.state.id, e) })
 }
 
-// Cancel ends the job, unless it has ended. Its session is free when this returns. A generation or a speech keeps
-// what it has made, and ends with [FinishCancelled]. Any other job changes nothing, and fails with [ErrCancelled].
+// Cancel ends the job, unless it has ended. Its session is free when this returns. A generation, a speech or a
+// transcription keeps what it has made, and ends with [FinishCancelled]. Any other job changes nothing, and fails with
+// [ErrCancelled].
 func (j *Job[T]) Cancel() error {
 	defer j.state.poll()
 	return j.state.cancel()
@@ -137,6 +138,10 @@ func (j *jobState) readResult(value any) (json.RawMessage, error) {
 func (j *jobState) outcome() (outcome Outcome, err error) {
 	_, err = j.readResult(&outcome)
 	return outcome, err
+}
+
+func (j *jobState) readText() (string, error) {
+	return asString(drain[byte](&j.object, func(b buffer[C.char]) { C.il_job_read_text(j.id, b.out, b.cap, b.len, b.e) }))
 }
 
 func (j *jobState) readTokens() ([]Token, error) {

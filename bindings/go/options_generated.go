@@ -24,6 +24,7 @@ type Option interface {
 	RerankOption
 	ClassifyOption
 	SpeakOption
+	TranscribeOption
 }
 
 // RuntimeOption is an option of [NewRuntime].
@@ -169,6 +170,14 @@ type SpeakOption interface {
 }
 
 func (setting) isSpeakOption() {}
+
+// TranscribeOption is an option of [Model.Transcribe].
+type TranscribeOption interface {
+	option
+	isTranscribeOption()
+}
+
+func (setting) isTranscribeOption() {}
 
 // Aggregation is one of the choices below. The name of a choice that a later library adds converts to it.
 type Aggregation string
@@ -494,6 +503,7 @@ func WithPriority(value int) interface {
 	RerankOption
 	ClassifyOption
 	SpeakOption
+	TranscribeOption
 } {
 	return setting{"priority", value}
 }
@@ -537,10 +547,15 @@ func WithTrustGroup(value string) SessionOption {
 	return setting{"trust_group", value}
 }
 
-// WithMaxTokens sets max_tokens. The most tokens to generate. Default: no limit but the context.
+// WithMaxTokens sets max_tokens.
+//
+// As [SessionOption]: The most tokens to generate. Default: no limit but the context.
+//
+// As [TranscribeOption]: The most tokens for each 30 s of audio. Default: the model's limit.
 func WithMaxTokens(value int) interface {
 	SessionOption
 	GenerateOption
+	TranscribeOption
 } {
 	return setting{"max_tokens", value}
 }
@@ -1031,8 +1046,16 @@ func WithSpeakerEmbedding(value any) SpeakOption {
 	return setting{"speaker_embedding", document(value)}
 }
 
-// WithLanguage sets language. The name of one of the model's languages, such as english. Default: auto.
-func WithLanguage(value string) SpeakOption {
+// WithLanguage sets language.
+//
+// As [SpeakOption]: The name of one of the model's languages, such as english. Default: auto.
+//
+// As [TranscribeOption]: The language that is spoken, as a code such as en or a name such as english. With auto it is
+// detected. Default: the one that the model's files name, or else auto.
+func WithLanguage(value string) interface {
+	SpeakOption
+	TranscribeOption
+} {
 	return setting{"language", value}
 }
 
@@ -1073,4 +1096,37 @@ func WithPredictorTopK(value int) SpeakOption {
 // WithPredictorTopP sets predictor_top_p. The top_p for a frame's other codes. Default: the model's.
 func WithPredictorTopP(value float64) SpeakOption {
 	return setting{"predictor_top_p", value}
+}
+
+// WithPrompt sets prompt. Names and other words to expect, as plain text. Default: none.
+func WithPrompt(value string) TranscribeOption {
+	return setting{"prompt", value}
+}
+
+// WithTimestamps sets timestamps. Cuts the text into segments with their times. Default: true for audio beyond 30 s, or
+// else the model's way.
+func WithTimestamps(value bool) TranscribeOption {
+	return setting{"timestamps", value}
+}
+
+// WithTranslate sets translate. Writes English, whatever language is spoken. Default: the model's way, which is mostly
+// 0.
+func WithTranslate(value bool) TranscribeOption {
+	return setting{"translate", value}
+}
+
+// WithSkipSilence sets skip_silence. Gives no words where there is only silence or noise. Default: true.
+func WithSkipSilence(value bool) TranscribeOption {
+	return setting{"skip_silence", value}
+}
+
+// WithPaddingMs sets padding_ms. The most silence that the model hears after the audio. Less is quicker for a short
+// clip, and can change the words. Default: as much as fills the model's 30 s.
+func WithPaddingMs(value int) TranscribeOption {
+	return setting{"padding_ms", value}
+}
+
+// WithChannels sets channels. How many channels the samples have, interleaved. They are averaged. Default: 1.
+func WithChannels(value int) TranscribeOption {
+	return setting{"channels", value}
 }

@@ -32,7 +32,7 @@ type Chunk struct {
 // Text yields the answer in pieces of whole characters until the job ends. An error is the last thing that it yields.
 // Leaving the loop early cancels the job, so the session is free after the loop however that ends.
 func (g *Generation) Text() iter.Seq2[string, error] {
-	return stream(g.Job, g.readText, func(text string) bool { return text == "" })
+	return stream(g.Job, g.state.readText, func(text string) bool { return text == "" })
 }
 
 // Chunks is like [Generation.Text], but yields all of the output.
@@ -47,19 +47,13 @@ func (g *Generation) Chunks() iter.Seq2[Chunk, error] {
 func (g *Generation) Poll() (Chunk, error) {
 	job := g.state
 	// The answer is read first, so that none of it can come ahead of its reasoning.
-	text, textErr := g.readText()
+	text, textErr := job.readText()
 	reasoning, reasoningErr := asString(drain[byte](&job.object, func(b buffer[C.char]) {
 		C.il_job_read_reasoning(job.id, b.out, b.cap, b.len, b.e)
 	}))
 	tokens, tokensErr := job.readTokens()
 	logprobs, logprobsErr := job.readFloats()
 	return Chunk{text, reasoning, tokens, logprobs}, cmp.Or(textErr, reasoningErr, tokensErr, logprobsErr)
-}
-
-func (g *Generation) readText() (string, error) {
-	return asString(drain[byte](&g.state.object, func(b buffer[C.char]) {
-		C.il_job_read_text(g.state.id, b.out, b.cap, b.len, b.e)
-	}))
 }
 
 func stream[T, R any](job *Job[R], read func() (T, error), isEmpty func(T) bool) iter.Seq2[T, error] {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "embeddings.hpp"
+#include "hearing.hpp"
 #include "labels.hpp"
 #include "options.hpp"
 #include "session.hpp"
@@ -163,6 +164,14 @@ public:
     Result<Speech> speak(std::string_view text, const SpeakOptions &options = {}) const {
         detail::Call call;
         return call.make<Speech>(il_speak, raw(), text.data(), text.size(), call.options(options));
+    }
+
+    /// Starts to transcribe samples from -1 to 1, which it copies.
+    Result<Transcription> transcribe(Span<const float> samples, std::uint32_t sample_rate,
+                                     const TranscribeOptions &options = {}) const {
+        detail::Call call;
+        return call.make<Transcription>(il_transcribe, raw(), samples.data(), samples.size(), sample_rate,
+                                        call.options(options));
     }
 
     /// Loads an adapter for this model: a PEFT folder or a GGUF file.

@@ -1214,4 +1214,46 @@ public:
     SpeakOptions seed(std::int64_t value) && { return std::move(seed(value)); }
 };
 
+/// Options of transcribing.
+class TranscribeOptions : public OptionSet<TranscribeOptions> {
+public:
+    /// The language that is spoken, as a code such as en or a name such as english. With auto it is detected. Default:
+    /// the one that the model's files name, or else auto.
+    TranscribeOptions &language(std::string_view value) & { return set("language", value); }
+    TranscribeOptions language(std::string_view value) && { return std::move(language(value)); }
+
+    /// Names and other words to expect, as plain text. Default: none.
+    TranscribeOptions &prompt(std::string_view value) & { return set("prompt", value); }
+    TranscribeOptions prompt(std::string_view value) && { return std::move(prompt(value)); }
+
+    /// Cuts the text into segments with their times. Default: 1 for audio beyond 30 s, or else the model's way.
+    TranscribeOptions &timestamps(bool value) & { return set("timestamps", value); }
+    TranscribeOptions timestamps(bool value) && { return std::move(timestamps(value)); }
+
+    /// Writes English, whatever language is spoken. Default: the model's way, which is mostly 0.
+    TranscribeOptions &translate(bool value) & { return set("translate", value); }
+    TranscribeOptions translate(bool value) && { return std::move(translate(value)); }
+
+    /// Gives no words where there is only silence or noise. Default: 1.
+    TranscribeOptions &skip_silence(bool value) & { return set("skip_silence", value); }
+    TranscribeOptions skip_silence(bool value) && { return std::move(skip_silence(value)); }
+
+    /// The most silence that the model hears after the audio. Less is quicker for a short clip, and can change the
+    /// words. Default: as much as fills the model's 30 s.
+    TranscribeOptions &padding_ms(std::int64_t value) & { return set("padding_ms", value); }
+    TranscribeOptions padding_ms(std::int64_t value) && { return std::move(padding_ms(value)); }
+
+    /// The most tokens for each 30 s of audio. Default: the model's limit.
+    TranscribeOptions &max_tokens(std::int64_t value) & { return set("max_tokens", value); }
+    TranscribeOptions max_tokens(std::int64_t value) && { return std::move(max_tokens(value)); }
+
+    /// How many channels the samples have, interleaved. They are averaged. Default: 1.
+    TranscribeOptions &channels(std::int64_t value) & { return set("channels", value); }
+    TranscribeOptions channels(std::int64_t value) && { return std::move(channels(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    TranscribeOptions &priority(std::int64_t value) & { return set("priority", value); }
+    TranscribeOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
 }  // namespace inlay

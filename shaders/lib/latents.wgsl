@@ -6,6 +6,7 @@ const KV_HEADS = 1u;
 const ENTRY_DIM = LATENT_DIM + 2u * FREQUENCIES;
 const DIM = (ENTRY_DIM + 1u) / 2u;
 const WINDOW_PAGES = false;
+const SOURCE_PAGES = false;
 
 @group(0) @binding(2) var<storage, read> entries: array<f32>;
 @group(0) @binding(3) var<storage, read> latent_gain: array<f32>;

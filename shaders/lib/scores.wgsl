@@ -1,7 +1,7 @@
 // Which keys a query sees, and what is added to their scores.
 //
-// Constants: SCALE; GROWTH_RATE (0 for none) and GROWTH_PERIOD; CAUSAL; WINDOW; HAS_SLOPES, for ALiBi; HAS_TABLE and
-// BIAS_REACH; HAS_SINKS.
+// Constants: SCALE; GROWTH_RATE (0 for none) and GROWTH_PERIOD; CAUSAL; CROSS; WINDOW; HAS_SLOPES, for ALiBi; HAS_TABLE
+// and BIAS_REACH; HAS_SINKS.
 
 // The score of a key that is not seen.
 const HIDDEN = -1e30;
@@ -28,6 +28,9 @@ fn softmax_start(head: u32, has_sink: bool) -> vec2<f32> {
 
 // The first position that a query sees, and the one after the last.
 fn visible(first: Row, query: u32) -> vec2<u32> {
+    if CROSS {
+        return vec2(0u, segment_at(first.segment).source_len);
+    }
     return vec2(max(query + 1u, WINDOW) - WINDOW, select(min(first.end, query + WINDOW), query + 1u, CAUSAL));
 }
 

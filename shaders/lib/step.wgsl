@@ -36,6 +36,9 @@ struct Segment {
     state_after: u32,
     // The position of the second text of a pair, or NONE.
     pair_start: u32,
+    // Where the page table of its source starts, and the positions that cross-attention sees there.
+    source_pages: u32,
+    source_len: u32,
 }
 
 struct Rows {
@@ -59,8 +62,8 @@ fn token_row(row: u32) -> Row {
 }
 
 fn segment_at(index: u32) -> Segment {
-    let at = batch.segments + 5u * index;
-    return Segment(Rows(word(at), word(at + 1u)), word(at + 2u), word(at + 3u), word(at + 4u));
+    let at = batch.segments + 7u * index;
+    return Segment(Rows(word(at), word(at + 1u)), word(at + 2u), word(at + 3u), word(at + 4u), word(at + 5u), word(at + 6u));
 }
 
 // Entry `index` of the outputs or of the tiles.

@@ -64,7 +64,7 @@ impl Pins {
     }
 
     /// Makes a table that of the batch's last segment.
-    fn hold(&mut self, table: &PageTable, store: Store, batch: &mut Batch) {
+    pub fn hold(&mut self, table: &PageTable, store: Store, batch: &mut Batch) {
         batch.set_pages(store, table.padded_ids());
         self.0.extend(table.pages().cloned());
     }
@@ -96,6 +96,7 @@ impl Pools {
             Store::Full => all + 1,
             Store::Window => windows.min(all + 1),
             Store::State => tails + 1,
+            Store::Source => rows.div_ceil(PAGE_TOKENS),
             Store::Head => 0,
         })
     }
@@ -187,7 +188,7 @@ impl Cached {
             Store::Full => self.full.pages_for(count),
             Store::Window => self.now.window.pages_for(count),
             Store::State => 1,
-            Store::Head => 0,
+            Store::Head | Store::Source => 0,
         })
     }
 
@@ -243,6 +244,6 @@ mod tests {
             Cached::default().extend(&[1; 100], &pools, &mut batch, &mut pins);
         }
         let needed = batch.pages_needed();
-        assert_eq!(Store::ALL.map(|store| needed[store]), [8, 8, 2, 0]);
+        assert_eq!(Store::ALL.map(|store| needed[store]), [8, 8, 2, 0, 0]);
     }
 }

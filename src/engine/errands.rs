@@ -1,7 +1,7 @@
 //! Work that can't be cut into slices, and so runs outside the driver: files, compiling, and freeing much memory.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -211,6 +211,12 @@ impl<T: Send + 'static> Deref for DeferredDrop<T> {
 
     fn deref(&self) -> &T {
         self.value.as_ref().expect("it is taken only as this ends")
+    }
+}
+
+impl<T: Send + 'static> DerefMut for DeferredDrop<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("it is taken only as this ends")
     }
 }
 

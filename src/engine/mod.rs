@@ -18,7 +18,7 @@ mod speculate;
 mod tests;
 
 pub use api::{Job, Lora, Memory, MemoryPlan, Model, Runtime, Session, Snapshot, ToolCall, plan};
-pub use jobs::{Classification, Embeddings, FinishReason, Label, Summary, Verdict};
+pub use jobs::{Classification, Embeddings, FinishReason, Label, Summary, TimedText, Transcription, Verdict};
 pub use model::ModelInfo;
 
 /// An index into a model's vocabulary. In a session's tokens, −1 stands for a row that was given as an embedding.

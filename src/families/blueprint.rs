@@ -93,7 +93,8 @@ pub fn build(
         Some(assistant) => (Ok(add_assistant(assistant, &spec, &mut net, &outline, options, open)?), 0..0),
         None => (prediction_head::add(&model, &mut net, &outline, options)?, own_matrices..net.sources.len()),
     };
-    let pipeline = family.pipeline.map(|add| add(&Sources { folder, config, options, open }, &model, &mut net));
+    let pipeline =
+        family.pipeline.map(|add| add(&Sources { folder, config, options, open }, &model, &mut net, &mut outline));
     let pipeline = pipeline.transpose()?;
     let Net { sources, table, layer_ends, .. } = net;
     Ok(Blueprint {

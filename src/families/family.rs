@@ -32,8 +32,8 @@ pub struct Family {
     pub pair_template: Option<&'static str>,
 }
 
-/// Takes the main network's tensors, and may add programs to its graph.
-type AddPipeline = fn(&Sources<'_>, &Tensors<'_>, &mut Net<'_>) -> Result<PipelineBlueprint>;
+/// Takes the main network's tensors, and may add programs to its graph, and say so in its outline.
+type AddPipeline = fn(&Sources<'_>, &Tensors<'_>, &mut Net<'_>, &mut Outline) -> Result<PipelineBlueprint>;
 
 /// Takes an assistant's tensors, and adds its program to the graph of the model that the spec describes.
 type Assist = fn(&Tensors<'_>, &ModelSpec, &mut Net<'_>, &Outline) -> Result<ProgramId>;

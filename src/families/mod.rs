@@ -27,6 +27,8 @@ mod qwen3_5;
 mod qwen3_tts;
 mod qwen_vl;
 mod smollm3;
+#[cfg(feature = "hearing")]
+mod whisper;
 
 pub use blueprint::{Blueprint, build, check_headers};
 use family::Family;
@@ -80,4 +82,6 @@ const FAMILIES: &[Family] = &[
     qwen_vl::QWEN3_VL,
     qwen_vl::QWEN3_VL_MOE,
     smollm3::SMOLLM3,
+    #[cfg(feature = "hearing")]
+    whisper::WHISPER,
 ];

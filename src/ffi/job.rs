@@ -148,7 +148,7 @@ pub unsafe extern "C" fn il_job_result(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.result()?)) }
 }
 
-/// Tells how a generation that has ended went: the figures of il_job_result, without JSON.
+/// Tells how a generation, a speech or a transcription that has ended went: the figures of il_job_result, without JSON.
 ///
 /// Threading: never blocks.
 /// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a

@@ -11,6 +11,7 @@ mod classify;
 mod embed;
 mod generate;
 mod handles;
+mod hearing;
 mod job;
 mod library;
 mod lora;

@@ -7,6 +7,8 @@ use std::path::Path;
 pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub const PROCESSOR_CONFIG: &str = "processor_config.json";
+/// Only a model that hears reads it.
+pub const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const GPTQ_CONFIG: &str = "quantize_config.json";
 /// Where AutoGPTQ and early AutoAWQ keep their settings.
@@ -40,7 +42,7 @@ pub const TRANSFORMER_CONFIGS: [&str; 3] =
 /// What stands in for a [`TOKENIZER`].
 pub const VOCABULARIES: [&str; 4] = [BPE_VOCABULARY, BPE_MERGES, WORD_PIECES, ADDED_TOKENS];
 
-/// All of a model's files but its weights, their index and the [`VOCABULARIES`].
+/// All of a model's files but its weights, their index, the [`VOCABULARIES`] and the [`PREPROCESSOR_CONFIG`].
 pub fn small_files() -> impl Iterator<Item = &'static str> {
     let configs = [CONFIG].into_iter().chain(QUANTIZATION_CONFIGS).chain([GENERATION_CONFIG]);
     let tokenizer = [TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS];
@@ -51,7 +53,7 @@ pub fn small_files() -> impl Iterator<Item = &'static str> {
 
 /// Whether a load may read a file of this name. Weights go by many names.
 pub fn is_model_file(path: &Path) -> bool {
-    let mut names = small_files().chain(VOCABULARIES).chain([WEIGHTS_INDEX, ADAPTER_CONFIG]);
+    let mut names = small_files().chain(VOCABULARIES).chain([WEIGHTS_INDEX, ADAPTER_CONFIG, PREPROCESSOR_CONFIG]);
     let has_weights = path.extension().is_some_and(|extension| extension == "safetensors" || extension == "gguf");
     has_weights || names.any(|name| path.ends_with(name))
 }

@@ -47,6 +47,8 @@ pub struct Segment {
     /// stand for those that no row sees.
     pub pages: PerStore<Range<usize>>,
     pub state: Option<StateMove>,
+    /// The positions that cross-attention sees, which its pages of [`Store::Source`] hold.
+    pub source_len: usize,
     /// RoPE rotates its rows as if they were this many positions later.
     pub rope_offset: usize,
     /// The sequence takes a RoPE's long frequencies.
@@ -153,6 +155,7 @@ impl Batch {
             ancestors: 0..0,
             pages: PerStore::default(),
             state: None,
+            source_len: 0,
             rope_offset: 0,
             is_long: false,
             pair_start: None,
@@ -292,11 +295,17 @@ impl Batch {
                     assert!(self.segments.iter().all(|segment| segment.end() + pair_offset <= graph[table].rows));
                 }
                 Op::Attention { attention, output, .. } => {
-                    used[graph[attention.cache].store] = true;
+                    if attention.is_cross() {
+                        let held = |segment| 1..=self.page_table(segment, Store::Source).len() * PAGE_TOKENS;
+                        assert!(self.segments.iter().all(|segment| held(segment).contains(&segment.source_len)));
+                    } else {
+                        used[graph[attention.cache].store] = true;
+                    }
                     let are_single_rows =
                         || self.outputs.len() <= rows && self.outputs.iter().all(|each| each.len() == 1);
                     assert!(graph[output].rows == Rows::Tokens || are_single_rows());
                 }
+                Op::WriteCache { cache, .. } => used[graph[cache].store] = true,
                 Op::LatentAttention { attention, .. } => used[graph[attention.cache].store] = true,
                 Op::Convolve { .. } | Op::Unfold { .. } | Op::DeltaRule { .. } | Op::SelectiveScan { .. } => {
                     used[Store::State] = true
@@ -306,6 +315,7 @@ impl Batch {
                 | Op::Reorder { .. }
                 | Op::Reshape { .. }
                 | Op::Snake { .. }
+                | Op::Surround { .. }
                 | Op::Linear { .. }
                 | Op::Route { .. }
                 | Op::Combine { .. }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::{
-    Attention, Convolution, ConvolutionForm, DeltaRule, Epilogue, Experts, Graph, Grouping, LatentAttention, Linear,
-    MatrixId, Modulation, Norm, NormKind, Op, Program, ProgramId, Projection, Routing, Rows, ScoreBias, SelectiveScan,
-    Shape, State, StateId, Store, Unfolding, ValueId, VectorId,
+    Attention, CacheId, Convolution, ConvolutionForm, DeltaRule, Epilogue, Experts, Graph, Grouping, LatentAttention,
+    Linear, MatrixId, Modulation, Norm, NormKind, Op, Program, ProgramId, Projection, Routing, Rows, ScoreBias,
+    SelectiveScan, Shape, State, StateId, Store, Unfolding, ValueId, VectorId,
 };
 
 pub struct ProgramBuilder<'a> {
@@ -153,6 +153,19 @@ impl<'a> ProgramBuilder<'a> {
         self.push(Shape { rows, width: taps * width }, |output| Op::Unfold { unfolding, input, output })
     }
 
+    pub fn surround(&mut self, input: ValueId, stride: usize) -> ValueId {
+        let Shape { rows, width } = self.graph[input];
+        assert!(rows != Rows::Outputs && rows.each().is_multiple_of(stride));
+        let shape = Shape { rows: Rows::for_each_token(rows.each() / stride), width: 3 * width };
+        self.push(shape, |output| Op::Surround { stride, input, output })
+    }
+
+    pub fn write_cache(&mut self, value: ValueId, cache: CacheId) {
+        let shape = self.graph[cache];
+        assert!(shape.store == Store::Source && self.graph[value] == per_token(2 * shape.kv_heads * shape.head_dim));
+        self.ops.push(Op::WriteCache { cache, value });
+    }
+
     /// residual += projection(input)
     #[cfg(test)]
     pub fn add_linear(&mut self, residual: ValueId, input: ValueId, projection: Projection) {
@@ -197,7 +210,7 @@ impl<'a> ProgramBuilder<'a> {
             self.check_rms_norm(if attention.is_shared { 1 } else { 2 } * cache.head_dim, norm);
         }
         assert!(!attention.norms_values || attention.head_norm.is_some());
-        assert!(!attention.is_shared || attention.causal);
+        assert!(!attention.is_cross() || cache.store == Store::Source && attention.window.is_none());
         assert!(attention.sinks.is_none_or(|sinks| graph[sinks].len() == attention.heads));
         assert!(attention.query_growth.is_none_or(|growth| growth.period > 0));
         self.push(per_token(attention.heads * cache.head_dim), |output| Op::Attention { attention, qkv, output })

@@ -44,6 +44,16 @@ impl<'a> Scope<'a> {
         Ok(Module { bias: self.bias(name, rows)?, ..weights.into() })
     }
 
+    /// This scope's convolution with its bias, as a matrix for rows that have their `taps` side by side.
+    pub fn kernel(&self, outputs: usize, inputs: usize, taps: usize) -> Result<Module> {
+        let weights = self.tensor("weight", &[outputs, inputs, taps])?.gathered(
+            [outputs, taps * inputs],
+            move |row| row * inputs * taps,
+            |col| col % inputs * taps + col / inputs,
+        );
+        Ok(Module { bias: Some(self.values("bias", &[outputs])?), ..weights.into() })
+    }
+
     /// A depthwise convolution with a bias.
     pub fn filter(&self, name: &str, channels: usize, taps: usize) -> Result<Filter> {
         Ok(Filter::new(taps, &self.at(name).values("weight", &[channels, 1, taps])?, self.bias(name, channels)?))

@@ -2,6 +2,7 @@
 
 mod classify;
 mod generation;
+mod hearing;
 mod kv;
 mod sampling;
 mod schema;
@@ -10,6 +11,7 @@ mod speech;
 
 pub use classify::{Aggregation, ClassifyOptions, Scoring};
 pub use generation::*;
+pub use hearing::TranscribeOptions;
 pub use kv::Kv;
 pub use sampling::SampleOptions;
 pub(crate) use schema::without_bom;

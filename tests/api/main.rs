@@ -5,6 +5,8 @@ mod support;
 
 mod common;
 mod encoders;
+#[cfg(feature = "hearing")]
+mod hearing;
 mod hosting;
 mod models;
 mod sessions;

@@ -38,7 +38,7 @@ typedef struct {
 extern il_error error;
 /* `prompt_ids` of tiny-llama/gold.json. */
 extern const il_token PROMPT[PROMPT_LENGTH];
-extern char llama_folder[], bert_folder[], reranker_folder[], tagger_folder[], speech_folder[];
+extern char llama_folder[], bert_folder[], reranker_folder[], tagger_folder[], speech_folder[], whisper_folder[];
 /* One is driven in the background. The other is manual, so its jobs stay where a test leaves them. */
 extern Fixture background, manual;
 
@@ -77,6 +77,7 @@ void test_embed(void);
 void test_floats(void);
 void test_generate(void);
 void test_handles(void);
+void test_hearing(void);
 void test_jobs(void);
 void test_lending(void);
 void test_library(void);

@@ -41,6 +41,7 @@ fn ffi_files() -> impl Iterator<Item = PathBuf> {
         "embed",
         "classify",
         "speech",
+        "hearing",
         "job",
         "memory",
     ];

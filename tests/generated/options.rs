@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{assert_current, in_repository, read};
 
-fn sets() -> [(&'static str, &'static str, Vec<Key>); 18] {
+fn sets() -> [(&'static str, &'static str, Vec<Key>); 19] {
     [
         ("Runtime", "creating a runtime", RuntimeOptions::keys()),
         ("Model", "loading a model", ModelOptions::keys()),
@@ -28,6 +28,7 @@ fn sets() -> [(&'static str, &'static str, Vec<Key>); 18] {
         ("Rerank", "reranking", RerankOptions::keys()),
         ("Classify", "classifying", ClassifyOptions::keys()),
         ("Speak", "speaking", SpeakOptions::keys()),
+        ("Transcribe", "transcribing", TranscribeOptions::keys()),
     ]
 }
 

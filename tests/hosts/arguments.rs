@@ -71,6 +71,7 @@ impl Export {
             ("il_model", _) if self.is_any(&["il_embed"]) => "encoder()",
             ("il_model", _) if self.is_any(&["il_rerank", "il_classify"]) => "reranker()",
             ("il_model", _) if self.name == "il_speak" => "speaker()",
+            ("il_model", _) if self.name == "il_transcribe" => "transcriber()",
             ("il_session", _) if self.name == "il_say" => "empty_session()",
             ("il_session", _) if self.is_any(&["undo", "system_prompt", "cut_reply"]) => "chat_session()",
             ("il_snapshot", _) if self.name == "il_snapshot_write" => "blank_snapshot()",
@@ -95,6 +96,8 @@ impl Export {
             ("const il_token *", "tokens") => "TOKENS",
             ("const int32_t *", "parents") => "PARENTS",
             ("const float *", "rows") => "ROWS",
+            ("const float *", "samples") => "(float[sizeof BYTES]){0}",
+            ("uint32_t", "sample_rate") => "16000",
             ("const void *" | "const uint8_t *", "bytes") => "BYTES",
             ("il_reader", _) => "read_zeros",
             ("size_t", "n") if self.parameters[index - 1].0 == "const char *" => {
@@ -150,6 +153,9 @@ impl Export {
             (_, "tokens") => pairs("il_token", "5", &["-1", "VOCAB", "INT32_MIN", "INT32_MAX"], "vocabulary"),
             (_, "parents") => pairs("int32_t", "-1", &["-1", "1", "INT32_MIN", "INT32_MAX"], "parent"),
             (_, "rows") => refused(&["rows_ending_with(NAN)", "rows_ending_with(-INFINITY)"], INVALID, "finite"),
+            (_, "samples") => {
+                refused(&["(float[sizeof BYTES]){0, NAN}", "(float[sizeof BYTES]){1e9f}"], INVALID, "-1 to 1")
+            }
             _ if is_sized_struct(c_type) => refused(&["sized(0)", "sized(4)"], INVALID, "struct_size"),
             _ => Vec::new(),
         });
@@ -182,6 +188,7 @@ impl Export {
                 .into_iter()
                 .chain(accepted(&["INT32_MAX"]))
                 .collect(),
+            (_, "sample_rate") => refused(&["0", "UINT32_MAX"], INVALID, "sample_rate"),
             (_, "budget_us") => accepted(&["0", "UINT32_MAX"]),
             (_, "target_bytes") => accepted(&["0", "UINT64_MAX"]),
             (_, "status") => accepted(&["INT32_MIN", "INT32_MAX"]),

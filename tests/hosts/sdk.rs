@@ -43,7 +43,9 @@ fn the_command_runs_and_the_licences_are_there() {
     assert!(plan.contains("weight_bytes"), "{plan}");
 
     let notices = fs::read_to_string(sdk.join("share/licenses/inlay/THIRD-PARTY.txt")).unwrap();
-    for (name, is_linked) in [("wgpu", true), ("tokenizers", true), ("ring", true), ("proptest", false)] {
+    for (name, is_linked) in
+        [("wgpu", true), ("tokenizers", true), ("ring", true), ("rubato", true), ("proptest", false)]
+    {
         assert_eq!(notices.contains(&format!("\n{name} ")), is_linked, "{name}");
     }
 }

@@ -41,6 +41,8 @@ SST2 = HubModel(
     "714eb0fa89d2f80546fda750413ed43d93601a13",
 )
 NER = HubModel("dslim/bert-base-NER", "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc")
+WHISPER_TINY = HubModel("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af")
+WHISPER_BASE = HubModel("openai/whisper-base", "e37978b90ca9030d5170a5c07aadb050351a65bb")
 
 
 def prose() -> str:

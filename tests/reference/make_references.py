@@ -11,6 +11,7 @@ import assistants
 import classifiers
 import codebooks
 import decoder_rerankers
+import hearing
 import hub_models
 import minilm
 import prediction_heads
@@ -41,6 +42,7 @@ SCRIPTS = {
         minilm,
         smollm2,
         hub_models,
+        hearing,
     ]
 }
 

@@ -3,6 +3,7 @@
 #include "chats.hpp"
 #include "embeddings.hpp"
 #include "generation.hpp"
+#include "hearing.hpp"
 #include "hosting.hpp"
 #include "later_library.hpp"
 #include "library.hpp"

@@ -81,7 +81,7 @@ namespace Inlay
             }
         }
 
-        /// <summary>For a generation or a speech, which ends without an error when it is cancelled.</summary>
+        /// <summary>For a job with a summary, which ends without an error when it is cancelled.</summary>
         public Summary WaitForSummary(CancellationToken cancellation)
         {
             Wait(cancellation);

@@ -13,6 +13,7 @@ use super::linear::{LinearOp, LinearScratch, TILE_ROWS};
 use super::pages::{Layout, Pages};
 use super::recurrent::{self, ConvolveOp, DeltaRuleOp, SelectiveScanOp, UnfoldOp};
 use super::slots::Slots;
+use super::source::{self, WriteCacheOp};
 use super::stages::{Cursor, Paused, Stages};
 use super::strips::Strips;
 use super::{experts, limits, math};
@@ -314,6 +315,14 @@ impl<S: Simd> CpuExecutor<S> {
             }
             Op::Unfold { unfolding, input, .. } => {
                 UnfoldOp { pages, unfolding, batch, input: read(input), shape: graph[input], output }.run(&mut stages)
+            }
+            Op::Surround { stride, input, .. } => {
+                for_each_row!(|row, output, _| source::surround(batch, read(input), graph[input], row * stride, output))
+            }
+            Op::WriteCache { cache, .. } => {
+                // SAFETY: this op writes no slot.
+                let input = unsafe { output.read() };
+                WriteCacheOp { simd, graph, pages, cache, batch, input }.run(&mut stages)
             }
             Op::Route { routing, logits, .. } => {
                 for_each_row!(|row, routes, _| experts::route(simd, graph, routing, row_of(logits, row), routes))

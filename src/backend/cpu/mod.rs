@@ -14,6 +14,7 @@ mod pages;
 mod product;
 mod recurrent;
 mod slots;
+mod source;
 mod stages;
 mod strips;
 mod unpacked;

@@ -1,7 +1,7 @@
 //! A batch as the shaders read it (`shaders/lib/step.wgsl`), and the sizes that choose their variants.
 
 use crate::backend::Pool;
-use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows, Store};
+use crate::ir::{Batch, EMBEDDED, Graph, ProgramId, Rows, Segment, Store};
 
 /// Up to this many rows, a product's time goes into reading the weights.
 pub const FEW_ROWS: usize = 32;
@@ -119,12 +119,13 @@ impl Step {
             }
         }
         self.depth =
-            batch.segments.iter().map(|segment| segment.rows.len() * segment.end()).sum::<usize>() / token_rows;
+            batch.segments.iter().map(|segment| segment.rows.len() * depth(segment)).sum::<usize>() / token_rows;
         let segments = self.table(batch.segments.iter().flat_map(|segment| {
             let (from, to) = segment.state.map_or((None, 0), |state| (state.from, state.to as usize));
             let from = from.map_or(NONE, |from| from as usize);
             let pair_start = segment.pair_start.unwrap_or(NONE);
-            [segment.rows.start, segment.rows.len(), from, to, pair_start].map(word)
+            let source_pages = segment.pages[Store::Source].start;
+            [segment.rows.start, segment.rows.len(), from, to, pair_start, source_pages, segment.source_len].map(word)
         }));
         let outputs = self.table(batch.outputs.iter().flat_map(|rows| [rows.start, rows.len()].map(word)));
         let tile_rows = tiles.map_or(1, |tiles| tiles.rows);
@@ -188,7 +189,7 @@ fn attention_mode(graph: &Graph, batch: &Batch, tiles: Option<AttentionTiles>) -
     let rows = batch.tokens.len();
     let segments = batch.segments.len();
     let span = SPAN.max(SPAN_PER_ROW * rows / segments);
-    let spans = batch.segments.iter().map(|segment| segment.end().div_ceil(span)).max().unwrap_or(1);
+    let spans = batch.segments.iter().map(|segment| depth(segment).div_ceil(span)).max().unwrap_or(1);
     let splits = spans.min(MAX_SPLITS).min(most_partials(graph) / rows);
     let has_few_each = rows <= 4 * segments;
     // Two splits would save less time than merging them takes.
@@ -198,6 +199,11 @@ fn attention_mode(graph: &Graph, batch: &Batch, tiles: Option<AttentionTiles>) -
         _ if has_few_each => (AttentionMode::Single, 1),
         _ => (AttentionMode::Tiled, 1),
     }
+}
+
+/// The most positions that any attention op sees of a segment.
+fn depth(segment: &Segment) -> usize {
+    segment.end().max(segment.source_len)
 }
 
 fn word(value: usize) -> u32 {

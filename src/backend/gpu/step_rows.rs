@@ -7,7 +7,7 @@ use super::pacer::{MIN_ROWS, slow_speed};
 use super::programs::Lowered;
 use super::step::{AttentionTiles, StepShape};
 use crate::backend::StepLimit;
-use crate::ir::{Graph, Op, ProgramId, Rows, STEP_ROWS};
+use crate::ir::{Graph, Op, ProgramId, Rows, STEP_ROWS, Store};
 
 /// How long a slow GPU may take over one dispatch.
 const DISPATCH_SECONDS: f64 = 0.25;
@@ -68,6 +68,10 @@ fn is_encoder(graph: &Graph) -> bool {
 
 /// The rows that a step aims for.
 fn step_rows(graph: &Graph) -> usize {
+    // One source fills a step, and a job has only a few rows to decode.
+    if graph.uses(Store::Source) {
+        return graph.max_rows;
+    }
     let mut products = 1;
     let mut choices = 1;
     for op in graph.programs.iter().take(1).flat_map(|program| &program.ops) {

@@ -5,7 +5,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::math::{Row, dot, rms_norm, sigmoid, softmax};
 use super::stores::Stores;
 use crate::ir::{
-    Attention, Batch, Graph, LatentAttention, OutputGate, PAGE_TOKENS, Part, Rope, Rows, ScoreBias, Segment, Store,
+    Attention, Batch, CacheId, Graph, LatentAttention, OutputGate, PAGE_TOKENS, PageId, Part, Rope, Rows, ScoreBias,
+    Segment, Store,
 };
 
 fn rotate(head: &mut [f32], rope: &Rope, batch: &Batch, row: usize) {
@@ -15,6 +16,28 @@ fn rotate(head: &mut [f32], rope: &Rope, batch: &Batch, row: usize) {
         let y = head[i + half];
         head[i] = x * cosine - y * sine;
         head[i + half] = y * cosine + x * sine;
+    }
+}
+
+/// The page and the first byte of a position in a segment's sequence.
+fn place(graph: &Graph, cache: CacheId, batch: &Batch, segment: &Segment, position: usize) -> (PageId, usize) {
+    let cache = graph[cache];
+    let page = batch.page_table(segment, cache.store)[position / PAGE_TOKENS];
+    (page, position % PAGE_TOKENS * 2 * cache.kv_heads * graph.kv.head_bytes(cache.head_dim))
+}
+
+/// Each row has its key heads from the column `first_key` on, and then its value heads.
+pub fn write_cache(graph: &Graph, cache: CacheId, rows: &[Row], first_key: usize, batch: &Batch, stores: &mut Stores) {
+    let dim = graph[cache].head_dim;
+    for segment in &batch.segments {
+        for position in segment.written() {
+            let (page, offset) = place(graph, cache, batch, segment, position);
+            let heads = rows[batch.row_at(segment, position)][first_key..].chunks(dim).take(2 * graph[cache].kv_heads);
+            let stored = &mut cast_slice_mut(stores.page_mut(Part::Cache(cache), page))[offset..];
+            for (head, stored) in heads.zip(stored.chunks_mut(graph.kv.head_bytes(dim))) {
+                graph.kv.encode(head, stored);
+            }
+        }
     }
 }
 
@@ -34,11 +57,6 @@ pub fn attend(
     let dim = cache.head_dim;
     let token_len = 2 * kv_heads * dim;
     let head_bytes = graph.kv.head_bytes(dim);
-    // The page and the first byte of a position in the sequence of a row.
-    let place = |row: usize, position: usize| {
-        let table = batch.page_table(batch.segment_of(row), cache.store);
-        (table[position / PAGE_TOKENS], position % PAGE_TOKENS * 2 * kv_heads * head_bytes)
-    };
 
     for (row, values) in qkv.iter_mut().enumerate() {
         for (index, head) in values[..attention.first_gate(cache)].chunks_mut(dim).enumerate() {
@@ -53,23 +71,17 @@ pub fn attend(
             }
         }
     }
-    for segment in batch.segments.iter().filter(|_| !attention.is_shared) {
-        for position in segment.written() {
-            let (page, offset) = place(segment.rows.start, position);
-            let values = &qkv[batch.row_at(segment, position)];
-            let stored = cast_slice_mut(stores.page_mut(part, page))[offset..].chunks_mut(head_bytes);
-            for (head, stored) in values[heads * dim..][..token_len].chunks(dim).zip(stored) {
-                graph.kv.encode(head, stored);
-            }
-        }
+    if !attention.is_shared {
+        write_cache(graph, attention.cache, &qkv, heads * dim, batch, stores);
     }
 
     // The first position that a segment sees, and the keys and values from there on.
     let read_back = |segment: &Segment| {
-        let first = attention.visible(segment, segment.rows.start).start;
-        let mut decoded = vec![0.0; (segment.end() - first) * token_len];
+        let seen = attention.visible_to_any(segment, &segment.rows);
+        let first = seen.start;
+        let mut decoded = vec![0.0; seen.len() * token_len];
         for (position, token) in (first..).zip(decoded.chunks_mut(token_len)) {
-            let (page, offset) = place(segment.rows.start, position);
+            let (page, offset) = place(graph, attention.cache, batch, segment, position);
             let stored = cast_slice(stores.page(part, page))[offset..].chunks(head_bytes);
             token.chunks_mut(dim).zip(stored).for_each(|(head, stored)| graph.kv.decode(stored, head));
         }

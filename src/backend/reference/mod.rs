@@ -7,6 +7,7 @@ mod recurrent;
 mod stores;
 
 use std::collections::HashMap;
+use std::slice;
 use std::sync::Arc;
 
 use math::{Row, activate, add, dot, mean, norm};
@@ -15,8 +16,8 @@ use stores::Stores;
 use super::{Device, Executor, Footprint, PageReader, Progress, RowSource, Slice};
 use crate::error::Result;
 use crate::ir::{
-    Batch, EMBEDDED, Epilogue, Graph, Linear, LoraWeights, LowRank, MatrixId, Op, PageId, Part, PerStore, Store,
-    ValueId,
+    Batch, EMBEDDED, Epilogue, Graph, Linear, LoraWeights, LowRank, MatrixId, Op, PageId, Part, PerStore, Segment,
+    Store, ValueId,
 };
 use crate::memory::Arena;
 
@@ -216,6 +217,19 @@ impl ReferenceExecutor {
                     .collect()
             }
             Op::Unfold { unfolding, input, .. } => recurrent::unfold(unfolding, value(input), batch, &mut self.stores),
+            Op::Surround { stride, input, .. } => {
+                let zeros = vec![0.0; graph[input].width];
+                let of_segment = |segment: &Segment| {
+                    let rows = &value(input)[segment.samples(graph[input].rows.each())];
+                    let padded = [slice::from_ref(&zeros), rows, slice::from_ref(&zeros)].concat();
+                    Vec::from_iter(padded.windows(3).step_by(stride).map(<[Row]>::concat))
+                };
+                batch.segments.iter().flat_map(of_segment).collect()
+            }
+            Op::WriteCache { cache, value: heads } => {
+                attention::write_cache(graph, cache, value(heads), 0, batch, &mut self.stores);
+                value(heads).to_vec()
+            }
             Op::Attention { attention, qkv, .. } => {
                 attention::attend(graph, attention, graph[qkv].rows, value(qkv).to_vec(), batch, &mut self.stores)
             }

@@ -7,4 +7,5 @@ pub mod mixers;
 mod non_finite;
 mod ops;
 pub mod samples;
+pub mod sources;
 pub mod steps;

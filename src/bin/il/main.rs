@@ -21,8 +21,10 @@ mod rerank;
 mod run;
 mod session;
 mod setup;
+mod sound;
 mod speak;
 mod texts;
+mod transcribe;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -65,6 +67,9 @@ enum Command {
     Classify(classify::Arguments),
     /// Speaks a text into a WAV file.
     Speak(speak::Arguments),
+    /// Writes the words of a sound file, as text, JSON or subtitles.
+    #[command(mut_arg("channels", |flag| flag.hide(true)))]
+    Transcribe(transcribe::Arguments),
     /// Writes a model as one quantised GGUF file, and prints its path.
     Quantize(quantize::Arguments),
     /// Says how much memory a model would take, without loading it.
@@ -91,6 +96,7 @@ fn main() -> ExitCode {
         Command::Rerank(arguments) => rerank::run(&arguments, json),
         Command::Classify(arguments) => classify::run(&arguments, json),
         Command::Speak(arguments) => speak::run(&arguments, json),
+        Command::Transcribe(arguments) => transcribe::run(&arguments, json),
         Command::Quantize(arguments) => quantize::run(&arguments, json),
         Command::Plan(arguments) => plan::run(&arguments, json),
         Command::Parity(arguments) => parity::run(&arguments, json),

@@ -15,6 +15,7 @@ pub const EMBEDDING_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 pub const RERANKING_MODEL: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
 pub const CLASSIFYING_MODEL: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
 pub const SPEECH_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
+pub const HEARING_MODEL: &str = "openai/whisper-base";
 
 const ASSISTANT: &str = "assistant";
 

@@ -11,7 +11,8 @@ use super::snapshot::Snapshot;
 use super::tool_call::ToolCall;
 use crate::engine::Token;
 use crate::engine::jobs::{
-    Classification, Embedded, Embeddings, Generation, Loaded, Scores, Spoken, Summary, Verdict, Verified,
+    Classification, Embedded, Embeddings, Generation, Loaded, Scores, Spoken, Summary, Transcribed, Transcription,
+    Verdict, Verified,
 };
 use crate::engine::runtime::take_text;
 use crate::engine::scheduler::{JobCore, Scheduler, Task};
@@ -87,7 +88,8 @@ impl Job {
     pub fn summary(&self) -> Result<Summary> {
         let summary = (self.result_as(|generation: &mut Generation| generation.summary)?)
             .or(self.result_as(|scores: &mut Scores| scores.summary)?)
-            .or(self.result_as(|spoken: &mut Spoken| spoken.summary)?);
+            .or(self.result_as(|spoken: &mut Spoken| spoken.summary)?)
+            .or(self.result_as(|transcribed: &mut Transcribed| transcribed.summary)?);
         summary.ok_or_else(|| error!(InvalidArgument, "the job is not a generation, so it has no summary"))
     }
 
@@ -106,6 +108,12 @@ impl Job {
             .into_iter()
             .nth(index)
             .ok_or_else(|| error!(InvalidArgument, "there is no call {index}: the reply has {count}"))
+    }
+
+    /// The words of a transcription that has ended: those of [`Self::result`], without JSON.
+    pub fn transcription(&self) -> Result<Transcription> {
+        self.result_as(|transcribed: &mut Transcribed| transcribed.transcription.clone())?
+            .ok_or_else(|| error!(InvalidArgument, "the job doesn't transcribe, so it has no transcription"))
     }
 
     /// What came of a verification that has ended.

@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::backend::OpProfile;
 use crate::engine::Token;
 use crate::engine::jobs::{
-    Classification, Classify, Embed, Embeddings, LoadLora, LookUpTokens, Recipe, Speak, Vectors, WarmUp,
+    Classification, Classify, Embed, Embeddings, LoadLora, LookUpTokens, Recipe, Speak, Transcribe, Vectors, WarmUp,
 };
 use crate::engine::model::{LoadedModel, ModelInfo};
 use crate::engine::scheduler::Scheduler;
@@ -18,7 +18,7 @@ use crate::engine::session::{SessionCore, SessionSettings, chat_prompt};
 use crate::error::{Result, ensure};
 use crate::options::{
     ClassifyOptions, DetokenizeOptions, EmbedOptions, GenerateOptions, Handle, JobOptions, LoraOptions, RerankOptions,
-    SessionOptions, SpeakOptions, TokenizeOptions,
+    SessionOptions, SpeakOptions, TokenizeOptions, TranscribeOptions,
 };
 
 /// Weights on a device, shared by any number of sessions and threads. A clone is the same model.
@@ -149,6 +149,14 @@ impl Model {
     /// [`Job::read_tokens`] the codes of their frames. `docs/speech.md` describes the options and the result.
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Job> {
         Job::start(self.scheduler(), Speak::new(&self.loaded, text, options)?, options.priority)
+    }
+
+    /// Starts transcribing samples from −1 to 1, at any rate. They are checked and copied within the call.
+    ///
+    /// [`Job::read_text`] gives the words of each 30 s once they are known, and [`Job::transcription`] all of them with
+    /// their times. `docs/hearing.md` describes the options.
+    pub fn transcribe(&self, samples: &[f32], sample_rate: usize, options: &TranscribeOptions) -> Result<Job> {
+        Job::start(self.scheduler(), Transcribe::new(&self.loaded, samples, sample_rate, options)?, options.priority)
     }
 
     /// Loads a LoRA adapter for this model: a PEFT folder or a GGUF file. Neither is used afterwards.

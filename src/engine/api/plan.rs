@@ -47,7 +47,7 @@ pub struct Memory {
     pub state_bytes: u64,
     /// The most that one session of `context` tokens holds while it runs, with its checkpoints and outputs. A job
     /// that replaces its tokens, such as a restore, holds the old pages too until it ends. A speech model's has the
-    /// codec's pages too. For an encoder it is what a full step of texts holds.
+    /// codec's pages too, and for a model that hears it is one job's, without its audio. For an encoder it is what a full step of texts holds.
     pub session_bytes: u64,
 }
 
@@ -108,7 +108,7 @@ fn memory(
 ) -> Memory {
     let Footprint { weights, activations, page } = with_engine(footprint, graph);
     // A step's texts each begin a page of their own.
-    let texts = if outline.is_decoder { 0 } else { graph.max_rows / 2 * PAGE_TOKENS };
+    let texts = if outline.is_decoder || graph.uses(Store::Source) { 0 } else { graph.max_rows / 2 * PAGE_TOKENS };
     // The session's tokens and last outputs, a job's copy of them, and the next that the job makes.
     let lists = 3 * (4 * (outline.vocab + outline.hidden) + 5 * context) as u64;
     Memory {

@@ -9,12 +9,12 @@ use super::decode::Decode;
 use super::summary::{FinishReason, Summary, milliseconds};
 use crate::backend::Slice;
 use crate::engine::memory::StepBuilder;
-use crate::engine::model::{LoadedModel, LoadedPipeline};
+use crate::engine::model::LoadedModel;
 use crate::engine::scheduler::{Demand, JobResult, Next, Report, Task};
 use crate::engine::session::{SessionCore, SessionSettings};
-use crate::error::{Error, Result, Status, bail, error};
+use crate::error::{Result, Status, bail, error};
 use crate::options::{Outputs, SpeakOptions};
-use crate::pipeline::{Chunk, Figures, ModelView, Request, Run, Stop};
+use crate::pipeline::{Chunk, Figures, ModelView, Pipeline, Request, Run, Stop};
 use crate::step::StepResults;
 
 pub struct Speak {
@@ -43,17 +43,17 @@ impl Speak {
     pub fn new(model: &Arc<LoadedModel>, text: &str, options: &SpeakOptions) -> Result<Self> {
         options.check()?;
         let started = Instant::now();
-        let Some(LoadedPipeline { pipeline, tokenizer }) = &model.tables.pipeline else {
+        let Some((speaker, tokenizer)) = model.pipeline_as(Pipeline::speaker) else {
             bail!(Unsupported, "this {} model doesn't speak: load a text-to-speech model", model.info.architecture)
         };
         let view = ModelView {
             graph: &model.graph,
             outline: &model.outline,
             generation: &model.generation,
-            tokenizer: tokenizer.as_ref().map_err(Error::clone)?,
+            tokenizer: tokenizer?,
             check_memory: &|tokens| model.check_memory(tokens),
         };
-        let run = pipeline.clone().speak(&view, text, options)?;
+        let run = speaker.speak(&view, text, options)?;
         let settings = SessionSettings { shares_prefixes: false, ..SessionSettings::new(model.info.context) };
         let session = SessionCore::new(model.clone(), settings, Default::default());
         Ok(Self {

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use super::speak::Speak;
+use super::transcribe::Transcribe;
+use crate::audio::HEARING_RATE;
 use crate::backend::Slice;
 use crate::cache::Cached;
 use crate::engine::errands::Offloaded;
@@ -11,7 +13,8 @@ use crate::engine::memory::{Component, StepBuilder};
 use crate::engine::model::LoadedModel;
 use crate::engine::scheduler::{Demand, Next, Report, Task};
 use crate::error::Result;
-use crate::options::{Backend, SpeakOptions};
+use crate::options::{Backend, SpeakOptions, TranscribeOptions};
+use crate::pipeline::Pipeline;
 use crate::step::StepResults;
 
 /// Steps of one sequence that run each kind of a GPU's kernels: for one row, for a few, for many, and at depth.
@@ -24,27 +27,44 @@ pub struct WarmUp {
     touched: usize,
     steps: &'static [usize],
     cached: Cached,
-    /// A speech model goes on to say a frame, which nobody hears.
-    speaking: Option<Speak>,
+    /// A speech model goes on to say a frame, which nobody hears, and one that transcribes to hear silence.
+    rehearsal: Option<Box<dyn Task>>,
     vocabulary: Option<Offloaded<()>>,
 }
 
 impl WarmUp {
     pub fn new(model: &Arc<LoadedModel>) -> Result<Self> {
         let steps = if model.info.backend == Backend::Gpu { GPU_STEPS } else { &[1] };
-        let speaks = model.tables.pipeline.as_ref().is_some_and(|pipeline| pipeline.tokenizer.is_ok());
-        let speaking =
-            speaks.then(|| Speak::new(model, "Hello.", &SpeakOptions::default().max_frames(1))).transpose()?;
+        let rehearsal = rehearsal(model)?;
         let untouched = model.components.clone();
         let loaded = model.clone();
         let build = || model.runtime.offload(move || loaded.vocabulary().map(drop));
         let vocabulary = (model.info.is_decoder && model.check_constrainable().is_ok()).then(build).transpose()?;
-        Ok(Self { model: model.clone(), untouched, touched: 0, steps, cached: Cached::default(), speaking, vocabulary })
+        Ok(Self {
+            model: model.clone(),
+            untouched,
+            touched: 0,
+            steps,
+            cached: Cached::default(),
+            rehearsal,
+            vocabulary,
+        })
     }
 
-    fn speaking(&mut self) -> Option<&mut Speak> {
-        self.speaking.as_mut().filter(|_| self.steps.is_empty())
+    fn rehearsal(&mut self) -> Option<&mut Box<dyn Task>> {
+        self.rehearsal.as_mut().filter(|_| self.steps.is_empty())
     }
+}
+
+fn rehearsal(model: &Arc<LoadedModel>) -> Result<Option<Box<dyn Task>>> {
+    if let Some((_, Ok(_))) = model.pipeline_as(Pipeline::speaker) {
+        return Ok(Some(Box::new(Speak::new(model, "Hello.", &SpeakOptions::default().max_frames(1))?)));
+    }
+    if let Some((_, Ok(_))) = model.pipeline_as(Pipeline::transcriber) {
+        let options = TranscribeOptions::default().skip_silence(false).max_tokens(2);
+        return Ok(Some(Box::new(Transcribe::new(model, &[0.0; HEARING_RATE / 50], HEARING_RATE, &options)?)));
+    }
+    Ok(None)
 }
 
 impl Task for WarmUp {
@@ -57,8 +77,8 @@ impl Task for WarmUp {
                 return Ok(Next::Again);
             }
         }
-        if let Some(speaking) = self.speaking() {
-            return speaking.poll(slice, &Report::default());
+        if let Some(rehearsal) = self.rehearsal() {
+            return rehearsal.poll(slice, &Report::default());
         }
         let model = self.model.main();
         let program = self.model.outline.forward;
@@ -70,8 +90,8 @@ impl Task for WarmUp {
     }
 
     fn schedule(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
-        if let Some(speaking) = self.speaking() {
-            return speaking.schedule(step);
+        if let Some(rehearsal) = self.rehearsal() {
+            return rehearsal.schedule(step);
         }
         let pools = &self.model.pools;
         let positions = self.model.outline.positions;
@@ -88,12 +108,12 @@ impl Task for WarmUp {
 
     fn evict(&mut self) -> Result<()> {
         self.cached = Cached::default();
-        self.speaking.as_mut().map_or(Ok(()), Speak::evict)
+        self.rehearsal.as_mut().map_or(Ok(()), |task| task.evict())
     }
 
     fn absorb(&mut self, results: &StepResults<'_>, _: &Report) -> Result<()> {
-        if let Some(speaking) = self.speaking() {
-            return speaking.absorb(results, &Report::default());
+        if let Some(rehearsal) = self.rehearsal() {
+            return rehearsal.absorb(results, &Report::default());
         }
         self.steps = &self.steps[1..];
         Ok(())

@@ -35,7 +35,7 @@ use crate::text::{ChatTemplate, PairTemplates, Tokenizer};
 pub struct ModelInfo {
     /// The `model_type` of its config.json.
     pub architecture: String,
-    /// Whether it has sessions and generates. Otherwise it only embeds, reranks or classifies.
+    /// Whether it has sessions and generates. Otherwise it only embeds, reranks, classifies or hears.
     pub is_decoder: bool,
     /// The length of a row of logits.
     pub vocab_size: usize,
@@ -133,7 +133,19 @@ impl LoadedModel {
         &self.components[MAIN]
     }
 
+    /// One of the pipeline's abilities, with its tokenizer.
+    pub fn pipeline_as<T>(
+        &self,
+        ability: impl FnOnce(Arc<dyn Pipeline>) -> Option<T>,
+    ) -> Option<(T, Result<&Tokenizer>)> {
+        let LoadedPipeline { pipeline, tokenizer } = self.tables.pipeline.as_ref()?;
+        Some((ability(pipeline.clone())?, tokenizer.as_ref().map_err(Clone::clone)))
+    }
+
     pub fn check_sessions(&self) -> Result<()> {
+        if let Some(LoadedPipeline { pipeline, .. }) = self.tables.pipeline.as_ref().filter(|_| !self.info.is_decoder) {
+            bail!(Unsupported, "{}", pipeline.refusal_of_text());
+        }
         ensure!(
             self.info.is_decoder,
             Unsupported,
@@ -167,7 +179,7 @@ impl LoadedModel {
         let pages = PerStore::new(|store| match store {
             Store::Full => tokens.div_ceil(PAGE_TOKENS),
             Store::Window | Store::State => 1,
-            Store::Head => 0,
+            Store::Head | Store::Source => 0,
         });
         if self.account.allows(pages) { Ok(()) } else { Err(self.account.refusal(pages)) }
     }

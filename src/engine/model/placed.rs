@@ -125,7 +125,7 @@ impl PlacedModel {
         let TextFiles { tokenizer, template, pair_templates, closing } = text;
         let (tokenizer, template, pipeline) = match self.pipeline {
             Some(pipeline) => {
-                let not_text = error!(Unsupported, "this model's tokens are codes of audio, not text: have it speak");
+                let not_text = error!(Unsupported, "{}", pipeline.refusal_of_text());
                 let tokenizer = tokenizer.map(|tokenizer| tokenizer.limited_to(pipeline.text_vocab()));
                 (Err(not_text.clone()), Err(not_text), Some(LoadedPipeline { pipeline: pipeline.into(), tokenizer }))
             }

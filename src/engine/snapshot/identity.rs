@@ -125,6 +125,7 @@ impl Identity {
             Op::Unfold { unfolding: Unfolding { taps, dilation, state: _ }, input: _, output: _ } => {
                 self.note_counts("unfolding", [taps, dilation]);
             }
+            Op::Surround { stride, input: _, output: _ } => self.note_counts("surrounding", [stride]),
             Op::Convolve { convolution, input: _, output: _ } => {
                 let Convolution { channels, taps, form, state: _, weights: _ } = convolution;
                 let form = match form {
@@ -155,6 +156,7 @@ impl Identity {
             Op::Given { is_from_table: _, output: _ }
             | Op::Reshape { input: _, output: _ }
             | Op::Snake { parameters: _, input: _, output: _ }
+            | Op::WriteCache { cache: _, value: _ }
             | Op::Pool { input: _, output: _ } => {}
         }
     }

@@ -190,6 +190,6 @@ pub fn page_of(block: Block, full: &PageTable, tail: &Tail) -> PageId {
         Store::Full => full.id(block.index),
         Store::Window => tail.window.id(block.index),
         Store::State => tail.state.as_ref().expect("a tail after a token has state").id,
-        Store::Head => unreachable!("no snapshot has its pages"),
+        Store::Head | Store::Source => unreachable!("no snapshot has their pages"),
     }
 }

@@ -127,7 +127,7 @@ fn layers(config: &Config, scope: &Scope<'_>, net: &mut Net<'_>, book_width: usi
             let mut branch = snake(&unit.at("act1"), net, x)?;
             branch = convolve(&unit.at("conv1"), net, branch, channels, TAPS, dilation)?;
             branch = snake(&unit.at("act2"), net, branch)?;
-            net.add_linear(x, branch, kernel(&unit.at("conv2"), channels, channels, 1)?);
+            net.add_linear(x, branch, unit.at("conv2.conv").kernel(channels, channels, 1)?);
         }
     }
     x = snake(&scope.at(rates.len() + 1), net, x)?;
@@ -175,17 +175,6 @@ fn snake(scope: &Scope<'_>, net: &mut Net<'_>, x: ValueId) -> Result<ValueId> {
     Ok(net.program.snake(x, parameters))
 }
 
-/// A convolution's weights, as a matrix for unfolded rows.
-fn kernel(scope: &Scope<'_>, outputs: usize, inputs: usize, taps: usize) -> Result<Module> {
-    let stored = scope.tensor("conv.weight", &[outputs, inputs, taps])?;
-    let weights = stored.gathered(
-        [outputs, taps * inputs],
-        move |row| row * inputs * taps,
-        |col| col % inputs * taps + col / inputs,
-    );
-    Ok(Module { bias: Some(scope.values("conv.bias", &[outputs])?), ..weights.into() })
-}
-
 fn convolve(
     scope: &Scope<'_>,
     net: &mut Net<'_>,
@@ -194,7 +183,7 @@ fn convolve(
     taps: usize,
     dilation: usize,
 ) -> Result<ValueId> {
-    let module = kernel(scope, outputs, net.graph()[x].width, taps)?;
+    let module = scope.at("conv").kernel(outputs, net.graph()[x].width, taps)?;
     let unfolded = net.program.unfold(x, taps, dilation);
     Ok(net.linear(unfolded, None, module, Epilogue::Store))
 }

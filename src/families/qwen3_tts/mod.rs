@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::formats::{Config, Tensor};
 use crate::ir::{Activation, Epilogue, Experts, MatrixId, ProgramId, Routing, STEP_ROWS, Store};
 use crate::nn::roles::{EMBEDDINGS, FINAL_NORM, HEAD};
-use crate::nn::{Head, LayerSpec, ModelSpec, Net, STEP_LOGITS, Scope, Tensors, activation};
+use crate::nn::{Head, LayerSpec, ModelSpec, Net, Outline, STEP_LOGITS, Scope, Tensors, activation};
 use crate::pipeline::PipelineBlueprint;
 
 pub const QWEN3_TTS: Family = Family { pipeline: Some(pipeline), ..Family::new(&["qwen3_tts"], talker, &[]) };
@@ -69,7 +69,12 @@ fn predictor(talker: &Config) -> Result<ModelSpec> {
 }
 
 /// Adds the other programs to the talker's graph.
-fn pipeline(sources: &Sources<'_>, tensors: &Tensors<'_>, net: &mut Net<'_>) -> Result<PipelineBlueprint> {
+fn pipeline(
+    sources: &Sources<'_>,
+    tensors: &Tensors<'_>,
+    net: &mut Net<'_>,
+    _: &mut Outline,
+) -> Result<PipelineBlueprint> {
     let talker = tensors.spec;
     let scope = Scope::new(tensors.checkpoint).at("talker");
     let predictor = predictor(&talker.config)?;

@@ -17,7 +17,7 @@ pub struct Attention {
     /// Multiplies the scores.
     pub scale: f32,
     pub query_growth: Option<QueryGrowth>,
-    /// A token sees those up to itself. Otherwise it sees its whole segment.
+    /// A token sees those up to itself. Otherwise it sees its whole segment, or if the cache is shared its whole source.
     pub causal: bool,
     /// A token sees only those that are fewer than this many places away.
     pub window: Option<usize>,
@@ -91,6 +91,12 @@ impl Attention {
         }
     }
 
+    /// Whether it attends over its segment's source: another sequence, such as an encoder's, in [`Store::Source`].
+    #[inline(always)]
+    pub fn is_cross(&self) -> bool {
+        self.is_shared && !self.causal
+    }
+
     /// The column of the input at which the heads end, and any gates begin.
     pub fn first_gate(&self, cache: Cache) -> usize {
         (self.heads + if self.is_shared { 0 } else { 2 * cache.kv_heads }) * cache.head_dim
@@ -114,6 +120,9 @@ impl Attention {
 
     /// The positions that `row` attends to.
     pub fn visible(&self, segment: &Segment, row: usize) -> Range<usize> {
+        if self.is_cross() {
+            return 0..segment.source_len;
+        }
         let position = segment.position_of(row);
         let window = self.window.unwrap_or(usize::MAX);
         let end = if self.causal { position + 1 } else { segment.end().min(position.saturating_add(window)) };

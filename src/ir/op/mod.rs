@@ -8,7 +8,7 @@ pub use attention::{Attention, LatentAttention, OutputGate, QueryGrowth, ScoreBi
 pub use experts::{Experts, Grouping, Routing};
 pub use recurrent::{Convolution, ConvolutionForm, DeltaRule, GatedNorm, SelectiveScan, Unfolding};
 
-use super::{MatrixId, ValueId, VectorId};
+use super::{CacheId, MatrixId, ValueId, VectorId};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Op {
@@ -73,6 +73,18 @@ pub enum Op {
         unfolding: Unfolding,
         input: ValueId,
         output: ValueId,
+    },
+    /// Puts each row between the one before and the one after, which are zeros outside its segment, so that a linear op
+    /// on the result is a centred convolution. The output has every `stride`-th such row.
+    Surround {
+        stride: usize,
+        input: ValueId,
+        output: ValueId,
+    },
+    /// Writes the key heads and then the value heads of `value` to a cache, for [cross-attention](Attention::is_cross).
+    WriteCache {
+        cache: CacheId,
+        value: ValueId,
     },
     /// `qkv` holds the query heads, any key heads and value heads, and then any gates.
     Attention {
@@ -231,6 +243,8 @@ impl Op {
             Self::Reshape { .. } => "reshape",
             Self::Snake { .. } => "snake",
             Self::Unfold { .. } => "unfold",
+            Self::Surround { .. } => "surround",
+            Self::WriteCache { .. } => "write cache",
             Self::Attention { .. } => "attention",
             Self::LatentAttention { .. } => "latent attention",
             Self::Convolve { .. } => "convolve",
@@ -266,12 +280,13 @@ impl Op {
     /// The values that the op reads, other than its output.
     pub fn inputs(&self) -> impl Iterator<Item = ValueId> + use<> {
         let inputs = match *self {
-            Self::Embed { .. } | Self::Given { .. } | Self::AddPositions { .. } => [None; 3],
+            Self::Embed { .. } | Self::Given { .. } | Self::AddPositions { .. } | Self::WriteCache { .. } => [None; 3],
             Self::Norm { input, .. }
             | Self::Reorder { input, .. }
             | Self::Reshape { input, .. }
             | Self::Snake { input, .. }
             | Self::Unfold { input, .. }
+            | Self::Surround { input, .. }
             | Self::Attention { qkv: input, .. }
             | Self::Convolve { input, .. }
             | Self::Route { logits: input, .. }
@@ -301,6 +316,8 @@ impl Op {
             | Self::Reshape { output, .. }
             | Self::Snake { output, .. }
             | Self::Unfold { output, .. }
+            | Self::Surround { output, .. }
+            | Self::WriteCache { value: output, .. }
             | Self::Attention { output, .. }
             | Self::LatentAttention { output, .. }
             | Self::Convolve { output, .. }

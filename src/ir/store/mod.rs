@@ -22,17 +22,19 @@ pub enum Store {
     State,
     /// Keys and values of a prediction head. Only speculation takes them, and no snapshot has them.
     Head,
+    /// Keys and values of what an encoder has read, which a decoder attends over. No session has them.
+    Source,
 }
 
 impl Store {
-    pub const ALL: [Self; 4] = [Self::Full, Self::Window, Self::State, Self::Head];
+    pub const ALL: [Self; 5] = [Self::Full, Self::Window, Self::State, Self::Head, Self::Source];
 
     /// The stores of keys and values.
-    pub const CACHES: [Self; 3] = [Self::Full, Self::Window, Self::Head];
+    pub const CACHES: [Self; 4] = [Self::Full, Self::Window, Self::Head, Self::Source];
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct PerStore<T>([T; 4]);
+pub struct PerStore<T>([T; 5]);
 
 impl<T> PerStore<T> {
     pub fn new(each: impl FnMut(Store) -> T) -> Self {

@@ -122,7 +122,7 @@ fn unescape(fragment: &str) -> String {
 
 /// The deepest that following each reference once can lead, in any order, or else some depth past the limit.
 pub fn depth(mut open: HashMap<usize, References>) -> usize {
-    let mut heights = HashMap::new();
+    let mut heights = HashMap::<_, usize>::new();
     let mut tallest = 0;
     while tallest <= MAX_DEPTH {
         let before = open.len();

@@ -106,6 +106,7 @@ fn option_facts() -> Facts {
         set_facts::<RerankOptions>,
         set_facts::<ClassifyOptions>,
         set_facts::<SpeakOptions>,
+        set_facts::<TranscribeOptions>,
     ];
     let files = fs::read_dir(in_repository("src/options")).unwrap();
     let source: String = files.map(|file| read(file.unwrap().path())).collect();

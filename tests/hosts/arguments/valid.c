@@ -30,7 +30,7 @@ static const char *data;
 static il_error error;
 static Handles current;
 static il_runtime hosted;
-static il_model encoder_model, reranker_model, speaker_model, caller_model;
+static il_model encoder_model, reranker_model, speaker_model, transcriber_model, caller_model;
 static il_options brief_options;
 static View as_made;
 static uint64_t outputs[MOST_ARGUMENTS][CAPACITY];
@@ -160,6 +160,10 @@ il_model reranker(void) {
 
 il_model speaker(void) {
     return loaded(&speaker_model, "speech", "priority");
+}
+
+il_model transcriber(void) {
+    return loaded(&transcriber_model, "whisper", "priority");
 }
 
 /* tiny-llama, with a template that has tools. */
@@ -338,6 +342,7 @@ void reset(void) {
     }
     if (il_runtime_resume(current.runtime, NULL) != IL_OK) {
         current.runtime.id = encoder_model.id = reranker_model.id = speaker_model.id = caller_model.id = 0;
+        transcriber_model.id = 0;
     }
 }
 

@@ -50,6 +50,7 @@ il_model valid_model(void);
 il_model encoder(void);
 il_model reranker(void);
 il_model speaker(void);
+il_model transcriber(void);
 il_source valid_source(void);
 il_lora valid_lora(void);
 il_session valid_session(void);

@@ -75,7 +75,7 @@ static void set_up(const char *path) {
     il_runtime_create(manual, &runtime, &error);
     il_model_load(runtime, path, IL_DEFAULTS, &model, &error);
     il_model_load(runtime, path, IL_DEFAULTS, &small, &error);
-    if (strcmp(path, "classifier") == 0) return;
+    if (strcmp(path, "classifier") == 0 || strcmp(path, "transcriber") == 0) return;
     il_session_create(model, IL_DEFAULTS, &session, &error);
     if (strcmp(path, "talker") == 0) return;
     il_say(session, "user", text, IL_NUL_TERMINATED, IL_DEFAULTS, &job, &error);

@@ -12,7 +12,7 @@ use crate::programs::{source, succeed};
 use crate::support::data;
 
 /// A link, and what it leads to in the same folder.
-const MODELS: [(&str, &str); 12] = [
+const MODELS: [(&str, &str); 14] = [
     ("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"),
     ("HuggingFaceTB/SmolLM2-360M-Instruct", "decoder"),
     ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "decoder"),
@@ -20,6 +20,8 @@ const MODELS: [(&str, &str); 12] = [
     ("MODEL", "decoder"),
     ("Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice", "talker"),
     ("path/to/base", "talker"),
+    ("openai/whisper-base", "transcriber"),
+    ("openai/whisper-tiny", "transcriber"),
     ("sentence-transformers/all-MiniLM-L6-v2", "encoder"),
     ("cross-encoder/ms-marco-MiniLM-L6-v2", "reranker"),
     ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "classifier"),
@@ -27,10 +29,12 @@ const MODELS: [(&str, &str); 12] = [
     ("path/to/adapter", "adapter"),
 ];
 
-const FIXTURES: [(&str, &str); 9] = [
+const FIXTURES: [(&str, &str); 11] = [
     ("decoder", "tiny-llama"),
     ("gold", "tiny-llama"),
     ("talker", "speech"),
+    ("transcriber", "whisper"),
+    ("order.mp3", "sounds/buzz.mp3"),
     ("encoder", "tiny-bert"),
     ("reranker", "rerankers/bert"),
     ("classifier", "classifiers/distilbert"),

@@ -81,8 +81,8 @@ public final class Job<Value: Sendable>: Sendable {
 
     /// Ends the job, unless it has ended already. Its session is free once this returns.
     ///
-    /// A generation or a speech keeps what it has made, and ends with ``FinishReason/cancelled``. Any other job changes
-    /// nothing, and fails with ``Status/cancelled``.
+    /// A generation, a speech or a transcription keeps what it has made, and ends with ``FinishReason/cancelled``. Any
+    /// other job changes nothing, and fails with ``Status/cancelled``.
     public func cancel() {
         core.cancel()
     }

@@ -53,7 +53,7 @@ final class JobCore: Sendable {
 }
 
 extension il_job {
-    /// Only a generation or a speech that has ended has one.
+    /// Only a generation, a speech or a transcription that has ended has one.
     var summary: il_summary {
         get throws {
             var summary = il_summary()

@@ -8,7 +8,7 @@ use crate::backend::gpu::shader::{Shader, shader, wgsl};
 use crate::backend::gpu::step::AttentionMode::{self, Single, Split, SplitTiles, Tiled};
 use crate::backend::gpu::step::{AttentionTiles, MAX_SPLITS};
 use crate::error::{Result, ensure};
-use crate::ir::{Attention, Cache, Graph, Op, OutputGate, Part, RopeId, Rows, ScoreBias, Store, ValueId};
+use crate::ir::{Attention, Cache, CacheId, Graph, Op, OutputGate, Part, RopeId, Rows, ScoreBias, Store, ValueId};
 use crate::options::Kv;
 
 /// Larger heads leave a workgroup of `attention.wgsl` too few threads.
@@ -46,6 +46,32 @@ impl Shader {
         let earlier = &graph.ropes[..rope.map_or(0, |rope| rope.index())];
         self.size("FREQUENCIES", rope.map_or(0, |rope| graph[rope].frequencies.len()))
             .size("FREQUENCIES_BEFORE", earlier.iter().map(|rope| rope.frequencies.len()).sum())
+    }
+
+    /// `kind` is that of the input's rows.
+    fn heads(self, graph: &Graph, attention: Attention, kind: Rows) -> Self {
+        let cache = graph[attention.cache];
+        let head_gates = match attention.gate {
+            None => 0,
+            Some(OutputGate::EachHead) => 1,
+            Some(OutputGate::EachElement) => cache.head_dim,
+        };
+        self.with(wgsl!("lib/heads"))
+            .with(wgsl!("lib/activations"))
+            .size("HEADS", attention.heads)
+            .size("KV_HEADS", cache.kv_heads)
+            .size("DIM", cache.head_dim)
+            .size("INPUT_COLS", attention.input_width(cache))
+            .define("OF_OUTPUTS", kind == Rows::Outputs)
+            .rotating(graph, attention.rope)
+            .size("PAIR_DISTANCE", attention.rope.map_or(0, |rope| graph[rope].distance))
+            .define("VALUE_NORM", attention.norms_values)
+            .define("HEAD_NORM", attention.head_norm.is_some())
+            .float("EPSILON", attention.head_norm.map_or(0.0, |norm| norm.epsilon))
+            .size("FIRST_GATE", attention.first_gate(cache))
+            .size("HEAD_GATES", head_gates)
+            .define("WINDOW_PAGES", cache.store == Store::Window)
+            .define("SOURCE_PAGES", cache.store == Store::Source)
     }
 
     pub(super) fn cache(self, kv: Kv) -> Self {
@@ -97,29 +123,7 @@ pub fn lower(
         "the GPU runs heads of up to {MAX_HEAD_DIM} elements, not {dim}: use the CPU"
     );
     let kind = graph[qkv].rows;
-    let head_gates = match attention.gate {
-        None => 0,
-        Some(OutputGate::EachHead) => 1,
-        Some(OutputGate::EachElement) => dim,
-    };
-    let with_heads = |shader: Shader| {
-        shader
-            .with(wgsl!("lib/heads"))
-            .with(wgsl!("lib/activations"))
-            .size("HEADS", heads)
-            .size("KV_HEADS", kv_heads)
-            .size("DIM", dim)
-            .size("INPUT_COLS", attention.input_width(cache))
-            .define("OF_OUTPUTS", kind == Rows::Outputs)
-            .rotating(graph, attention.rope)
-            .size("PAIR_DISTANCE", attention.rope.map_or(0, |rope| graph[rope].distance))
-            .define("VALUE_NORM", attention.norms_values)
-            .define("HEAD_NORM", attention.head_norm.is_some())
-            .float("EPSILON", attention.head_norm.map_or(0.0, |norm| norm.epsilon))
-            .size("FIRST_GATE", attention.first_gate(cache))
-            .size("HEAD_GATES", head_gates)
-            .define("WINDOW_PAGES", cache.store == Store::Window)
-    };
+    let with_heads = |shader: Shader| shader.heads(graph, attention, kind);
     let qkv = Resource::Value(qkv);
     let output = Resource::Value(output);
     let pages = Resource::Store(Part::Cache(attention.cache));
@@ -138,6 +142,7 @@ pub fn lower(
             .size("GROWTH_PERIOD", attention.query_growth.map_or(1, |growth| growth.period))
             .define("HAS_SINKS", attention.sinks.is_some())
             .define("CAUSAL", attention.causal)
+            .define("CROSS", attention.is_cross())
             .size("WINDOW", attention.window.unwrap_or(NO_WINDOW).min(NO_WINDOW))
             .define("HAS_SLOPES", matches!(attention.bias, Some(ScoreBias::Slopes(_))))
             .define("HAS_TABLE", matches!(attention.bias, Some(ScoreBias::Table { .. })))
@@ -218,6 +223,13 @@ pub fn lower(
         dispatches.push(merge(with_heads, kind, [heads, dim], [output, qkv, gain]));
     }
     Ok(dispatches)
+}
+
+/// [`Op::WriteCache`] is the first dispatch of an attention op that has no queries.
+pub fn write_only(graph: &Graph, cache: CacheId, value: ValueId) -> Dispatch {
+    let with_heads = |shader: Shader| shader.heads(graph, Attention::new(cache, 0, 1.0), Rows::Tokens);
+    let resources = [Resource::Store(Part::Cache(cache)), Resource::Value(value), Resource::Unused];
+    cache_write(graph, graph[cache], with_heads, resources)
 }
 
 /// `with_heads` gives the shader its `head_quad`.

@@ -122,6 +122,8 @@ pub fn lower(graph: &Graph, program: &Program, device: Features, limit: PieceLim
         Op::Reshape { input, output } => vec![samples::reshape(graph, input, output)],
         Op::Snake { parameters, input, output } => vec![samples::snake(graph, parameters, input, output)],
         Op::Unfold { unfolding, input, output } => vec![samples::unfold(graph, unfolding, input, output)],
+        Op::Surround { stride, input, output } => vec![samples::surround(graph, stride, input, output)],
+        Op::WriteCache { cache, value } => vec![attention::write_only(graph, cache, value)],
         Op::Pool { input, .. } => {
             let shader = shader!("pool").size("COLS", shape.width);
             vec![Dispatch::new(shader, &[output, Resource::Value(input)], &each_element)]

@@ -41,3 +41,9 @@ pub fn unfold(
         with_state([Resource::Value(output), Resource::Value(input), Resource::Unused, Resource::Unused], state);
     Dispatch::new(shader, &resources, &grid(elements(graph[output]).max(graph[state].cols)))
 }
+
+pub fn surround(graph: &Graph, stride: usize, input: ValueId, output: ValueId) -> Dispatch {
+    let Shape { rows, width } = graph[input];
+    let shader = shader!("surround").size("COLS", width).size("EACH", rows.each()).size("STRIDE", stride);
+    Dispatch::new(shader, &[output, input].map(Resource::Value), &grid(elements(graph[output])))
+}

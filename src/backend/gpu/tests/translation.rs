@@ -19,6 +19,7 @@ use crate::backend::tests::attention::sharing_program;
 use crate::backend::tests::harness::{ROWS, RandomModel};
 use crate::backend::tests::mixers::{latent_program, scan_program};
 use crate::backend::tests::samples::codec_program;
+use crate::backend::tests::sources::{cross_programs, surround_program};
 use crate::backend::tests::steps::decoder;
 use crate::ir::*;
 use crate::options::Kv;
@@ -117,6 +118,8 @@ fn graphs() -> Vec<Graph> {
     decoder(&mut model, Format::Q8_0);
     scan_program(&mut model, [2, 1, 64, 256]);
     codec_program(&mut model, Format::F16, [4, 32, 7, 3]);
+    surround_program(&mut model, [2, 2, 80]);
+    cross_programs(&mut model, 6, 64);
     let latents = [Kv::F32, Kv::Q4].map(|kv| {
         let mut model = RandomModel::new(0, kv, false);
         latent_program(&mut model, [16, 576, 32]);

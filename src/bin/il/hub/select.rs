@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use inlay::file_names::{
-    BPE_MERGES, BPE_VOCABULARY, CONFIG, GPTQ_CONFIG, MODULES, TOKENIZER, TOKENIZER_CONFIG, VOCABULARIES, WEIGHTS,
-    WEIGHTS_INDEX, WORD_PIECES, small_files,
+    BPE_MERGES, BPE_VOCABULARY, CONFIG, GPTQ_CONFIG, MODULES, PREPROCESSOR_CONFIG, TOKENIZER, TOKENIZER_CONFIG,
+    VOCABULARIES, WEIGHTS, WEIGHTS_INDEX, WORD_PIECES, small_files,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -62,6 +62,10 @@ pub fn means_gguf(listing: &Listing, tag: Option<&str>) -> bool {
         || (!listing.contains_key(WEIGHTS) && !listing.contains_key(WEIGHTS_INDEX) && gguf::has_models(listing.keys()))
 }
 
+fn hears(config: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(config).is_ok_and(|config| config.get("num_mel_bins").is_some())
+}
+
 fn folder_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Vec<String>> {
     let listed = |name: &String| listing.contains_key(name);
 
@@ -75,6 +79,9 @@ fn folder_files(listing: &Listing, read: impl Fn(&str) -> Result<Vec<u8>>) -> Re
     }
 
     let mut files = Vec::new();
+    if [CONFIG, PREPROCESSOR_CONFIG].iter().all(|&name| listing.contains_key(name)) && hears(&read(CONFIG)?) {
+        files.push(PREPROCESSOR_CONFIG.into());
+    }
     let mut weights = Vec::new();
     for folder in &folders {
         let path = |name: &str| format!("{folder}{name}");

@@ -17,7 +17,7 @@ use crate::formats::file_names::GENERATION_CONFIG;
 use crate::formats::{Config, Folder, GenerationConfig};
 use crate::ir::ProgramId;
 use crate::options::SpeakOptions;
-use crate::pipeline::{ComponentBlueprint, MAIN, ModelView, Pipeline, PipelineBlueprint, Run};
+use crate::pipeline::{ComponentBlueprint, MAIN, ModelView, Pipeline, PipelineBlueprint, Run, Speaks};
 
 /// The codec's index among the model's components.
 const CODEC: usize = MAIN + 1;
@@ -58,10 +58,20 @@ impl Pipeline for Speech {
         self.voice.text_vocab
     }
 
+    fn refusal_of_text(&self) -> &'static str {
+        "this model's tokens are codes of audio, not text: have it speak"
+    }
+
     fn sample_rate(&self) -> usize {
         self.sample_rate
     }
 
+    fn speaker(self: Arc<Self>) -> Option<Arc<dyn Speaks>> {
+        Some(self)
+    }
+}
+
+impl Speaks for Speech {
     fn speak(self: Arc<Self>, model: &ModelView<'_>, text: &str, options: &SpeakOptions) -> Result<Box<dyn Run>> {
         Ok(Box::new(SpeechLoop::new(self, model, text, options)?))
     }

@@ -42,6 +42,17 @@ fn vocabularies_stand_in_for_the_tokenizer() {
 }
 
 #[test]
+fn only_a_model_that_hears_comes_with_its_preprocessor() {
+    let preprocessor = "preprocessor_config.json";
+    assert_pulls(
+        &[("config.json", r#"{"num_mel_bins": 80}"#)],
+        &["model.safetensors", preprocessor],
+        &["normalizer.json"],
+    );
+    assert_pulls(&[("config.json", "{}")], &["model.safetensors"], &[preprocessor]);
+}
+
+#[test]
 fn a_speech_model_comes_with_its_codec() {
     let codec = ["speech_tokenizer/config.json", "speech_tokenizer/model.safetensors"];
     assert_pulls(&[], &["model.safetensors", codec[0], codec[1]], &["speech_tokenizer/preprocessor_config.json"]);

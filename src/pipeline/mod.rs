@@ -3,7 +3,11 @@
 //! The family's loop says which step comes next and what its rows are. The engine batches those steps with other
 //! jobs', keeps them to the frame budget and the memory limit, and owns the streams.
 
+mod hearing;
+
 use std::sync::Arc;
+
+pub use hearing::{HearingRequest, Passage, Transcriber, Transcribing, Window};
 
 use crate::cache::Sequence;
 use crate::error::Result;
@@ -40,9 +44,24 @@ pub trait Pipeline: Send + Sync {
     /// The size of the vocabulary of text, which is not that of the main component.
     fn text_vocab(&self) -> usize;
 
-    /// The samples in a second of its audio.
-    fn sample_rate(&self) -> usize;
+    /// Why the calls that take or give text are refused, and what to call instead.
+    fn refusal_of_text(&self) -> &'static str;
 
+    /// The samples in a second of its speech, or 0 if it doesn't speak.
+    fn sample_rate(&self) -> usize {
+        0
+    }
+
+    fn speaker(self: Arc<Self>) -> Option<Arc<dyn Speaks>> {
+        None
+    }
+
+    fn transcriber(self: Arc<Self>) -> Option<Arc<dyn Transcriber>> {
+        None
+    }
+}
+
+pub trait Speaks {
     /// Checks and tokenises a text, and gives the loop that speaks it.
     fn speak(self: Arc<Self>, model: &ModelView<'_>, text: &str, options: &SpeakOptions) -> Result<Box<dyn Run>>;
 }
