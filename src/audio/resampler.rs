@@ -8,8 +8,11 @@ use rubato::{
 use super::HEARING_RATE;
 use crate::error::{Result, error};
 
-/// The filter's length, in samples at the lower of the two rates. It keeps 7 kHz of the 8.
+/// The filter's length, in samples at the lower of the two rates.
 const TAPS: usize = 96;
+
+/// On the way down, the share of 8 kHz that is kept. The crate would choose more, the longer the filter is.
+const CUTOFF: f32 = 0.97;
 
 /// The places between two such samples for which the filter is worked out.
 const PHASES: usize = 96;
@@ -35,6 +38,7 @@ impl Resampler {
         let stretch = ratio.recip().max(1.0);
         let parameters = SincInterpolationParameters {
             oversampling_factor: (PHASES as f64 / stretch).ceil() as usize,
+            f_cutoff: (ratio < 1.0).then_some(CUTOFF),
             interpolation: SincInterpolationType::Linear,
             ..SincInterpolationParameters::new((TAPS as f64 * stretch) as usize, WindowFunction::BlackmanHarris)
         };
