@@ -1643,6 +1643,39 @@ il_status il_transcribe(il_model model,
                         il_error *error);
 
 /**
+ * Starts a voice detector's job, which hears what il_job_push_audio gives it until that is ended, or the job is cancelled.
+ * il_job_read_floats gives times in seconds from the first sample: when speech started, when it stopped, when it started
+ * again, and so on. With a `transcriber`, il_job_read_text gives a line for each utterance, which is empty if that had
+ * no words.
+ *
+ * Options: `transcriber`, `speech_threshold`, `pause_ms`, and those of il_transcribe. docs/hearing.md describes them.
+ *
+ * Ownership: release `*out` with il_job_release.
+ * Threading: tokenises any prompt on this thread, and then returns.
+ * Errors: IL_ERR_UNSUPPORTED if the model doesn't detect speech; those of il_transcribe.
+ */
+il_status il_listen(il_model model,
+                    uint32_t sample_rate,
+                    il_options options,
+                    il_job *out,
+                    il_error *error);
+
+/**
+ * Gives a job of il_listen `n` more samples from -1 to 1, or none. Unless `is_last` is 0, no more may follow, and the job
+ * ends once it has heard them.
+ *
+ * Ownership: the samples are not used after the call.
+ * Threading: never waits for work. It takes locks, which others hold only briefly.
+ * Errors: IL_ERR_BUSY if more than 30 s of audio would wait to be heard; IL_ERR_INVALID_ARGUMENT for a sample that is not a
+ * number, or a job that doesn't listen or has had its last audio; the job's own error, if it failed or was cancelled.
+ */
+il_status il_job_push_audio(il_job job,
+                            const float *samples,
+                            size_t n,
+                            int32_t is_last,
+                            il_error *error);
+
+/**
  * Waits until the job has ended, or for `timeout_ms`: 0 only polls, and -1 has no limit. `done`, which may be NULL,
  * gets 1 if the job has ended, also with an error.
  *
@@ -1699,8 +1732,8 @@ il_status il_job_read_reasoning(il_job job, char *out, size_t cap, size_t *len, 
 il_status il_job_read_tokens(il_job job, il_token *out, size_t cap, size_t *len, il_error *error);
 
 /**
- * Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, the log-probability of each token
- * under `logprobs`, or that of each of the `choices`.
+ * Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, il_listen's times, the
+ * log-probability of each token under `logprobs`, or that of each of the `choices`.
  *
  * Ownership: as il_job_read_text.
  * Threading: never blocks.

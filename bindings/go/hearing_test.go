@@ -1,6 +1,7 @@
 package inlay_test
 
 import (
+	"strings"
 	"testing"
 
 	"inlay"
@@ -34,4 +35,23 @@ func TestATranscriptionHasTheGoldWords(t *testing.T) {
 	refused(t, errorOf(model.Transcribe(t.Context(), nil, 16000)), "no samples")
 	refused(t, errorOf(model.Transcribe(t.Context(), plainSound(), -1)), "negative")
 	fails(t, errorOf(llama(t).StartTranscribe(t.Context(), plainSound(), 16000)), inlay.ErrUnsupported)
+}
+
+func TestPushedAudioGivesTimesAndLines(t *testing.T) {
+	rt := newRuntime(t)
+	options := []inlay.ListenOption{
+		inlay.WithPauseMs(0), inlay.WithTranscriber(load(t, rt, "whisper")), inlay.WithMaxTokens(2),
+	}
+	job := must(load(t, rt, "silero").Listen(t.Context(), 16000, options...))
+	check(job.Push(plainSound()))
+	check(job.End())
+	var all inlay.Heard
+	for heard, err := range job.Events() {
+		check(err)
+		all.Times, all.Text = append(all.Times, heard.Times...), all.Text+heard.Text
+	}
+	// The first of silero/gold.json.
+	equal(t, all.Times[:2], []float32{0.0, 0.384})
+	equal(t, 2*strings.Count(all.Text, "\n"), len(all.Times))
+	refused(t, job.Push(plainSound()), "last audio")
 }

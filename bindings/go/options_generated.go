@@ -25,6 +25,7 @@ type Option interface {
 	ClassifyOption
 	SpeakOption
 	TranscribeOption
+	ListenOption
 }
 
 // RuntimeOption is an option of [NewRuntime].
@@ -178,6 +179,14 @@ type TranscribeOption interface {
 }
 
 func (setting) isTranscribeOption() {}
+
+// ListenOption is an option of [Model.Listen].
+type ListenOption interface {
+	option
+	isListenOption()
+}
+
+func (setting) isListenOption() {}
 
 // Aggregation is one of the choices below. The name of a choice that a later library adds converts to it.
 type Aggregation string
@@ -504,6 +513,7 @@ func WithPriority(value int) interface {
 	ClassifyOption
 	SpeakOption
 	TranscribeOption
+	ListenOption
 } {
 	return setting{"priority", value}
 }
@@ -556,6 +566,7 @@ func WithMaxTokens(value int) interface {
 	SessionOption
 	GenerateOption
 	TranscribeOption
+	ListenOption
 } {
 	return setting{"max_tokens", value}
 }
@@ -1055,6 +1066,7 @@ func WithSpeakerEmbedding(value any) SpeakOption {
 func WithLanguage(value string) interface {
 	SpeakOption
 	TranscribeOption
+	ListenOption
 } {
 	return setting{"language", value}
 }
@@ -1099,34 +1111,68 @@ func WithPredictorTopP(value float64) SpeakOption {
 }
 
 // WithPrompt sets prompt. Names and other words to expect, as plain text. Default: none.
-func WithPrompt(value string) TranscribeOption {
+func WithPrompt(value string) interface {
+	TranscribeOption
+	ListenOption
+} {
 	return setting{"prompt", value}
 }
 
 // WithTimestamps sets timestamps. Cuts the text into segments with their times. Default: true for audio beyond 30 s, or
 // else the model's way.
-func WithTimestamps(value bool) TranscribeOption {
+func WithTimestamps(value bool) interface {
+	TranscribeOption
+	ListenOption
+} {
 	return setting{"timestamps", value}
 }
 
 // WithTranslate sets translate. Writes English, whatever language is spoken. Default: the model's way, which is mostly
 // 0.
-func WithTranslate(value bool) TranscribeOption {
+func WithTranslate(value bool) interface {
+	TranscribeOption
+	ListenOption
+} {
 	return setting{"translate", value}
 }
 
 // WithSkipSilence sets skip_silence. Gives no words where there is only silence or noise. Default: true.
-func WithSkipSilence(value bool) TranscribeOption {
+func WithSkipSilence(value bool) interface {
+	TranscribeOption
+	ListenOption
+} {
 	return setting{"skip_silence", value}
 }
 
 // WithPaddingMs sets padding_ms. The most silence that the model hears after the audio. Less is quicker for a short
 // clip, and can change the words. Default: as much as fills the model's 30 s.
-func WithPaddingMs(value int) TranscribeOption {
+func WithPaddingMs(value int) interface {
+	TranscribeOption
+	ListenOption
+} {
 	return setting{"padding_ms", value}
 }
 
 // WithChannels sets channels. How many channels the samples have, interleaved. They are averaged. Default: 1.
-func WithChannels(value int) TranscribeOption {
+func WithChannels(value int) interface {
+	TranscribeOption
+	ListenOption
+} {
 	return setting{"channels", value}
+}
+
+// WithTranscriber sets transcriber. The Model that turns each utterance into a line of text. Default: none.
+func WithTranscriber(value *Model) ListenOption {
+	return setting{"transcriber", value}
+}
+
+// WithSpeechThreshold sets speech_threshold. Speech starts when its probability reaches this, and pauses 0.15 below it.
+// Default: 0.5.
+func WithSpeechThreshold(value float64) ListenOption {
+	return setting{"speech_threshold", value}
+}
+
+// WithPauseMs sets pause_ms. Speech has stopped after a pause this long. Default: 500.
+func WithPauseMs(value int) ListenOption {
+	return setting{"pause_ms", value}
 }

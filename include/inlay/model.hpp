@@ -174,6 +174,12 @@ public:
                                         call.options(options));
     }
 
+    /// For a voice detector: starts to hear the audio that will be pushed.
+    Result<Listening> listen(std::uint32_t sample_rate, const ListenOptions &options = {}) const {
+        detail::Call call;
+        return call.make<Listening>(il_listen, raw(), sample_rate, call.options(options));
+    }
+
     /// Loads an adapter for this model: a PEFT folder or a GGUF file.
     Result<Lora> load_lora(std::string_view path, const LoraOptions &options = {}) const {
         detail::Call call;

@@ -1256,4 +1256,58 @@ public:
     TranscribeOptions priority(std::int64_t value) && { return std::move(priority(value)); }
 };
 
+/// Options of listening.
+class ListenOptions : public OptionSet<ListenOptions> {
+public:
+    /// The Model that turns each utterance into a line of text. Default: none.
+    ListenOptions &transcriber(const Handle<il_model> &value) & { return set("transcriber", value); }
+    ListenOptions transcriber(const Handle<il_model> &value) && { return std::move(transcriber(value)); }
+
+    /// Speech starts when its probability reaches this, and pauses 0.15 below it. Default: 0.5.
+    ListenOptions &speech_threshold(double value) & { return set("speech_threshold", value); }
+    ListenOptions speech_threshold(double value) && { return std::move(speech_threshold(value)); }
+
+    /// Speech has stopped after a pause this long. Default: 500.
+    ListenOptions &pause_ms(std::int64_t value) & { return set("pause_ms", value); }
+    ListenOptions pause_ms(std::int64_t value) && { return std::move(pause_ms(value)); }
+
+    /// The language that is spoken, as a code such as en or a name such as english. With auto it is detected. Default:
+    /// the one that the model's files name, or else auto.
+    ListenOptions &language(std::string_view value) & { return set("language", value); }
+    ListenOptions language(std::string_view value) && { return std::move(language(value)); }
+
+    /// Names and other words to expect, as plain text. Default: none.
+    ListenOptions &prompt(std::string_view value) & { return set("prompt", value); }
+    ListenOptions prompt(std::string_view value) && { return std::move(prompt(value)); }
+
+    /// Cuts the text into segments with their times. Default: 1 for audio beyond 30 s, or else the model's way.
+    ListenOptions &timestamps(bool value) & { return set("timestamps", value); }
+    ListenOptions timestamps(bool value) && { return std::move(timestamps(value)); }
+
+    /// Writes English, whatever language is spoken. Default: the model's way, which is mostly 0.
+    ListenOptions &translate(bool value) & { return set("translate", value); }
+    ListenOptions translate(bool value) && { return std::move(translate(value)); }
+
+    /// Gives no words where there is only silence or noise. Default: 1.
+    ListenOptions &skip_silence(bool value) & { return set("skip_silence", value); }
+    ListenOptions skip_silence(bool value) && { return std::move(skip_silence(value)); }
+
+    /// The most silence that the model hears after the audio. Less is quicker for a short clip, and can change the
+    /// words. Default: as much as fills the model's 30 s.
+    ListenOptions &padding_ms(std::int64_t value) & { return set("padding_ms", value); }
+    ListenOptions padding_ms(std::int64_t value) && { return std::move(padding_ms(value)); }
+
+    /// The most tokens for each 30 s of audio. Default: the model's limit.
+    ListenOptions &max_tokens(std::int64_t value) & { return set("max_tokens", value); }
+    ListenOptions max_tokens(std::int64_t value) && { return std::move(max_tokens(value)); }
+
+    /// How many channels the samples have, interleaved. They are averaged. Default: 1.
+    ListenOptions &channels(std::int64_t value) & { return set("channels", value); }
+    ListenOptions channels(std::int64_t value) && { return std::move(channels(value)); }
+
+    /// Jobs with a higher one go first. Default: 0.
+    ListenOptions &priority(std::int64_t value) & { return set("priority", value); }
+    ListenOptions priority(std::int64_t value) && { return std::move(priority(value)); }
+};
+
 }  // namespace inlay

@@ -13,7 +13,7 @@ pub const HEARING_RATE: usize = 16_000;
 const RATES: std::ops::RangeInclusive<usize> = 1000..=768_000;
 
 /// A mix may go somewhat past 1. Samples beyond this are whole numbers that nobody has scaled.
-const LOUDEST: f32 = 100.0;
+pub const LOUDEST: f32 = 100.0;
 
 pub fn check_rate(sample_rate: usize) -> Result<()> {
     let (least, most) = RATES.into_inner();

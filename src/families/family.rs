@@ -30,6 +30,8 @@ pub struct Family {
     pub assist: Option<Assist>,
     /// The template that the family's rerankers were trained on, for those whose files lack it.
     pub pair_template: Option<&'static str>,
+    /// The name of the file of weights, if that is published without a config.
+    pub bare_file: Option<&'static str>,
 }
 
 /// Takes the main network's tensors, and may add programs to its graph, and say so in its outline.
@@ -53,7 +55,16 @@ impl Family {
         describe: fn(&Config) -> Result<ModelSpec>,
         gguf: &'static [Architecture],
     ) -> Self {
-        Self { model_types, describe, gguf, vocabulary: None, pipeline: None, assist: None, pair_template: None }
+        Self {
+            model_types,
+            describe,
+            gguf,
+            vocabulary: None,
+            pipeline: None,
+            assist: None,
+            pair_template: None,
+            bare_file: None,
+        }
     }
 
     fn named(model_type: &str) -> Option<&'static Self> {
@@ -86,7 +97,11 @@ pub(super) fn model_types(is_listed: fn(&&Family) -> bool) -> String {
 }
 
 /// What a model's files are opened with.
-pub static REGISTRY: Registry = Registry { gguf_folder, vocabulary_class };
+pub static REGISTRY: Registry = Registry { gguf_folder, bare_model_type, vocabulary_class };
+
+fn bare_model_type(name: &str) -> Option<&'static str> {
+    FAMILIES.iter().find(|family| family.bare_file == Some(name)).map(|family| family.model_types[0])
+}
 
 fn vocabulary_class(name: &str) -> Option<VocabularyClass> {
     let name = name.to_lowercase();

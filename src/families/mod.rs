@@ -26,6 +26,8 @@ mod qwen;
 mod qwen3_5;
 mod qwen3_tts;
 mod qwen_vl;
+#[cfg(feature = "hearing")]
+mod silero_vad;
 mod smollm3;
 #[cfg(feature = "hearing")]
 mod whisper;
@@ -81,6 +83,8 @@ const FAMILIES: &[Family] = &[
     qwen_vl::QWEN2_VL,
     qwen_vl::QWEN3_VL,
     qwen_vl::QWEN3_VL_MOE,
+    #[cfg(feature = "hearing")]
+    silero_vad::SILERO_VAD,
     smollm3::SMOLLM3,
     #[cfg(feature = "hearing")]
     whisper::WHISPER,

@@ -113,8 +113,8 @@ pub unsafe extern "C" fn il_job_read_tokens(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_tokens_up_to(cap))) }
 }
 
-/// Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, the log-probability of each token
-/// under `logprobs`, or that of each of the `choices`.
+/// Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, il_listen's times, the
+/// log-probability of each token under `logprobs`, or that of each of the `choices`.
 ///
 /// Ownership: as il_job_read_text.
 /// Threading: never blocks.

@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use super::bare::BareWeights;
 use super::file_names::{ADAPTER_CONFIG, CONFIG};
 use super::gguf::Metadata;
 use super::{Blob, Checkpoint, Config, Files, Record, Registry, TensorIndex, gguf};
@@ -33,21 +34,30 @@ impl std::fmt::Debug for Folder {
 }
 
 impl Folder {
-    /// Takes the folder, its config or weights file, or a GGUF file.
+    /// Takes the folder, its config or weights file, a GGUF file, or weights that need no config.
     pub fn open_in(files: Arc<dyn Files>, path: &Path, registry: &'static Registry) -> Result<Self> {
         let at = |place: &Path| {
             let place = if place.as_os_str().is_empty() { Path::new(".") } else { place };
             Self { place: place.into(), ..Self::within(files.clone(), place.into(), registry) }
         };
+        let bare = |path: &Path| {
+            let model_type = (registry.bare_model_type)(path.file_name()?.to_str()?).filter(|_| files.has(path))?;
+            let weights = BareWeights { files: files.clone(), path: path.into(), model_type };
+            Some(Self::within(Arc::new(weights), path.into(), registry))
+        };
         if let Some(names) = files.list(path)? {
             let folder = at(path);
             let is_plain = folder.has(CONFIG) || folder.has(ADAPTER_CONFIG);
-            return Ok(if is_plain { None } else { gguf::find(&folder, &names)? }.unwrap_or(folder));
+            if is_plain {
+                return Ok(folder);
+            }
+            let find_bare = || names.iter().find_map(|name| bare(&path.join(name)));
+            return Ok(gguf::find(&folder, &names)?.or_else(find_bare).unwrap_or(folder));
         }
         let parent = at(path.parent().unwrap_or(path));
         let name = path.file_name().unwrap_or_default();
         match path.extension().and_then(|extension| extension.to_str()) {
-            Some("json" | "safetensors") => Ok(parent),
+            Some("json" | "safetensors") => Ok(bare(path).unwrap_or(parent)),
             _ => gguf::open(&parent, &name.to_string_lossy()),
         }
     }

@@ -4,6 +4,7 @@
 
 mod added_tokens;
 mod assumed;
+mod bare;
 mod blob;
 mod checkpoint;
 mod chunks;

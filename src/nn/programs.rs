@@ -4,7 +4,7 @@ use super::module::NormModule;
 use super::roles::{EMBEDDING_NORM, EMBEDDINGS, FINAL_NORM, HEAD, VECTOR_PROJECTION};
 use super::{Classifier, Head, ModelSpec, Module, Net, NormForm, Scope, Tensors, TokenHead};
 use crate::error::{Result, ensure};
-use crate::formats::{Checkpoint, Dense, EmbedderConfig};
+use crate::formats::{Checkpoint, Dense, EmbedderConfig, Tensor};
 use crate::ir::{
     Activation, Epilogue, Linear, MatrixId, Norm, Op, ProgramBuilder, ProgramId, Projection, STEP_ROWS, ValueId,
 };
@@ -63,7 +63,10 @@ pub struct Outline {
 pub fn build(tensors: &Tensors<'_>, net: &mut Net<'_>, embedder: &EmbedderConfig) -> Result<Outline> {
     let spec = tensors.spec;
     let ModelSpec { positions, is_causal, .. } = *spec;
-    let embeddings = net.vocabulary(tensors.tensor(EMBEDDINGS)?);
+    let embeddings = net.vocabulary(match spec.has_tokens {
+        true => tensors.tensor(EMBEDDINGS)?,
+        false => Tensor::computed(vec![0.0; spec.hidden], spec.hidden).mapped(spec.vocab, |_| Some(0)),
+    });
     let output = layers(tensors, net, embeddings)?;
     let layers = net.program.ops().to_vec();
     let max_text = embedder.max_tokens.unwrap_or(positions).min(positions);

@@ -15,6 +15,8 @@ pub struct ModelSpec {
     /// With the family's defaults.
     pub config: Config,
     pub vocab: usize,
+    /// Otherwise its programs are given all their rows, and the vocabulary is zeros.
+    pub has_tokens: bool,
     pub hidden: usize,
     /// The most tokens in a sequence.
     pub positions: usize,
@@ -115,6 +117,7 @@ impl ModelSpec {
         Ok(Self {
             config: config.clone(),
             vocab: config.size("vocab_size")?,
+            has_tokens: true,
             hidden,
             positions,
             is_causal: true,

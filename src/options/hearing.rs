@@ -1,6 +1,6 @@
 //! The options of hearing.
 
-use super::schema::{self, Key, Value, option_set};
+use super::schema::{self, Handle, Key, Value, option_set};
 use super::{MAX_COUNT, PRIORITIES};
 use crate::error::Result;
 
@@ -29,5 +29,18 @@ option_set! {
         channels: i64 as usize = CHANNELS,
         /// Jobs with a higher one go first. Default: 0.
         priority: i64 as i32 = PRIORITIES,
+    }
+}
+
+option_set! {
+    /// Options of [`Model::listen`](crate::Model::listen). But for `channels` and `priority`, the keys of transcribing
+    /// need a `transcriber`.
+    ListenOptions with transcribing: TranscribeOptions {
+        /// The [`Model`](crate::Model) that turns each utterance into a line of text. Default: none.
+        transcriber: Handle as object,
+        /// Speech starts when its probability reaches this, and pauses 0.15 below it. Default: 0.5.
+        speech_threshold: f64 = 0.02..=1.0,
+        /// Speech has stopped after a pause this long. Default: 500.
+        pause_ms: i64 as usize = 0..=10_000,
     }
 }

@@ -11,7 +11,7 @@ mod speech;
 
 pub use classify::{Aggregation, ClassifyOptions, Scoring};
 pub use generation::*;
-pub use hearing::TranscribeOptions;
+pub use hearing::{ListenOptions, TranscribeOptions};
 pub use kv::Kv;
 pub use sampling::SampleOptions;
 pub(crate) use schema::without_bom;

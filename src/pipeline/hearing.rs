@@ -72,3 +72,22 @@ pub struct Passage {
     /// Only those that are text.
     pub words: Vec<i32>,
 }
+
+/// Tells how likely it is that someone speaks, in one chunk of audio after another.
+pub trait Detector: Send + Sync {
+    fn detect(self: Arc<Self>) -> Box<dyn Detecting>;
+}
+
+/// One job's state. A chunk is one row of a step on the main component.
+pub trait Detecting: Send {
+    fn program(&self) -> ProgramId;
+
+    /// The samples of a chunk.
+    fn chunk_len(&self) -> usize;
+
+    /// Adds the next chunk to the step, which has room for a row and its output.
+    fn schedule(&mut self, chunk: &[f32], step: &mut StepBuilder<'_>);
+
+    /// Gives the probability for that chunk.
+    fn absorb(&mut self, results: &StepResults<'_>) -> Result<f32>;
+}

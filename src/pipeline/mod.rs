@@ -7,7 +7,7 @@ mod hearing;
 
 use std::sync::Arc;
 
-pub use hearing::{HearingRequest, Passage, Transcriber, Transcribing, Window};
+pub use hearing::{Detecting, Detector, HearingRequest, Passage, Transcriber, Transcribing, Window};
 
 use crate::cache::Sequence;
 use crate::error::Result;
@@ -57,6 +57,10 @@ pub trait Pipeline: Send + Sync {
     }
 
     fn transcriber(self: Arc<Self>) -> Option<Arc<dyn Transcriber>> {
+        None
+    }
+
+    fn detector(self: Arc<Self>) -> Option<Arc<dyn Detector>> {
         None
     }
 }

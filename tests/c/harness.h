@@ -38,7 +38,8 @@ typedef struct {
 extern il_error error;
 /* `prompt_ids` of tiny-llama/gold.json. */
 extern const il_token PROMPT[PROMPT_LENGTH];
-extern char llama_folder[], bert_folder[], reranker_folder[], tagger_folder[], speech_folder[], whisper_folder[];
+extern char llama_folder[], bert_folder[], reranker_folder[], tagger_folder[], speech_folder[];
+extern char whisper_folder[], silero_folder[];
 /* One is driven in the background. The other is manual, so its jobs stay where a test leaves them. */
 extern Fixture background, manual;
 

@@ -1,4 +1,4 @@
-/* Transcribing audio. */
+/* Transcribing audio, and listening to it. */
 
 #include <math.h>
 
@@ -59,11 +59,39 @@ static void bad_arguments(il_model model) {
     FAILS(il_transcribe(manual.llama, samples, 2, RATE, IL_DEFAULTS, &job, &error), IL_ERR_UNSUPPORTED, "transcribe");
 }
 
+/* The times are the first of silero/gold.json. */
+static void pushed_audio_gives_times_and_lines(il_model transcriber) {
+    il_model detector = load(manual.runtime, silero_folder);
+    il_options options = with_int("pause_ms", 0);
+    char text[256];
+    float times[64];
+    size_t count, length, lines = 0;
+    il_job job;
+    OK(il_options_set_handle(options, "transcriber", transcriber.id, &error));
+    OK(il_options_set_int(options, "max_tokens", 2, &error));
+    OK(il_listen(detector, RATE, options, &job, &error));
+    OK(il_job_push_audio(job, samples, 999, 0, &error));
+    OK(il_job_push_audio(job, samples + 999, RATE - 999, 1, &error));
+    FAILS(il_job_push_audio(job, NULL, 0, 0, &error), IL_ERR_INVALID_ARGUMENT, "last audio");
+    OK(il_job_wait(job, -1, NULL, &error));
+    OK(il_job_read_floats(job, times, COUNT(times), &count, &error));
+    CHECK(count >= 2 && (int)(times[0] * 1000 + 0.5f) == 0 && (int)(times[1] * 1000 + 0.5f) == 384);
+    OK(il_job_read_text(job, text, sizeof text, &length, &error));
+    while (length > 0) {
+        lines += text[--length] == '\n';
+    }
+    CHECK(2 * lines == count);
+    finish(job);
+    FAILS(il_listen(transcriber, RATE, IL_DEFAULTS, &job, &error), IL_ERR_UNSUPPORTED, "doesn't detect");
+    OK(il_model_release(detector, &error));
+}
+
 void test_hearing(void) {
     il_model model = load(manual.runtime, whisper_folder);
     make_sound();
     a_cancelled_job_ends_well(model);
     bad_arguments(model);
+    pushed_audio_gives_times_and_lines(model);
     the_words_match_the_reference(model);
     OK(il_model_release(model, &error));
 }

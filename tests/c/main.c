@@ -6,7 +6,7 @@
 
 il_error error;
 char llama_folder[4096], bert_folder[4096], reranker_folder[4096], tagger_folder[4096], speech_folder[4096];
-char whisper_folder[4096];
+char whisper_folder[4096], silero_folder[4096];
 Fixture background, manual;
 
 static int passed, failed;
@@ -50,6 +50,7 @@ int main(int argc, char **argv) {
     snprintf(tagger_folder, sizeof tagger_folder, "%s/classifiers/bert-tokens", argv[1]);
     snprintf(speech_folder, sizeof speech_folder, "%s/speech", argv[1]);
     snprintf(whisper_folder, sizeof whisper_folder, "%s/whisper", argv[1]);
+    snprintf(silero_folder, sizeof silero_folder, "%s/silero", argv[1]);
     background = new_fixture("background", 2);
     manual = new_fixture("manual", 1);
 

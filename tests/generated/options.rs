@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{assert_current, in_repository, read};
 
-fn sets() -> [(&'static str, &'static str, Vec<Key>); 19] {
+fn sets() -> [(&'static str, &'static str, Vec<Key>); 20] {
     [
         ("Runtime", "creating a runtime", RuntimeOptions::keys()),
         ("Model", "loading a model", ModelOptions::keys()),
@@ -29,6 +29,7 @@ fn sets() -> [(&'static str, &'static str, Vec<Key>); 19] {
         ("Classify", "classifying", ClassifyOptions::keys()),
         ("Speak", "speaking", SpeakOptions::keys()),
         ("Transcribe", "transcribing", TranscribeOptions::keys()),
+        ("Listen", "listening", ListenOptions::keys()),
     ]
 }
 
@@ -63,7 +64,7 @@ fn wrap(text: &str, width: usize) -> Vec<String> {
 fn type_name(key: &Key) -> Option<String> {
     let name = match key.name {
         "kind" => "snapshot_kind",
-        "draft_model" => "model",
+        "draft_model" | "transcriber" => "model",
         name => name,
     };
     matches!(key.kind, Kind::Choice(_) | Kind::Handle).then(|| pascal(name))

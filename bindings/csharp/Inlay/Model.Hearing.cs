@@ -29,6 +29,13 @@ namespace Inlay
         public Transcription StartTranscribing(float[] samples, int sampleRate, TranscribeOptions? options = null) =>
             new(Job.Start(this, options, TranscriptionStarter(samples, sampleRate)));
 
+        /// <summary>For a voice detector: starts to hear the audio that will be pushed.</summary>
+        public Listening StartListening(int sampleRate, ListenOptions? options = null)
+        {
+            uint rate = (uint)Argument.NotNegative(sampleRate, nameof(sampleRate));
+            return new(Job.Start(this, options, (native, job, error) => il_listen(Handle, rate, native, job, error)));
+        }
+
         private Operation<string> Transcribing(
             float[] samples, int sampleRate, TranscribeOptions? options, CancellationToken cancellation) =>
             new(this, options, TranscriptionStarter(samples, sampleRate), job =>

@@ -343,6 +343,12 @@ namespace Inlay.Native
         [DllImport(__DllName, EntryPoint = "il_transcribe", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_transcribe(il_model model, float* samples, nuint n, uint sample_rate, il_options options, il_job* @out, il_error* error);
 
+        [DllImport(__DllName, EntryPoint = "il_listen", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_listen(il_model model, uint sample_rate, il_options options, il_job* @out, il_error* error);
+
+        [DllImport(__DllName, EntryPoint = "il_job_push_audio", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
+        internal static extern int il_job_push_audio(il_job job, float* samples, nuint n, int is_last, il_error* error);
+
         [DllImport(__DllName, EntryPoint = "il_job_wait", CallingConvention = CallingConvention.Cdecl, ExactSpelling = true)]
         internal static extern int il_job_wait(il_job job, int timeout_ms, int* done, il_error* error);
 

@@ -2020,6 +2020,122 @@ namespace Inlay
         }
     }
 
+    /// <summary>
+    /// Options of listening.
+    /// </summary>
+    public sealed class ListenOptions : Options
+    {
+        /// <summary>
+        /// The Model that turns each utterance into a line of text. Default: none.
+        /// </summary>
+        public Model? Transcriber
+        {
+            get => this["transcriber"] as Model;
+            set => this["transcriber"] = value;
+        }
+
+        /// <summary>
+        /// Speech starts when its probability reaches this, and pauses 0.15 below it. Default: 0.5.
+        /// </summary>
+        public double? SpeechThreshold
+        {
+            get => GetFloat("speech_threshold");
+            set => this["speech_threshold"] = value;
+        }
+
+        /// <summary>
+        /// Speech has stopped after a pause this long. Default: 500.
+        /// </summary>
+        public long? PauseMs
+        {
+            get => this["pause_ms"] as long?;
+            set => this["pause_ms"] = value;
+        }
+
+        /// <summary>
+        /// The language that is spoken, as a code such as en or a name such as english. With auto it is detected.
+        /// Default: the one that the model's files name, or else auto.
+        /// </summary>
+        public string? Language
+        {
+            get => this["language"] as string;
+            set => this["language"] = value;
+        }
+
+        /// <summary>
+        /// Names and other words to expect, as plain text. Default: none.
+        /// </summary>
+        public string? Prompt
+        {
+            get => this["prompt"] as string;
+            set => this["prompt"] = value;
+        }
+
+        /// <summary>
+        /// Cuts the text into segments with their times. Default: 1 for audio beyond 30 s, or else the model's way.
+        /// </summary>
+        public bool? Timestamps
+        {
+            get => GetFlag("timestamps");
+            set => this["timestamps"] = value;
+        }
+
+        /// <summary>
+        /// Writes English, whatever language is spoken. Default: the model's way, which is mostly 0.
+        /// </summary>
+        public bool? Translate
+        {
+            get => GetFlag("translate");
+            set => this["translate"] = value;
+        }
+
+        /// <summary>
+        /// Gives no words where there is only silence or noise. Default: 1.
+        /// </summary>
+        public bool? SkipSilence
+        {
+            get => GetFlag("skip_silence");
+            set => this["skip_silence"] = value;
+        }
+
+        /// <summary>
+        /// The most silence that the model hears after the audio. Less is quicker for a short clip, and can change the
+        /// words. Default: as much as fills the model's 30 s.
+        /// </summary>
+        public long? PaddingMs
+        {
+            get => this["padding_ms"] as long?;
+            set => this["padding_ms"] = value;
+        }
+
+        /// <summary>
+        /// The most tokens for each 30 s of audio. Default: the model's limit.
+        /// </summary>
+        public long? MaxTokens
+        {
+            get => this["max_tokens"] as long?;
+            set => this["max_tokens"] = value;
+        }
+
+        /// <summary>
+        /// How many channels the samples have, interleaved. They are averaged. Default: 1.
+        /// </summary>
+        public long? Channels
+        {
+            get => this["channels"] as long?;
+            set => this["channels"] = value;
+        }
+
+        /// <summary>
+        /// Jobs with a higher one go first. Default: 0.
+        /// </summary>
+        public long? Priority
+        {
+            get => this["priority"] as long?;
+            set => this["priority"] = value;
+        }
+    }
+
     /// <summary>The values of an option. Later versions may add more.</summary>
     public enum Aggregation
     {

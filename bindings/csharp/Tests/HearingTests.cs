@@ -44,6 +44,22 @@ namespace Inlay.Tests
             Assert.Throws<OperationCanceledException>(words);
         }
 
+        public static void PushedAudioGivesTimesAndLines()
+        {
+            using Model transcriber = Load(Shared);
+            using Model detector = Shared.Runtime.LoadModel($"{Data}/silero", Exact);
+            var options = new ListenOptions { PauseMs = 0, Transcriber = transcriber, MaxTokens = 2 };
+            using Listening listening = detector.StartListening(Rate, options);
+            listening.Push(Sound);
+            listening.End();
+            listening.Wait();
+            float[] times = listening.ReadTimes();
+            // The first of silero/gold.json.
+            Assert.Equal((0.0f, 0.384f), (times[0], times[1]));
+            Assert.Equal(times.Length, 2 * listening.ReadText().Count(letter => letter == '\n'));
+            Assert.Fails(Status.InvalidArgument, "last audio", () => listening.Push(Sound, 1));
+        }
+
         private static Model Load(Bench bench) => bench.Runtime.LoadModel($"{Data}/whisper", Exact);
     }
 }

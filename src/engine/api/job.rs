@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::lora::Lora;
@@ -11,8 +11,8 @@ use super::snapshot::Snapshot;
 use super::tool_call::ToolCall;
 use crate::engine::Token;
 use crate::engine::jobs::{
-    Classification, Embedded, Embeddings, Generation, Loaded, Scores, Spoken, Summary, Transcribed, Transcription,
-    Verdict, Verified,
+    Classification, Embedded, Embeddings, Feed, Generation, Loaded, Scores, Spoken, Summary, Transcribed,
+    Transcription, Verdict, Verified,
 };
 use crate::engine::runtime::take_text;
 use crate::engine::scheduler::{JobCore, Scheduler, Task};
@@ -24,6 +24,8 @@ use crate::error::{Result, ensure, error};
 pub struct Job {
     core: Arc<JobCore>,
     scheduler: Arc<Scheduler>,
+    /// Only a job that listens has one. Its task holds it, so its memory goes when the job ends.
+    pub(super) feed: Option<Weak<Feed>>,
 }
 
 impl Job {
@@ -33,12 +35,12 @@ impl Job {
         task: impl Task + 'static,
         priority: Option<i64>,
     ) -> Result<Self> {
-        Ok(Self { core: scheduler.submit(task, priority)?, scheduler: scheduler.clone() })
+        Ok(Self { core: scheduler.submit(task, priority)?, scheduler: scheduler.clone(), feed: None })
     }
 
     /// Runs a task to its end.
     pub(super) fn run(scheduler: &Arc<Scheduler>, task: impl Task + 'static, priority: Option<i64>) -> Result<Self> {
-        Ok(Self { core: scheduler.run(task, priority)?, scheduler: scheduler.clone() })
+        Ok(Self { core: scheduler.run(task, priority)?, scheduler: scheduler.clone(), feed: None })
     }
 
     /// Waits until the job has ended, or for at most `timeout`. Returns whether it has, or else its error.
@@ -73,8 +75,8 @@ impl Job {
         self.read_tokens_up_to(usize::MAX)
     }
 
-    /// The numbers that haven't been read yet: embeddings end to end, samples of speech, or the log-probabilities of
-    /// tokens or choices.
+    /// The numbers that haven't been read yet: embeddings end to end, samples of speech, the times at which speech
+    /// starts and stops, or the log-probabilities of tokens or choices.
     pub fn read_floats(&self) -> Vec<f32> {
         self.read_floats_up_to(usize::MAX)
     }
@@ -176,6 +178,29 @@ impl Job {
     /// Reads the result of a job that has ended. `None` if the job is of another kind.
     fn result_as<R: Any, T>(&self, read: impl FnOnce(&mut R) -> T) -> Result<Option<T>> {
         self.core.with_result(|result| (result as &mut dyn Any).downcast_mut().map(read))
+    }
+
+    /// Gives a job that [listens](Model::listen) more samples, which are copied. It never waits for work.
+    pub fn push_audio(&self, samples: &[f32]) -> Result<()> {
+        self.feed(samples, false)
+    }
+
+    /// Says that no more audio will come. The job ends once it has heard what it has.
+    pub fn end_audio(&self) -> Result<()> {
+        self.feed(&[], true)
+    }
+
+    pub(crate) fn feed(&self, samples: &[f32], is_last: bool) -> Result<()> {
+        let feed = self
+            .feed
+            .as_ref()
+            .ok_or_else(|| error!(InvalidArgument, "the job doesn't listen, so it takes no audio"))?;
+        let has_ended = self.core.ended()?;
+        let feed = feed.upgrade().filter(|_| !has_ended);
+        feed.ok_or_else(|| error!(InvalidArgument, "the job has had its last audio: start another"))?
+            .push(samples, is_last)?;
+        self.scheduler.note_change(&self.core);
+        Ok(())
     }
 
     /// Holds the job where it is until [`Self::resume`]. Once this returns, it commits no more tokens.

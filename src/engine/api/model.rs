@@ -10,15 +10,16 @@ use super::session::Session;
 use crate::backend::OpProfile;
 use crate::engine::Token;
 use crate::engine::jobs::{
-    Classification, Classify, Embed, Embeddings, LoadLora, LookUpTokens, Recipe, Speak, Transcribe, Vectors, WarmUp,
+    Classification, Classify, Embed, Embeddings, Listen, LoadLora, LookUpTokens, Recipe, Speak, Transcribe, Vectors,
+    WarmUp,
 };
 use crate::engine::model::{LoadedModel, ModelInfo};
 use crate::engine::scheduler::Scheduler;
 use crate::engine::session::{SessionCore, SessionSettings, chat_prompt};
 use crate::error::{Result, ensure};
 use crate::options::{
-    ClassifyOptions, DetokenizeOptions, EmbedOptions, GenerateOptions, Handle, JobOptions, LoraOptions, RerankOptions,
-    SessionOptions, SpeakOptions, TokenizeOptions, TranscribeOptions,
+    ClassifyOptions, DetokenizeOptions, EmbedOptions, GenerateOptions, Handle, JobOptions, ListenOptions, LoraOptions,
+    RerankOptions, SessionOptions, SpeakOptions, TokenizeOptions, TranscribeOptions,
 };
 
 /// Weights on a device, shared by any number of sessions and threads. A clone is the same model.
@@ -159,6 +160,17 @@ impl Model {
         Job::start(self.scheduler(), Transcribe::new(&self.loaded, samples, sample_rate, options)?, options.priority)
     }
 
+    /// Starts a voice detector's job, which hears what [`Job::push_audio`] gives it until it is ended or dropped.
+    ///
+    /// [`Job::read_floats`] gives times in seconds: when speech started, when it stopped, when it started again, and so
+    /// on. With a `transcriber`, [`Job::read_text`] gives a line for each utterance. See `docs/hearing.md`.
+    pub fn listen(&self, sample_rate: usize, options: &ListenOptions) -> Result<Job> {
+        let (task, feed) = Listen::new(&self.loaded, sample_rate, options)?;
+        let mut job = Job::start(self.scheduler(), task, options.transcribing.priority)?;
+        job.feed = Some(Arc::downgrade(&feed));
+        Ok(job)
+    }
+
     /// Loads a LoRA adapter for this model: a PEFT folder or a GGUF file. Neither is used afterwards.
     pub fn load_lora(&self, path: impl AsRef<Path>, options: &LoraOptions) -> Result<Lora> {
         Job::run(self.scheduler(), LoadLora::new(&self.loaded, path.as_ref(), options)?, options.priority)?.take_lora()
@@ -224,6 +236,14 @@ impl GenerateOptions {
     #[must_use]
     pub fn draft_model(self, model: &Model) -> Self {
         Self { draft_model: Some(model.into()), ..self }
+    }
+}
+
+impl ListenOptions {
+    /// The model that turns each utterance into a line of text.
+    #[must_use]
+    pub fn transcriber(self, model: &Model) -> Self {
+        Self { transcriber: Some(model.into()), ..self }
     }
 }
 

@@ -3,6 +3,7 @@
 mod decode;
 mod embed;
 mod generate;
+mod listen;
 mod load;
 mod load_lora;
 mod lookup;
@@ -17,6 +18,7 @@ mod warm_up;
 pub use decode::Decode;
 pub use embed::{Classification, Classify, Embed, Embedded, Embeddings, Label, Recipe, Vectors};
 pub use generate::{Generate, Generation};
+pub use listen::{Feed, Listen};
 pub use load::{Load, LoadMode};
 pub use load_lora::LoadLora;
 pub use lookup::LookUpTokens;

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::listen::Listen;
 use super::speak::Speak;
 use super::transcribe::Transcribe;
 use crate::audio::HEARING_RATE;
@@ -27,7 +28,7 @@ pub struct WarmUp {
     touched: usize,
     steps: &'static [usize],
     cached: Cached,
-    /// A speech model goes on to say a frame, which nobody hears, and one that transcribes to hear silence.
+    /// A speech model goes on to say a frame, which nobody hears, and one that hears to hear silence.
     rehearsal: Option<Box<dyn Task>>,
     vocabulary: Option<Offloaded<()>>,
 }
@@ -63,6 +64,11 @@ fn rehearsal(model: &Arc<LoadedModel>) -> Result<Option<Box<dyn Task>>> {
     if let Some((_, Ok(_))) = model.pipeline_as(Pipeline::transcriber) {
         let options = TranscribeOptions::default().skip_silence(false).max_tokens(2);
         return Ok(Some(Box::new(Transcribe::new(model, &[0.0; HEARING_RATE / 50], HEARING_RATE, &options)?)));
+    }
+    if model.pipeline_as(Pipeline::detector).is_some() {
+        let (task, feed) = Listen::new(model, HEARING_RATE, &Default::default())?;
+        feed.push(&[0.0], true)?;
+        return Ok(Some(Box::new(task)));
     }
     Ok(None)
 }

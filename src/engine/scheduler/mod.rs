@@ -165,7 +165,7 @@ impl Scheduler {
         Ok(offloaded)
     }
 
-    /// Call after a job was cancelled, paused or resumed.
+    /// Call after a job was cancelled, paused, resumed or given audio.
     pub fn note_change(&self, job: &JobCore) {
         self.wake(|queue| {
             queue.inbox.changed_jobs.extend((job.serial <= queue.jobs_received).then(|| job.seniority()))

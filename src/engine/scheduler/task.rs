@@ -85,6 +85,8 @@ pub enum Next {
     Device,
     /// The task waits for an errand.
     Blocked,
+    /// The task waits for the host, which may never come. So no job waits for it to end and free its pages.
+    Idle,
     Finished,
 }
 

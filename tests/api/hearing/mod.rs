@@ -1,5 +1,6 @@
 //! Transcribing and listening.
 
+mod listening;
 mod recordings;
 mod transcribing;
 

@@ -18,7 +18,7 @@ const FOLDER: &str = "/usr/share/pocketsphinx/test/data/librivox";
 
 pub struct Clip {
     pub samples: Vec<f32>,
-    words: Vec<String>,
+    pub words: Vec<String>,
 }
 
 pub fn clips() -> Option<Vec<Clip>> {

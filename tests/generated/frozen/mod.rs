@@ -107,6 +107,7 @@ fn option_facts() -> Facts {
         set_facts::<ClassifyOptions>,
         set_facts::<SpeakOptions>,
         set_facts::<TranscribeOptions>,
+        set_facts::<ListenOptions>,
     ];
     let files = fs::read_dir(in_repository("src/options")).unwrap();
     let source: String = files.map(|file| read(file.unwrap().path())).collect();

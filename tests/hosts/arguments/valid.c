@@ -30,7 +30,7 @@ static const char *data;
 static il_error error;
 static Handles current;
 static il_runtime hosted;
-static il_model encoder_model, reranker_model, speaker_model, transcriber_model, caller_model;
+static il_model encoder_model, reranker_model, speaker_model, transcriber_model, detector_model, caller_model;
 static il_options brief_options;
 static View as_made;
 static uint64_t outputs[MOST_ARGUMENTS][CAPACITY];
@@ -164,6 +164,10 @@ il_model speaker(void) {
 
 il_model transcriber(void) {
     return loaded(&transcriber_model, "whisper", "priority");
+}
+
+il_model detector(void) {
+    return loaded(&detector_model, "silero", "priority");
 }
 
 /* tiny-llama, with a template that has tools. */
@@ -304,6 +308,13 @@ il_job embed_job(void) {
     return ENDED(il_embed_async(encoder(), TEXTS, NULL, 2, IL_DEFAULTS, &current.job, &error));
 }
 
+il_job listen_job(void) {
+    if (current.job.id == 0) {
+        MUST(il_listen(detector(), 16000, IL_DEFAULTS, &current.job, &error));
+    }
+    return current.job;
+}
+
 il_job classify_job(void) {
     return ENDED(il_classify_async(reranker(), TEXTS, NULL, 2, IL_DEFAULTS, &current.job, &error));
 }
@@ -342,7 +353,7 @@ void reset(void) {
     }
     if (il_runtime_resume(current.runtime, NULL) != IL_OK) {
         current.runtime.id = encoder_model.id = reranker_model.id = speaker_model.id = caller_model.id = 0;
-        transcriber_model.id = 0;
+        transcriber_model.id = detector_model.id = 0;
     }
 }
 

@@ -51,6 +51,7 @@ il_model encoder(void);
 il_model reranker(void);
 il_model speaker(void);
 il_model transcriber(void);
+il_model detector(void);
 il_source valid_source(void);
 il_lora valid_lora(void);
 il_session valid_session(void);
@@ -67,6 +68,7 @@ il_job snapshot_job(void);
 il_job tool_job(void);
 il_job verify_job(void);
 il_job embed_job(void);
+il_job listen_job(void);
 il_job classify_job(void);
 
 const char *in_data(const char *name);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 il_runtime runtime;
-il_model model, small;
+il_model model, small, detector;
 il_session session;
 il_options options;
 il_job job;
@@ -87,6 +87,7 @@ int main(int argc, char **argv) {
     {
 #include "fragment.inc"
     }
+    if (detector.id != 0) il_job_push_audio(job, NULL, 0, 1, &error);
     if (job.id != 0) il_job_wait(job, -1, NULL, &error);
     return il_runtime_release(runtime, &error);
 }

@@ -66,7 +66,12 @@ fn c_fragments_run() {
     fs::copy(stage.path().join("encoder/config.json"), stage.path().join("game.pak")).unwrap();
     for block in snippets_in("c") {
         stage.write("fragment.inc", &block.located());
-        let special = [("il_speak", "talker"), ("il_classify", "classifier"), ("il_transcribe", "transcriber")];
+        let special = [
+            ("il_speak", "talker"),
+            ("il_classify", "classifier"),
+            ("il_transcribe", "transcriber"),
+            ("il_listen", "transcriber"),
+        ];
         let model = special.iter().find(|(call, _)| block.code.contains(call)).map_or("decoder", |(_, model)| model);
         let link = r#"-I"$SDK/include" -L"$SDK/lib" -Wl,-rpath,"$SDK/lib" -linlay"#;
         let script = format!("cc -std=c99 {STRICT} main.c {link} && ./a.out {model}");

@@ -29,11 +29,12 @@ const MODELS: [(&str, &str); 14] = [
     ("path/to/adapter", "adapter"),
 ];
 
-const FIXTURES: [(&str, &str); 11] = [
+const FIXTURES: [(&str, &str); 12] = [
     ("decoder", "tiny-llama"),
     ("gold", "tiny-llama"),
     ("talker", "speech"),
     ("transcriber", "whisper"),
+    ("silero_vad", "silero"),
     ("order.mp3", "sounds/buzz.mp3"),
     ("encoder", "tiny-bert"),
     ("reranker", "rerankers/bert"),

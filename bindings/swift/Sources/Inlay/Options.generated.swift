@@ -1689,3 +1689,83 @@ public struct TranscribeOptions: Options {
         return values
     }
 }
+
+/// Options of listening.
+public struct ListenOptions: Options {
+    /// How many channels the samples have, interleaved. They are averaged. Default: 1.
+    public var channels: Int?
+    /// The language that is spoken, as a code such as en or a name such as english. With auto it is detected. Default:
+    /// the one that the model's files name, or else auto.
+    public var language: String?
+    /// The most tokens for each 30 s of audio. Default: the model's limit.
+    public var maxTokens: Int?
+    /// The most silence that the model hears after the audio. Less is quicker for a short clip, and can change the
+    /// words. Default: as much as fills the model's 30 s.
+    public var paddingMs: Int?
+    /// Speech has stopped after a pause this long. Default: 500.
+    public var pauseMs: Int?
+    /// Jobs with a higher one go first. Default: 0.
+    public var priority: Int?
+    /// Names and other words to expect, as plain text. Default: none.
+    public var prompt: String?
+    /// Gives no words where there is only silence or noise. Default: 1.
+    public var skipSilence: Bool?
+    /// Speech starts when its probability reaches this, and pauses 0.15 below it. Default: 0.5.
+    public var speechThreshold: Double?
+    /// Cuts the text into segments with their times. Default: 1 for audio beyond 30 s, or else the model's way.
+    public var timestamps: Bool?
+    /// The Model that turns each utterance into a line of text. Default: none.
+    public var transcriber: Model?
+    /// Writes English, whatever language is spoken. Default: the model's way, which is mostly 0.
+    public var translate: Bool?
+    /// Options by the library's own keys, for one that is newer than this package. They override the properties.
+    public var byName: [String: OptionValue]
+
+    /// The options are in alphabetical order. One that is left `nil` takes its default.
+    public init(
+        channels: Int? = nil,
+        language: String? = nil,
+        maxTokens: Int? = nil,
+        paddingMs: Int? = nil,
+        pauseMs: Int? = nil,
+        priority: Int? = nil,
+        prompt: String? = nil,
+        skipSilence: Bool? = nil,
+        speechThreshold: Double? = nil,
+        timestamps: Bool? = nil,
+        transcriber: Model? = nil,
+        translate: Bool? = nil,
+        byName: [String: OptionValue] = [:]
+    ) {
+        self.channels = channels
+        self.language = language
+        self.maxTokens = maxTokens
+        self.paddingMs = paddingMs
+        self.pauseMs = pauseMs
+        self.priority = priority
+        self.prompt = prompt
+        self.skipSilence = skipSilence
+        self.speechThreshold = speechThreshold
+        self.timestamps = timestamps
+        self.transcriber = transcriber
+        self.translate = translate
+        self.byName = byName
+    }
+
+    var properties: [String: OptionValue] {
+        var values: [String: OptionValue] = [:]
+        values["channels"] = channels.map { .int($0) }
+        values["language"] = language.map { .text($0) }
+        values["max_tokens"] = maxTokens.map { .int($0) }
+        values["padding_ms"] = paddingMs.map { .int($0) }
+        values["pause_ms"] = pauseMs.map { .int($0) }
+        values["priority"] = priority.map { .int($0) }
+        values["prompt"] = prompt.map { .text($0) }
+        values["skip_silence"] = skipSilence.map { .flag($0) }
+        values["speech_threshold"] = speechThreshold.map { .float($0) }
+        values["timestamps"] = timestamps.map { .flag($0) }
+        values["transcriber"] = transcriber.map { .model($0) }
+        values["translate"] = translate.map { .flag($0) }
+        return values
+    }
+}

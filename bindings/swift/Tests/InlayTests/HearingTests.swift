@@ -21,4 +21,14 @@ import Testing
         #expect(pieces.joined() == words)
         await expectFailure(.invalidArgument, "no samples") { try await model.transcribe([], sampleRate: 16000) }
     }
+
+    @Test func pushedAudioGivesTimes() async throws {
+        let job = try load("silero").startListening(sampleRate: 16000, options: ListenOptions(pauseMs: 0))
+        try job.push(sound)
+        try job.endAudio()
+        _ = try await job.value
+        // The first of silero/gold.json.
+        let first: [Float] = [0.0, 0.384]
+        #expect(Array(try job.readTimes().prefix(2)) == first)
+    }
 }

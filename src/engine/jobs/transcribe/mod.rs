@@ -79,6 +79,11 @@ impl Transcribe {
         })
     }
 
+    /// The words so far.
+    pub fn text(&self) -> &str {
+        &self.transcription.text
+    }
+
     fn stream(&mut self, window: Window, report: &Report) -> Result<()> {
         let (_, tokenizer) = transcriber_of(&self.model)?;
         let Transcription { text, segments, duration, .. } = &mut self.transcription;

@@ -59,7 +59,7 @@ pub struct Driver {
 #[derive(Default)]
 pub struct Inbox {
     pub new_jobs: Vec<Arc<JobCore>>,
-    /// Jobs that were cancelled, paused or resumed.
+    /// Jobs that were cancelled, paused, resumed or given audio.
     pub changed_jobs: BTreeSet<Seniority>,
     pub errand_has_ended: bool,
 }
@@ -184,6 +184,7 @@ impl Driver {
                 self.keep_working(entry);
             }
             Next::Blocked if job.is_paused() => drop(self.paused.insert(seniority, entry)),
+            Next::Idle => drop(self.paused.insert(seniority, entry)),
             Next::Blocked => drop(self.blocked.insert(seniority, entry)),
             Next::Finished => self.queue.barrier = None,
         }
