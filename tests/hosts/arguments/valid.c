@@ -334,6 +334,8 @@ DEFINE_DROP(session)
 DEFINE_DROP(snapshot)
 
 void drop_job(il_job job) {
+    /* One that listens would wait for ever. Any other refuses this. */
+    il_job_push_audio(job, NULL, 0, 1, NULL);
     MUST(il_job_wait(job, -1, NULL, &error));
     MUST(il_job_release(job, &error));
 }
