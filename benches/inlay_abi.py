@@ -121,6 +121,24 @@ class Inlay:
         )
         return vectors
 
+    def start_transcribing(self, samples: NDArray[np.float32], rate: int) -> Handle:
+        audio = buffer(samples)[:2]
+        return make("il_transcribe", self._model, *audio, c.c_uint32(rate), options(language="en"))
+
+    def transcribe(self, samples: NDArray[np.float32], rate: int) -> str:
+        job, length = self.start_transcribing(samples, rate), c.c_size_t()
+        text = c.create_string_buffer(1 << 16)
+        call("il_job_wait", job, -1, None)
+        call("il_job_read_text", job, text, c.c_size_t(len(text)), c.byref(length))
+        call("il_job_release", job)
+        return text.raw[: length.value].decode()
+
+    def run_frame(self, budget_us: int) -> int:
+        """Returns the jobs that are left."""
+        left = c.c_uint32()
+        call("il_runtime_step", self._runtime, c.c_uint32(budget_us), c.byref(left))
+        return left.value
+
 
 def on_cpu(path: Path, threads: int, kernels: str, weights: str = "stored") -> Inlay:
     return Inlay(path, weights, backend="cpu", threads=threads, cpu_kernels=kernels)
