@@ -15,6 +15,7 @@ import time
 import wave
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
@@ -31,7 +32,7 @@ from inlay_abi import Inlay, on_cpu
 
 RATE = 16000
 RECORDINGS = Path("/usr/share/pocketsphinx/test/data/librivox")
-Audio = NDArray[np.float32]
+Audio: TypeAlias = NDArray[np.float32]
 
 # From transformers' names to OpenAI's, which whisper.cpp has, in this order.
 RENAMES = {

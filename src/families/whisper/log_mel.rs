@@ -15,7 +15,7 @@ use crate::audio::HEARING_RATE;
 use crate::error::Result;
 use crate::formats::Folder;
 use crate::formats::file_names::{PREPROCESSOR_CONFIG, PROCESSOR_CONFIG};
-use crate::memory::Arena;
+use crate::memory::{Arena, make_room};
 
 /// The samples of a frame, and from one frame to the next.
 const FRAME: usize = 400;
@@ -152,7 +152,8 @@ impl LogMel {
     }
 
     /// Appends the encoder's input for some frames.
-    pub fn write(&self, frames: Range<usize>, input: &mut Vec<f32>) {
+    pub fn write(&self, frames: Range<usize>, input: &mut Vec<f32>) -> Result<()> {
+        make_room(input, frames.len() * self.bands)?;
         let scaled = |level: f32| (level.max(self.peak - RANGE) + 4.0) / 4.0;
         let start = input.len();
         let up_to = |frame: usize| start + (frame.clamp(frames.start, frames.end) - frames.start) * self.bands;
@@ -160,6 +161,7 @@ impl LogMel {
         // A short clip is filled up with silence, but a later window with zeros.
         input.resize(up_to(self.padded_len / HOP), scaled(SILENCE));
         input.resize(up_to(frames.end), 0.0);
+        Ok(())
     }
 
     /// Whether some frames have only silence, or a noise that doesn't change. Speech does, several times a second.

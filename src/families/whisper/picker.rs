@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::controls::Controls;
 use crate::error::Result;
+use crate::memory::make_room;
 use crate::sample::{EXCLUDED, Row};
 
 pub struct Picker {
@@ -21,7 +22,9 @@ impl Picker {
     pub fn pick(&mut self, controls: &Controls, logits: &[f32], tokens: &[i32], given: usize) -> Result<(i32, f32)> {
         let picked = &tokens[given..];
         let scores = &mut self.scores;
-        logits.clone_into(scores);
+        scores.clear();
+        make_room(scores, logits.len())?;
+        scores.extend(logits);
         if controls.repetition_penalty != 1.0 {
             for token in BTreeSet::from_iter(tokens) {
                 let score = &mut scores[*token as usize];

@@ -72,9 +72,9 @@ impl WindowSteps {
         if !step.takes_whole(self.rows) || !step.make_room(only(Store::Source, self.source.pages_for(self.rows)))? {
             return Ok(());
         }
+        log_mel.write(self.first_frame..self.first_frame + self.rows * ROW_FRAMES, &mut step.batch.given)?;
         let pools = step.pools;
         step.add(|batch, pins| {
-            log_mel.write(self.first_frame..self.first_frame + self.rows * ROW_FRAMES, &mut batch.given);
             batch.push(&vec![0; self.rows], 0);
             pins.extend(&mut self.source, Store::Source, self.rows, pools, batch);
         });
