@@ -26,7 +26,11 @@ mod qwen;
 mod qwen3_5;
 mod qwen3_tts;
 mod qwen_vl;
+#[cfg(feature = "hearing")]
+mod silero_vad;
 mod smollm3;
+#[cfg(feature = "hearing")]
+mod whisper;
 
 pub use blueprint::{Blueprint, build, check_headers};
 use family::Family;
@@ -79,5 +83,9 @@ const FAMILIES: &[Family] = &[
     qwen_vl::QWEN2_VL,
     qwen_vl::QWEN3_VL,
     qwen_vl::QWEN3_VL_MOE,
+    #[cfg(feature = "hearing")]
+    silero_vad::SILERO_VAD,
     smollm3::SMOLLM3,
+    #[cfg(feature = "hearing")]
+    whisper::WHISPER,
 ];

@@ -113,8 +113,8 @@ pub unsafe extern "C" fn il_job_read_tokens(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write(&job.get()?.read_tokens_up_to(cap))) }
 }
 
-/// Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, the log-probability of each token
-/// under `logprobs`, or that of each of the `choices`.
+/// Reads a job's stream of numbers: an embedding job's vectors, il_speak's samples, il_listen's times, the
+/// log-probability of each token under `logprobs`, or that of each of the `choices`.
 ///
 /// Ownership: as il_job_read_text.
 /// Threading: never blocks.
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn il_job_result(
     unsafe { boundary(error, || Buffer::new(out, cap, len)?.write_text(&job.get()?.result()?)) }
 }
 
-/// Tells how a generation that has ended went: the figures of il_job_result, without JSON.
+/// Tells how a generation, a speech or a transcription that has ended went: the figures of il_job_result, without JSON.
 ///
 /// Threading: never blocks.
 /// Errors: IL_ERR_BUSY if the job has not ended; its own error, if it failed; IL_ERR_INVALID_ARGUMENT if it is not a

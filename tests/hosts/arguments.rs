@@ -71,6 +71,9 @@ impl Export {
             ("il_model", _) if self.is_any(&["il_embed"]) => "encoder()",
             ("il_model", _) if self.is_any(&["il_rerank", "il_classify"]) => "reranker()",
             ("il_model", _) if self.name == "il_speak" => "speaker()",
+            ("il_model", _) if self.name == "il_transcribe" => "transcriber()",
+            ("il_model", _) if self.name == "il_listen" => "detector()",
+            ("il_job", _) if self.name == "il_job_push_audio" => "listen_job()",
             ("il_session", _) if self.name == "il_say" => "empty_session()",
             ("il_session", _) if self.is_any(&["undo", "system_prompt", "cut_reply"]) => "chat_session()",
             ("il_snapshot", _) if self.name == "il_snapshot_write" => "blank_snapshot()",
@@ -95,6 +98,8 @@ impl Export {
             ("const il_token *", "tokens") => "TOKENS",
             ("const int32_t *", "parents") => "PARENTS",
             ("const float *", "rows") => "ROWS",
+            ("const float *", "samples") => "(float[sizeof BYTES]){0}",
+            ("uint32_t", "sample_rate") => "16000",
             ("const void *" | "const uint8_t *", "bytes") => "BYTES",
             ("il_reader", _) => "read_zeros",
             ("size_t", "n") if self.parameters[index - 1].0 == "const char *" => {
@@ -103,7 +108,7 @@ impl Export {
             ("size_t", "count" | "bytes") => "2",
             ("size_t", "cap") => "CAPACITY",
             ("size_t" | "uint64_t", "n" | "size") => "sizeof BYTES",
-            (_, "index" | "timeout_ms" | "id" | "status") => "0",
+            (_, "index" | "timeout_ms" | "id" | "status" | "is_last") => "0",
             (_, "offset" | "length" | "value" | "budget_us" | "target_bytes") => "1",
             ("il_backend", _) => "IL_BACKEND_CPU",
             _ if is_sized_struct(c_type) => &format!("sized(sizeof({}))", c_type.trim_end_matches(" *")),
@@ -150,6 +155,9 @@ impl Export {
             (_, "tokens") => pairs("il_token", "5", &["-1", "VOCAB", "INT32_MIN", "INT32_MAX"], "vocabulary"),
             (_, "parents") => pairs("int32_t", "-1", &["-1", "1", "INT32_MIN", "INT32_MAX"], "parent"),
             (_, "rows") => refused(&["rows_ending_with(NAN)", "rows_ending_with(-INFINITY)"], INVALID, "finite"),
+            (_, "samples") => {
+                refused(&["(float[sizeof BYTES]){0, NAN}", "(float[sizeof BYTES]){1e9f}"], INVALID, "-1 to 1")
+            }
             _ if is_sized_struct(c_type) => refused(&["sized(0)", "sized(4)"], INVALID, "struct_size"),
             _ => Vec::new(),
         });
@@ -182,9 +190,10 @@ impl Export {
                 .into_iter()
                 .chain(accepted(&["INT32_MAX"]))
                 .collect(),
+            (_, "sample_rate") => refused(&["0", "UINT32_MAX"], INVALID, "sample_rate"),
             (_, "budget_us") => accepted(&["0", "UINT32_MAX"]),
             (_, "target_bytes") => accepted(&["0", "UINT64_MAX"]),
-            (_, "status") => accepted(&["INT32_MIN", "INT32_MAX"]),
+            (_, "status" | "is_last") => accepted(&["INT32_MIN", "INT32_MAX"]),
             // The call that takes the options checks these.
             ("il_options_set_int", "value") => accepted(&["INT64_MIN", "INT64_MAX"]),
             ("il_options_set_float", "value") => accepted(&["NAN", "INFINITY"]),

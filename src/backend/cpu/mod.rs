@@ -17,6 +17,7 @@ mod prefetch;
 mod product;
 mod recurrent;
 mod slots;
+mod source;
 mod stages;
 mod strips;
 #[cfg(all(test, target_arch = "aarch64"))]

@@ -5,7 +5,7 @@
 #include <string.h>
 
 il_runtime runtime;
-il_model model, small;
+il_model model, small, detector;
 il_session session;
 il_options options;
 il_job job;
@@ -75,7 +75,7 @@ static void set_up(const char *path) {
     il_runtime_create(manual, &runtime, &error);
     il_model_load(runtime, path, IL_DEFAULTS, &model, &error);
     il_model_load(runtime, path, IL_DEFAULTS, &small, &error);
-    if (strcmp(path, "classifier") == 0) return;
+    if (strcmp(path, "classifier") == 0 || strcmp(path, "transcriber") == 0) return;
     il_session_create(model, IL_DEFAULTS, &session, &error);
     if (strcmp(path, "talker") == 0) return;
     il_say(session, "user", text, IL_NUL_TERMINATED, IL_DEFAULTS, &job, &error);
@@ -87,6 +87,7 @@ int main(int argc, char **argv) {
     {
 #include "fragment.inc"
     }
+    if (detector.id != 0) il_job_push_audio(job, NULL, 0, 1, &error);
     if (job.id != 0) il_job_wait(job, -1, NULL, &error);
     return il_runtime_release(runtime, &error);
 }
