@@ -75,8 +75,11 @@ impl<const HAS_I8MM: bool> IntegerKernels for NeonPairs<HAS_I8MM> {
         }
     }
 
+    /// One after another: taking turns would cost a fifth more instructions here.
     fn add_strips(&self, layout: Layout, strips: &[Line], input: &[InputBlock], sums: &mut [Sums]) {
-        self.simd.add_strips(layout, strips, input, sums);
+        for (strip, sums) in strips.chunks_exact(strips.len() / sums.len()).zip(sums.chunks_mut(1)) {
+            self.simd.add_blocks(layout, strip, Inputs { data: input, stride: 0 }, sums);
+        }
     }
 
     fn limits(&self, pool: &Pool) -> [f64; 2] {
