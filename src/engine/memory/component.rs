@@ -83,11 +83,12 @@ impl Stores for &Component {
 pub fn with_engine(footprint: Footprint, graph: &Graph) -> Footprint {
     let vectors: usize = graph.vectors.iter().map(|vector| size_of_val(vector.as_slice())).sum();
     let programs = 2 * graph.ops().count() * size_of::<Op>() + 64 * graph.programs.len() * graph.values.len();
-    let table_cols = graph.ops().find_map(|op| match *op {
-        Op::Given { is_from_table: true, output } => Some(graph[output].width),
+    // A step has one program, so `Batch::given` needs room only for the widest.
+    let given_widths = graph.ops().filter_map(|op| match *op {
+        Op::Given { output, .. } => Some(graph[output].width),
         _ => None,
     });
-    let table_rows = graph.max_rows * table_cols.unwrap_or(0) * size_of::<f32>();
-    let activations = footprint.activations + (programs + table_rows) as u64 + LIST_BYTES;
+    let given = graph.max_rows * given_widths.max().unwrap_or(0) * size_of::<f32>();
+    let activations = footprint.activations + (programs + given) as u64 + LIST_BYTES;
     Footprint { weights: footprint.weights + vectors as u64, activations, ..footprint }
 }
