@@ -54,5 +54,10 @@ pub fn exercise(model: &Model) {
         accepted(model.embed(&["a b"], &Default::default()));
         accepted(model.rerank("a", &["b"], &Default::default()));
         accepted(model.classify(&["a b"], &Default::default()));
+        let samples = [0.5; 1000];
+        let options = inlay::options::TranscribeOptions::default().skip_silence(false).max_tokens(2);
+        run_briefly(model.transcribe(&samples, 16_000, &options));
+        let listening = model.listen(16_000, &Default::default());
+        run_briefly(listening.and_then(|job| job.push_audio(&samples).and_then(|()| job.end_audio()).map(|()| job)));
     }
 }
