@@ -10,10 +10,13 @@ use crate::step::{StepBuilder, StepResults};
 use crate::text::Tokenizer;
 
 pub trait Transcriber: Send + Sync {
+    /// The tokens of the option `prompt`, which may be empty.
+    fn prompt(&self, tokenizer: &Tokenizer, text: &str) -> Result<Vec<i32>>;
+
     /// Checks the options, and gives the loop that transcribes so many `samples`.
     fn transcribe(
         self: Arc<Self>,
-        tokenizer: &Tokenizer,
+        prompt: &[i32],
         samples: usize,
         options: &TranscribeOptions,
     ) -> Result<Box<dyn Transcribing>>;

@@ -6,6 +6,7 @@ import sys
 import wave
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from transformers import (
     WhisperForConditionalGeneration,
     WhisperProcessor,
 )
+from transformers.generation.logits_process import WhisperNoSpeechDetection
 
 from common import DATA, WHISPER_BASE, WHISPER_TINY, fresh_folder, write_json
 from random_weights import randomise
@@ -51,6 +53,7 @@ CASES: dict[str, tuple[int, dict[str, Any], dict[str, Any]]] = {
     "tuned": (16000, {}, {"language": "french", "task": "transcribe"}),
     "forced": (16000, {}, {"forced_decoder_ids": [[1, ID["<|de|>"]], [2, ID["<|translate|>"]]]}),
     "english-only": (16000, {}, ENGLISH_ONLY),
+    "taskless": (23456, {}, {"forced_decoder_ids": None}),
 }
 
 
@@ -147,6 +150,30 @@ def transcribe(
     ]
 
 
+def prompt_ids(prompt: str) -> torch.Tensor:
+    spelled = ["<|startofprev|>", *f" {prompt}".replace(" ", "Ġ")]
+    return torch.tensor([ID[token] for token in spelled])
+
+
+def prompted_no_speech(model: Any, extractor: Any) -> float:
+    """The probability that `generate` holds against `no_speech_threshold`."""
+    samples, options, _ = CASES["prompted"]
+    model.generation_config = GenerationConfig(**generation_keys())
+    features = extractor(sound(samples), sampling_rate=RATE, return_tensors="pt").input_features
+    detection = WhisperNoSpeechDetection
+    with mock.patch.object(
+        detection, "__call__", autospec=True, side_effect=detection.__call__
+    ) as spy:
+        model.generate(
+            features,
+            prompt_ids=prompt_ids(options["prompt"]),
+            no_speech_threshold=1.0,
+            logprob_threshold=-100.0,
+            temperature=0.0,
+        )
+    return float(spy.call_args.args[0].no_speech_prob[0])
+
+
 def tiny_case(model: Any, extractor: Any, name: str) -> dict[str, Any] | None:
     """`None` if rounding could change the tokens, or if transformers goes on into the padding."""
     samples, options, changes = CASES[name]
@@ -154,8 +181,7 @@ def tiny_case(model: Any, extractor: Any, name: str) -> dict[str, Any] | None:
     model.generation_config = GenerationConfig(**keys)
     given = dict(options)
     if prompt := options.get("prompt"):
-        spelled = ["<|startofprev|>", *f" {prompt}".replace(" ", "Ġ")]
-        given["prompt_ids"] = torch.tensor([ID[token] for token in spelled])
+        given["prompt_ids"] = prompt_ids(prompt)
     segments = transcribe(model, extractor, sound(samples), given)
     if samples < 32000 and (len(segments) > 1 or max(segments[0]["tokens"]) >= ID[TIMESTAMPS[0]]):
         return None
@@ -200,13 +226,14 @@ def make_tiny() -> None:
         model = tiny_model(seed)
         if cases := tiny_cases(model, extractor):
             break
+    no_speech = prompted_no_speech(model, extractor)
     folder = fresh_folder("whisper")
     model.generation_config = GenerationConfig()
     model.half().save_pretrained(folder)
     extractor.save_pretrained(folder)
     write_json(folder / "generation_config.json", generation_keys())
     write_tokenizer(folder)
-    write_json(folder / "gold.json", {"seed": seed, "cases": cases})
+    write_json(folder / "gold.json", {"seed": seed, "cases": cases, "no_speech": no_speech})
 
 
 def recordings() -> list[np.ndarray]:

@@ -85,7 +85,7 @@ pub enum Next {
     Device,
     /// The task waits for an errand.
     Blocked,
-    /// The task waits for the host, which may never come. So no job waits for it to end and free its pages.
+    /// The task waits for the host, which may never come. So it must hold no pages: no job waits for them, or evicts them.
     Idle,
     Finished,
 }
@@ -99,10 +99,19 @@ pub struct Demand {
     pub is_decoding: bool,
     /// The step is a short one that leads to one of another component or program.
     pub is_preliminary: bool,
+    /// The task may have pages of another component, which [`Task::evict`] would free.
+    pub has_other_pages: bool,
 }
 
 impl Demand {
     pub fn new(component: &Arc<Component>, program: ProgramId, rows: usize) -> Self {
-        Self { component: component.clone(), program, rows, is_decoding: false, is_preliminary: false }
+        Self {
+            component: component.clone(),
+            program,
+            rows,
+            is_decoding: false,
+            is_preliminary: false,
+            has_other_pages: false,
+        }
     }
 }

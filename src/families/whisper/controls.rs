@@ -20,6 +20,8 @@ pub struct Controls {
     /// The tasks: transcribing, and translating.
     pub tasks: [Option<i32>; 2],
     pub usual_language: Option<i32>,
+    /// Without one, transformers gives the decoder no task unless the caller names a task or a language.
+    pub has_usual_task: bool,
     pub usually_translates: bool,
     pub usually_has_timestamps: bool,
     pub suppressed: Vec<i32>,
@@ -71,6 +73,7 @@ impl Controls {
             languages: named("lang_to_id")?,
             tasks: ["transcribe", "translate"].map(|task| tasks.get(task).copied()),
             usual_language: None,
+            has_usual_task: false,
             usually_translates: false,
             usually_has_timestamps: file.flag("return_timestamps")?,
             suppressed: list("suppress_tokens")?,
@@ -95,6 +98,7 @@ impl Controls {
         if file.has("language") || file.has("task") {
             let language = file.get::<String>("language")?.map(|name| self.language(&name)).transpose();
             self.usual_language = language.map_err(|_| file.invalid("language", "is not in `lang_to_id`"))?.flatten();
+            self.has_usual_task = true;
             self.usually_translates = file.get::<String>("task")?.is_some_and(|task| task == "translate");
             return Ok(());
         }
@@ -103,7 +107,10 @@ impl Controls {
         for token in forced.into_iter().flatten().filter_map(|(_, token)| token) {
             match token {
                 _ if self.code_of(token).is_some() => self.usual_language = Some(token),
-                _ if self.tasks.contains(&Some(token)) => self.usually_translates = self.tasks[1] == Some(token),
+                _ if self.tasks.contains(&Some(token)) => {
+                    self.has_usual_task = true;
+                    self.usually_translates = self.tasks[1] == Some(token);
+                }
                 _ if token == self.no_timestamps => {}
                 _ => return Err(file.unsupported(key, "forcing only a language, a task and no timestamps")),
             }

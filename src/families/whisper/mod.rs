@@ -134,12 +134,16 @@ impl Pipeline for Whisper {
 }
 
 impl Transcriber for Whisper {
+    fn prompt(&self, tokenizer: &Tokenizer, text: &str) -> Result<Vec<i32>> {
+        run::prompt_tokens(self, tokenizer, text.trim())
+    }
+
     fn transcribe(
         self: Arc<Self>,
-        tokenizer: &Tokenizer,
+        prompt: &[i32],
         samples: usize,
         options: &TranscribeOptions,
     ) -> Result<Box<dyn Transcribing>> {
-        Ok(Box::new(TranscriptionLoop::new(self, tokenizer, samples, options)?))
+        Ok(Box::new(TranscriptionLoop::new(self, prompt, samples, options)?))
     }
 }

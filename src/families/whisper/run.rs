@@ -61,7 +61,7 @@ enum Ending {
 impl TranscriptionLoop {
     pub(super) fn new(
         whisper: Arc<Whisper>,
-        tokenizer: &Tokenizer,
+        prompt: &[i32],
         samples: usize,
         options: &TranscribeOptions,
     ) -> Result<Self> {
@@ -69,6 +69,8 @@ impl TranscriptionLoop {
         let translates = options.translate.unwrap_or(controls.usually_translates);
         let task = controls.tasks[usize::from(translates)];
         ensure!(task.is_some() || !translates, InvalidArgument, "this model knows only English: leave out `translate`");
+        let named = options.language.as_ref().map(|name| controls.language(name)).transpose()?;
+        let has_task = controls.has_usual_task || options.translate.is_some() || named.flatten().is_some();
         let frames = samples / HOP;
         let is_long = frames > whisper.filters.window;
         let max_tokens = options.max_tokens.map(|tokens| tokens as usize).or(controls.max_tokens);
@@ -76,9 +78,9 @@ impl TranscriptionLoop {
             log_mel: LogMel::new(&whisper.filters, samples)?,
             frames,
             next_frame: 0,
-            prompt: prompt_tokens(&whisper, tokenizer, options.prompt.as_deref().unwrap_or("").trim())?,
-            language: options.language.as_ref().map_or(Ok(controls.usual_language), |name| controls.language(name))?,
-            task,
+            prompt: prompt.to_vec(),
+            language: named.unwrap_or(controls.usual_language),
+            task: task.filter(|_| has_task),
             picker: Picker::new(options.timestamps.unwrap_or(is_long || controls.usually_has_timestamps)),
             skips_silence: options.skip_silence.unwrap_or(true),
             padding_frames: options.padding_ms.map_or(usize::MAX, |ms| ms as usize / (1000 * HOP / HEARING_RATE)),
@@ -100,13 +102,19 @@ impl TranscriptionLoop {
         self.language.is_none() && !self.whisper.controls.languages.is_empty()
     }
 
+    /// A file's thresholds are meant for transformers, which reads whether anyone speaks after the prompt.
+    fn judges_after_prompt(&self) -> bool {
+        self.skips_silence && self.whisper.controls.silence_thresholds.is_some() && !self.prompt.is_empty()
+    }
+
     fn open_window(&self) -> OpenWindow {
         let frames = (self.frames - self.next_frame).saturating_add(self.padding_frames);
         let mut steps =
             WindowSteps::new(self.next_frame, frames.div_ceil(ROW_FRAMES).min(self.whisper.source_positions));
         // The start token's logits tell the language, and whether anyone speaks. A prompt before it would sway both.
-        steps.wants_first = self.must_detect() || self.skips_silence;
-        let starts_alone = self.must_detect() || self.skips_silence && !self.prompt.is_empty();
+        let judges_alone = self.skips_silence && !self.judges_after_prompt();
+        let starts_alone = self.must_detect() || judges_alone && !self.prompt.is_empty();
+        steps.wanted = if starts_alone { Some(0) } else { self.skips_silence.then_some(self.prompt.len()) };
         steps.tokens = if starts_alone { vec![self.whisper.controls.start] } else { self.opening() };
         let given = if starts_alone { 0 } else { steps.tokens.len() };
         OpenWindow {
@@ -158,10 +166,10 @@ impl TranscriptionLoop {
 
     fn take_logits(&mut self, window: &mut OpenWindow, logits: &[f32]) -> Result<()> {
         let controls = &self.whisper.controls;
-        if std::mem::take(&mut window.steps.wants_first) {
+        if window.steps.wanted.take().is_some() {
             let first = &logits[..self.whisper.vocab];
             window.no_speech = (first[controls.no_speech()] - Row::new(first)?.log_normalizer()).exp();
-            if window.has_detected {
+            if self.must_detect() {
                 let likelihood = |token: &i32| first[*token as usize];
                 let languages = controls.languages.values().copied();
                 self.language = languages.max_by(|left, right| likelihood(left).total_cmp(&likelihood(right)));
@@ -169,6 +177,7 @@ impl TranscriptionLoop {
         }
         if window.given == 0 {
             window.steps.replace_tokens(self.opening());
+            window.steps.wanted = self.judges_after_prompt().then_some(self.prompt.len());
             window.given = window.steps.tokens.len();
         } else if window.steps.pending() == 0 {
             let tokens = &mut window.steps.tokens;
@@ -188,7 +197,7 @@ impl TranscriptionLoop {
 }
 
 /// A prompt may take half of the decoder's positions.
-fn prompt_tokens(whisper: &Whisper, tokenizer: &Tokenizer, prompt: &str) -> Result<Vec<i32>> {
+pub(super) fn prompt_tokens(whisper: &Whisper, tokenizer: &Tokenizer, prompt: &str) -> Result<Vec<i32>> {
     let controls = &whisper.controls;
     ensure!(whisper.positions >= 8, BadModel, "`max_target_positions` in config.json leaves no room for any words");
     if prompt.is_empty() {

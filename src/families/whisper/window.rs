@@ -18,8 +18,8 @@ pub struct WindowSteps {
     pub rows: usize,
     /// The decoder's. Those beyond its cache are pending.
     pub tokens: Vec<i32>,
-    /// The first token's logits are wanted, besides the last one's.
-    pub wants_first: bool,
+    /// The position of a token whose logits are wanted, besides the last one's.
+    pub wanted: Option<usize>,
     source: PageTable,
     cache: PageTable,
 }
@@ -30,7 +30,7 @@ impl WindowSteps {
             first_frame,
             rows,
             tokens: Vec::new(),
-            wants_first: false,
+            wanted: None,
             source: PageTable::default(),
             cache: PageTable::default(),
         }
@@ -84,8 +84,8 @@ impl WindowSteps {
     fn decode(&mut self, step: &mut StepBuilder<'_>) -> Result<()> {
         let done = self.cache.positions().end;
         let count = self.pending().min(step.free_rows());
-        let wants_first = self.wants_first && done == 0 && self.tokens.len() > 1;
-        let has_room = count > 0 && step.free_outputs() > usize::from(wants_first);
+        let wanted = self.wanted.filter(|&at| (done..done + count).contains(&at) && at + 1 < self.tokens.len());
+        let has_room = count > 0 && step.free_outputs() > usize::from(wanted.is_some());
         if !has_room || !step.make_room(only(Store::Full, self.cache.pages_for(count)))? {
             return Ok(());
         }
@@ -95,8 +95,9 @@ impl WindowSteps {
             pins.hold(&self.source, Store::Source, batch);
             pins.extend(&mut self.cache, Store::Full, count, pools, batch);
         });
-        if wants_first {
-            step.want_each(rows.start..rows.start + 1);
+        if let Some(at) = wanted {
+            let row = rows.start + at - done;
+            step.want_each(row..row + 1);
         }
         if self.pending() == 0 {
             step.want_each(rows.end - 1..rows.end);

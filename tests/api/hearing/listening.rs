@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use inlay::options::*;
-use inlay::{Job, Runtime, Status};
-use serde_json::Value;
+use inlay::{FinishReason, Job, Model, Runtime, Status};
+use serde_json::{Value, json};
 
 use super::recordings::{self, TINY, at_rate, changing_noises, words};
 use super::transcribing::sound;
-use super::{RATE, heard, steady_sounds};
+use super::{RATE, steady_sounds};
 use crate::common::*;
 use crate::support::{data, hub_model};
 
@@ -53,18 +53,50 @@ fn a_gpu_has_silero_s_times() {
     gpu().inspect(assert_all_gold);
 }
 
+/// The published file's tensors, filled with zeros.
+fn blank_detector() -> Vec<u8> {
+    let mut shapes = vec![("stft_conv.weight".to_owned(), vec![258, 1, 256])];
+    for (name, [outputs, inputs, taps]) in [
+        ("conv1", [128, 129, 3]),
+        ("conv2", [64, 128, 3]),
+        ("conv3", [64, 64, 3]),
+        ("conv4", [128, 64, 3]),
+        ("final_conv", [1, 128, 1]),
+    ] {
+        shapes.push((format!("{name}.weight"), vec![outputs, inputs, taps]));
+        shapes.push((format!("{name}.bias"), vec![outputs]));
+    }
+    for side in ["ih", "hh"] {
+        shapes.push((format!("lstm_cell.weight_{side}"), vec![512, 128]));
+        shapes.push((format!("lstm_cell.bias_{side}"), vec![512]));
+    }
+    let mut header = json!({});
+    let mut end = 0;
+    for (name, shape) in shapes {
+        let start = end;
+        end += 4 * shape.iter().product::<usize>();
+        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, end]});
+    }
+    let header = header.to_string();
+    [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), &vec![0; end]].concat()
+}
+
 #[test]
 fn the_published_file_loads_by_its_name_or_its_folder() {
     let runtime = cpu();
-    // Only the published sizes go without a config, so the fixture gets as far as its first tensor.
-    let weights = std::fs::read(data("silero/model.safetensors")).unwrap();
-    let scratch = Scratch::of("silero")
-        .remove("config.json")
-        .remove("model.safetensors")
-        .write("silero_vad_16k.safetensors", weights);
-    for path in [scratch.0.path().to_owned(), scratch.0.path().join("silero_vad_16k.safetensors")] {
-        assert_refused(runtime.load(path, &exact()), Status::BadModel, "conv1.weight");
+    let name = "silero_vad_16k.safetensors";
+    let scratch = Scratch::of("silero").remove("config.json").remove("model.safetensors").write(name, blank_detector());
+    for path in [scratch.0.path().to_owned(), scratch.0.path().join(name)] {
+        let detector = runtime.load(path, &exact()).unwrap();
+        // Zeros give every chunk a probability of a half.
+        for (threshold, expected) in [(0.49, &[0.0, 0.125][..]), (0.51, &[])] {
+            let job = detector.listen(RATE, &ListenOptions::default().speech_threshold(threshold)).unwrap();
+            assert_eq!(times(&job, &sound(RATE / 8), 512), expected);
+        }
     }
+    // Only the published sizes go without a config.
+    let scratch = scratch.write(name, std::fs::read(data("silero/model.safetensors")).unwrap());
+    assert_refused(scratch.load(&runtime), Status::BadModel, "conv1.weight");
 }
 
 #[test]
@@ -105,18 +137,77 @@ fn each_utterance_becomes_a_line() {
 
     // An utterance has 0.3 s before it, but none of the last one, and the chunk that stopped it.
     let mut last_stop = 0;
-    for (line, &[start, stop]) in text.lines().zip(places.as_chunks().0) {
+    let mut cut_lines = Vec::new();
+    for (index, (line, &[start, stop])) in text.lines().zip(places.as_chunks().0).enumerate() {
         let utterance = &samples[start.saturating_sub(4800).max(last_stop)..samples.len().min(stop + 512)];
-        assert_eq!(line, heard(transcriber.transcribe(utterance, RATE, &own)).text.trim_end());
+        let alone = transcriber.transcribe(utterance, RATE, &own).unwrap();
+        assert_eq!(line, field::<String>(&finish(&alone), "text").trim_end());
+        cut_lines.extend((alone.summary().unwrap().finish_reason == FinishReason::Length).then_some(index));
         last_stop = stop;
     }
+    assert!(!cut_lines.is_empty());
+    assert_eq!(finish(&job)["cut_lines"], json!(cut_lines));
     assert_eq!(transcriber.cache_bytes(), 0);
+}
+
+/// A job with a transcriber, beside a decoder.
+struct Listener {
+    job: Job,
+    transcriber: Model,
+    decoder: Model,
+    runtime: Runtime,
+}
+
+impl Listener {
+    fn new(runtime: Runtime, pause_ms: usize) -> Self {
+        let [detector, transcriber, decoder] = ["silero", "whisper", "tiny-llama"].map(|name| load(&runtime, name));
+        let own = TranscribeOptions::default().language("en").skip_silence(false).timestamps(false).max_tokens(5);
+        let options = ListenOptions::default().pause_ms(pause_ms).transcriber(&transcriber).transcribing(own);
+        Self { job: detector.listen(RATE, &options).unwrap(), transcriber, decoder, runtime }
+    }
+
+    /// One with no limit, and one whose limit leaves only `room` for pages.
+    fn pair(pause_ms: usize, room: u64) -> [Self; 2] {
+        let unlimited = Self::new(manual(), pause_ms);
+        let options =
+            cpu_options().drive(Drive::Manual).threads(1).memory_limit(unlimited.runtime.memory_bytes() + room);
+        [unlimited, Self::new(Runtime::new(&options).unwrap(), pause_ms)]
+    }
+}
+
+fn plan_of(name: &str) -> inlay::MemoryPlan {
+    inlay::plan(data(name), &PlanOptions::default().model(exact()).threads(1)).unwrap()
+}
+
+#[test]
+fn an_utterance_needs_no_more_memory_than_its_pages() {
+    let [expected, actual] = Listener::pair(2000, plan_of("whisper").cpu.session_bytes)
+        .map(|listener| (times(&listener.job, &sound(50_000), 999), listener.job.read_text()));
+    assert!(expected.0.len() == 2 && actual == expected, "{actual:?}");
+}
+
+#[test]
+fn a_job_that_is_detecting_gives_up_its_transcriber_s_pages() {
+    let token_bytes = plan_of("tiny-llama").cpu.kv_bytes_per_token;
+    let tokens = plan_of("whisper").cpu.session_bytes.div_ceil(token_bytes).next_multiple_of(32);
+    let samples = sound(RATE);
+    let (first, rest) = samples.split_at(RATE / 2);
+    let [expected, actual] = Listener::pair(0, tokens * token_bytes).map(|listener| {
+        listener.job.push_audio(first).unwrap();
+        while listener.transcriber.cache_bytes() == 0 {
+            listener.runtime.step(Duration::from_micros(1));
+        }
+        listener.job.push_audio(rest).unwrap();
+        let urgent = DecodeOptions::default().priority(1);
+        session(&listener.decoder, &[]).decode(&some_tokens(tokens as usize, 0), &urgent).unwrap();
+        (times(&listener.job, &[], 1), listener.job.read_text())
+    });
+    assert_eq!(actual, expected);
 }
 
 #[test]
 fn an_idle_job_keeps_no_other_waiting_for_memory() {
-    let plans = ["silero", "tiny-llama"]
-        .map(|name| inlay::plan(data(name), &PlanOptions::default().model(exact()).threads(1)).unwrap().cpu);
+    let plans = ["silero", "tiny-llama"].map(|name| plan_of(name).cpu);
     let fixed: u64 = plans.iter().map(|plan| plan.weight_bytes + plan.activation_bytes).sum();
     let audio = 61 * 4 * RATE as u64;
     let limit = fixed + audio + 64 * plans[1].kv_bytes_per_token;

@@ -71,6 +71,24 @@ fn the_generation_config_is_obeyed() {
 }
 
 #[test]
+fn a_file_s_threshold_meets_the_probability_after_the_prompt() {
+    let runtime = cpu();
+    let no_speech: f64 = field(&read_json(&data("whisper/gold.json")), "no_speech");
+    let prompted = case("prompted");
+    let samples = sound(field(&prompted, "samples"));
+    let language = heard(Ok(start(&load(&runtime, "whisper"), &prompted))).language.unwrap();
+    for (factor, is_skipped) in [(0.99, true), (1.01, false)] {
+        let thresholds = json!({"no_speech_threshold": factor * no_speech, "logprob_threshold": 0});
+        let model = Scratch::of("whisper").set(GENERATION, thresholds).load(&runtime).unwrap();
+        for language in ["auto", language.as_str()] {
+            let options = options_of(&prompted).skip_silence(true).language(language);
+            let job = model.transcribe(&samples, RATE, &options).unwrap();
+            if is_skipped { assert_eq!(finish(&job)["text"], "") } else { assert_gold(&job, &prompted) }
+        }
+    }
+}
+
+#[test]
 fn a_job_runs_in_small_slices_and_keeps_its_words_when_cancelled() {
     let runtime = manual();
     let model = load(&runtime, "whisper");
@@ -94,10 +112,14 @@ fn a_job_runs_in_small_slices_and_keeps_its_words_when_cancelled() {
     assert_eq!((job.summary().unwrap().finish_reason, model.cache_bytes()), (FinishReason::Cancelled, 0));
     assert!(job.transcription().unwrap().text == text && whole.starts_with(&text) && whole.len() > text.len());
 
-    // Resampling takes slices too, before any page is taken.
-    let job = model.transcribe(&vec![0.0; 480_000], 48_000, &Default::default()).unwrap();
-    assert!((0..500).all(|_| runtime.step(Duration::ZERO) == 1));
-    assert_eq!(heard(Ok(job)).duration, 10.0);
+    // Resampling takes slices too. Silence takes no step, so the rest of the work is the same at either rate.
+    let [plain, resampled] = [RATE, 48_000].map(|rate| {
+        let job = model.transcribe(&vec![0.0; 10 * rate], rate, &Default::default()).unwrap();
+        let slices = (0..).take_while(|_| runtime.step(Duration::from_micros(1)) == 1).count();
+        assert_eq!(heard(Ok(job)).duration, 10.0);
+        slices
+    });
+    assert!(resampled > plain + 50, "{resampled} and {plain}");
 }
 
 #[test]

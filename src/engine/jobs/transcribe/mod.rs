@@ -1,26 +1,28 @@
 //! Transcribing: taking a family's loop through its steps, and streaming its words.
 
 mod recording;
+mod request;
 mod result;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use recording::{Format, Recording};
+pub use request::Request;
+use request::transcriber_of;
 pub use result::{TimedText, Transcribed, Transcription};
 
 use super::summary::{FinishReason, Summary};
 use crate::audio::HEARING_RATE;
-use crate::backend::{Footprint, Slice};
+use crate::backend::Slice;
 use crate::engine::errands::DeferredDrop;
 use crate::engine::memory::{Account, StepBuilder};
 use crate::engine::model::LoadedModel;
 use crate::engine::scheduler::{Demand, JobResult, Next, Report, Task};
-use crate::error::{Result, Status, error};
+use crate::error::{Result, Status};
 use crate::options::TranscribeOptions;
-use crate::pipeline::{HearingRequest, Passage, Pipeline, Transcriber, Transcribing, Window};
+use crate::pipeline::{HearingRequest, Passage, Transcribing, Window};
 use crate::step::StepResults;
-use crate::text::Tokenizer;
 
 pub struct Transcribe {
     model: Arc<LoadedModel>,
@@ -35,14 +37,8 @@ pub struct Transcribe {
     started: Instant,
     /// Until the first token was asked for.
     prompt_time: Option<Duration>,
-    _account: Account,
-}
-
-fn transcriber_of(model: &LoadedModel) -> Result<(Arc<dyn Transcriber>, &Tokenizer)> {
-    let (transcriber, tokenizer) = model.pipeline_as(Pipeline::transcriber).ok_or_else(|| {
-        error!(Unsupported, "this {} model doesn't transcribe: load a speech-to-text model", model.info.architecture)
-    })?;
-    Ok((transcriber, tokenizer?))
+    /// `None` for an utterance, whose listener has one.
+    _account: Option<Account>,
 }
 
 impl Transcribe {
@@ -52,31 +48,41 @@ impl Transcribe {
         sample_rate: usize,
         options: &TranscribeOptions,
     ) -> Result<Self> {
-        options.check()?;
         let started = Instant::now();
-        let (transcriber, tokenizer) = transcriber_of(model)?;
+        let request = Request::new(model, options)?;
         let format = Format::of(samples, sample_rate, options.channels.unwrap_or(1) as usize)?;
-        let run = transcriber.transcribe(tokenizer, format.heard_len(), options)?;
-        let (bytes, pages) = run.memory();
-        let footprint = Footprint { weights: 0, activations: format.bytes() + bytes, page: Default::default() };
-        let account = model.runtime.ledger.admit("the audio", footprint)?;
-        if !model.account.allows(pages) {
-            return Err(model.account.refusal(pages));
-        }
+        let run = request.run(format)?;
+        let account = request.admit(format, &*run)?;
+        let task = Self::of(model, Recording::new(samples, format)?, format, run);
+        Ok(Self { started, _account: Some(account), ..task })
+    }
+
+    /// Takes checked samples at the model's rate, for which the caller has called [`Request::reserve`].
+    pub fn of_utterance(request: &Request, samples: Vec<f32>) -> Result<Self> {
+        let format = Format::at_hearing_rate(samples.len());
+        Ok(Self::of(&request.model, Recording::at_hearing_rate(samples), format, request.run(format)?))
+    }
+
+    fn of(model: &Arc<LoadedModel>, recording: Recording, format: Format, run: Box<dyn Transcribing>) -> Self {
         let errands = model.runtime.errands();
-        Ok(Self {
+        Self {
             model: model.clone(),
-            recording: DeferredDrop::new(Recording::new(samples, format)?, errands),
+            recording: DeferredDrop::new(recording, errands),
             run: DeferredDrop::new(run, errands),
             heard_len: format.heard_len(),
             transcription: Transcription { duration: format.seconds(), ..Transcription::default() },
             prompt_tokens: 0,
             generated_tokens: 0,
             is_cut: false,
-            started,
+            started: Instant::now(),
             prompt_time: None,
-            _account: account,
-        })
+            _account: None,
+        }
+    }
+
+    /// Whether the limit of tokens has lost any words.
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
     }
 
     /// The words so far.

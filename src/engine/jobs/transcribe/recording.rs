@@ -34,6 +34,11 @@ impl Format {
         Ok(Self { channels, sample_rate, given_len: audio::mono_len(samples, channels)? })
     }
 
+    /// One channel, at the model's rate.
+    pub fn at_hearing_rate(len: usize) -> Self {
+        Self { channels: 1, sample_rate: HEARING_RATE, given_len: len }
+    }
+
     pub fn seconds(self) -> f64 {
         self.given_len as f64 / self.sample_rate as f64
     }
@@ -66,6 +71,11 @@ impl Recording {
             None => None,
         };
         Ok(Self { given, conversion })
+    }
+
+    /// Takes samples that have been checked, of one channel at the model's rate.
+    pub fn at_hearing_rate(samples: Vec<f32>) -> Self {
+        Self { given: samples, conversion: None }
     }
 
     /// Resamples a little more. Gives the audio once all of it is at the model's rate.

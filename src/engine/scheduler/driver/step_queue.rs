@@ -75,6 +75,7 @@ pub struct Lane {
 pub struct Waiting {
     pub entry: JobEntry,
     lane: usize,
+    has_other_pages: bool,
     places: [Option<Place>; ORDERS],
 }
 
@@ -133,7 +134,7 @@ impl StepQueue {
         places[Order::Oldest as usize] = place(is_prompt, 0);
         let lane = self.lane_for(demand);
         self.joins += 1;
-        self.put_back(Waiting { entry, lane, places });
+        self.put_back(Waiting { entry, lane, has_other_pages: demand.has_other_pages, places });
     }
 
     /// A lane outlasts its jobs, so that it remembers its last step. That of a component which is gone is used again.
@@ -160,7 +161,7 @@ impl StepQueue {
         let seniority = waiting.entry.job.seniority();
         let lane = &mut self.lanes[waiting.lane];
         lane.orders.iter_mut().zip(waiting.places).for_each(|(order, place)| order.extend(place));
-        if lane.takes_pages && waiting.entry.pages != Pages::Evicted {
+        if (lane.takes_pages || waiting.has_other_pages) && waiting.entry.pages != Pages::Evicted {
             self.holders.insert(seniority);
         }
         self.waiting.insert(seniority, waiting);
