@@ -125,12 +125,9 @@ const fn tile([rows, features]: [usize; 2], patch: [usize; 2], slab_blocks: usiz
 }
 
 impl FragmentTile {
-    /// The first that a step can fill is taken. Each is listed with the workgroups that it needs on a hundred cores. Where there are few, they have deep
+    /// The largest first, each with the workgroups that it needs on a hundred cores. Where there are few, they have deep
     /// slabs and many subgroups, to keep as much memory in flight.
-    const ALL: [(Self, usize); 13] = [
-        (tile([128, 128], [64, 32], 2, 1), 200),
-        // Where the larger would leave half of the cores idle in its second round.
-        (tile([128, 96], [64, 48], 1, 1), 180),
+    const ALL: [(Self, usize); 11] = [
         (tile([128, 128], [64, 32], 2, 1), 75),
         (tile([64, 128], [64, 32], 1, 1), 500),
         (tile([64, 64], [64, 32], 2, 2), 150),
@@ -159,8 +156,7 @@ impl FragmentTile {
                 && slabs + 4 * (tile.rows + subgroups * fragments.side.pow(2)) + 16 <= device.workgroup_bytes
                 && if is_fixed { tile.rows == rows } else { tile.rows <= rows }
         };
-        // The second only stands in for the first.
-        let mut fitting = Self::ALL.into_iter().skip(if fits(&Self::ALL[0]) { 0 } else { 2 }).filter(fits);
+        let mut fitting = Self::ALL.into_iter().filter(fits);
         let is_busy = |(tile, needed): &(Self, usize)| {
             100 * rows.div_ceil(tile.rows) * features.div_ceil(tile.features) >= needed * device.cores
         };

@@ -115,6 +115,7 @@ fn graphs() -> Vec<Graph> {
     for (rows, cols) in [(896, 4864), (4096, 14336), (128_256, 4096)] {
         product(&mut products, Matrix::new(rows, cols, Format::Q8_0));
     }
+    product(&mut products, Matrix::new(4096, 1024, Format::Bf16));
     let mut model = RandomModel::new(0, Kv::F16, false);
     decoder(&mut model, Format::Q8_0);
     scan_program(&mut model, [2, 1, 64, 256]);
