@@ -23,12 +23,13 @@ pub const BUILDS_CPP: &str = "c++ ";
 pub const BUILDS_GO: &str = "go mod edit ";
 
 /// A page, how the commands on it begin that are not run as they stand, and why.
-const EXCUSED: [(&str, &[&str], &str); 9] = [
+const EXCUSED: [(&str, &[&str], &str); 10] = [
     ("README.md", &["cargo test ", "sdk/build.py"], "they are these tests, and sdk.rs runs the script"),
     ("bindings/", &["INLAY_SDK=path/to/sdk "], "bindings.rs runs each test.sh"),
     ("bindings/c/", &["cmake -S bindings/c ", "build/"], "c.rs builds and runs a copy of the samples"),
     ("bindings/csharp/", &["export INLAY_SDK=", "dotnet "], "test.sh builds the sample with the same reference"),
     ("bindings/unity/", &["python3 bindings/unity/assemble.py "], "the C# test.sh runs it"),
+    ("docs/hearing.md", &["python benches/"], "benchmarks need their peers"),
     ("docs/models.md", &["pip install ", "python tests/reference/"], "they need PyTorch"),
     ("docs/performance.md", &["cargo ", "python benches/"], "benchmarks need their peers"),
     ("docs/platforms.md", &[".ci/platforms", ".ci/drivers"], "they install emulators, compilers and drivers"),
